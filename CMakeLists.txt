@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.25)
+project(remul VERSION 0.1.0 LANGUAGES C CXX)
+
+option(REMUL_CUDA "Build the CUDA back end where a toolkit is found" ON)
+option(REMUL_TESTS "Build the tests and benchmarks" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Programs look in ../lib first, for the CUDA module and a bundle's libraries.
+# An RPATH, unlike a RUNPATH, also holds for what those libraries load.
+set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
+add_link_options(LINKER:--disable-new-dtags LINKER:--as-needed)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
+
+if(REMUL_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(REMUL_CUDA AND CMAKE_CUDA_COMPILER)
+  # Machine code for the data-centre cards, and PTX for all the others.
+  set(CMAKE_CUDA_ARCHITECTURES "75;80-real;90-real" CACHE STRING "")
+  set(CMAKE_CUDA_STANDARD 17)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12 REQUIRED)
+endif()
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(server)
+add_subdirectory(client/cpp)
+add_subdirectory(client/load)
+add_subdirectory(examples)
+if(REMUL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,47 @@
+#include "common/mapping.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "absl/strings/str_cat.h"
+
+namespace remul {
+
+absl::StatusOr<UniqueFd> CreateSealedMemfd(int64_t bytes) {
+  UniqueFd fd(memfd_create("remul", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!fd.valid() || ftruncate(fd.get(), bytes) != 0 ||
+      fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) !=
+          0) {
+    const int error = errno;
+    return absl::ErrnoToStatus(
+        error, absl::StrCat("cannot make ", bytes, " bytes of shared memory"));
+  }
+  return fd;
+}
+
+absl::StatusOr<Mapping> Mapping::Anonymous(int64_t bytes) {
+  absl::StatusOr<Mapping> mapping = Map(-1, bytes, MAP_PRIVATE | MAP_ANONYMOUS);
+  if (mapping.ok()) madvise(mapping->data(), bytes, MADV_HUGEPAGE);
+  return mapping;
+}
+
+absl::StatusOr<Mapping> Mapping::Shared(int fd, int64_t bytes) {
+  return Map(fd, bytes, MAP_SHARED);
+}
+
+absl::StatusOr<Mapping> Mapping::Map(int fd, int64_t bytes, int flags) {
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
+  if (data == MAP_FAILED) {
+    const int error = errno;
+    return absl::ErrnoToStatus(
+        error,
+        absl::StrCat("cannot map ", bytes, " bytes for reading and writing"));
+  }
+  return Mapping(static_cast<std::byte*>(data), bytes);
+}
+
+void Mapping::Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
+
+}  // namespace remul

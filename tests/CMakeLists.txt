@@ -1,0 +1,19 @@
+find_package(GTest CONFIG REQUIRED)
+
+# A GoogleTest program, bin/NAME. `./dev test` runs every bin/*_test.
+function(remul_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  # Test bodies are slow to optimise and gain nothing by it.
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(common)
+add_subdirectory(server)
+add_subdirectory(client/cpp)
+add_subdirectory(client/load)
+add_subdirectory(integration)
+add_subdirectory(bench)
