@@ -1,0 +1,108 @@
+from remul.v1 import gemm_service_pb2 as _gemm_service_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CancelRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class HelloRequest(_message.Message):
+    __slots__ = ["version"]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    def __init__(self, version: _Optional[int] = ...) -> None: ...
+
+class HelloResponse(_message.Message):
+    __slots__ = ["lease", "server", "window"]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    SERVER_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    server: _gemm_service_pb2.GetServerInfoResponse
+    window: int
+    def __init__(self, lease: _Optional[str] = ..., window: _Optional[int] = ..., server: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ...) -> None: ...
+
+class LocalError(_message.Message):
+    __slots__ = ["code", "message"]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class LocalRequest(_message.Message):
+    __slots__ = ["append_rows", "cancel", "delete_tensor", "execute", "get_server_info", "hello", "id", "list_tensors", "register_region", "release_region", "stat_tensor", "timeout_us"]
+    APPEND_ROWS_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    DELETE_TENSOR_FIELD_NUMBER: _ClassVar[int]
+    EXECUTE_FIELD_NUMBER: _ClassVar[int]
+    GET_SERVER_INFO_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LIST_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    REGISTER_REGION_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_REGION_FIELD_NUMBER: _ClassVar[int]
+    STAT_TENSOR_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_US_FIELD_NUMBER: _ClassVar[int]
+    append_rows: _gemm_service_pb2.AppendRowsRequest
+    cancel: CancelRequest
+    delete_tensor: _gemm_service_pb2.DeleteTensorRequest
+    execute: _gemm_service_pb2.ExecuteRequest
+    get_server_info: _gemm_service_pb2.GetServerInfoRequest
+    hello: HelloRequest
+    id: int
+    list_tensors: _gemm_service_pb2.ListTensorsRequest
+    register_region: RegisterRegionRequest
+    release_region: ReleaseRegionRequest
+    stat_tensor: _gemm_service_pb2.StatTensorRequest
+    timeout_us: int
+    def __init__(self, id: _Optional[int] = ..., timeout_us: _Optional[int] = ..., hello: _Optional[_Union[HelloRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionRequest, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionRequest, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoRequest, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorRequest, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsRequest, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorRequest, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsRequest, _Mapping]] = ...) -> None: ...
+
+class LocalResponse(_message.Message):
+    __slots__ = ["append_rows", "delete_tensor", "error", "execute", "get_server_info", "hello", "id", "list_tensors", "register_region", "release_region", "stat_tensor"]
+    APPEND_ROWS_FIELD_NUMBER: _ClassVar[int]
+    DELETE_TENSOR_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    EXECUTE_FIELD_NUMBER: _ClassVar[int]
+    GET_SERVER_INFO_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LIST_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    REGISTER_REGION_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_REGION_FIELD_NUMBER: _ClassVar[int]
+    STAT_TENSOR_FIELD_NUMBER: _ClassVar[int]
+    append_rows: _gemm_service_pb2.AppendRowsResponse
+    delete_tensor: _gemm_service_pb2.DeleteTensorResponse
+    error: LocalError
+    execute: _gemm_service_pb2.ExecuteResponse
+    get_server_info: _gemm_service_pb2.GetServerInfoResponse
+    hello: HelloResponse
+    id: int
+    list_tensors: _gemm_service_pb2.ListTensorsResponse
+    register_region: RegisterRegionResponse
+    release_region: ReleaseRegionResponse
+    stat_tensor: _gemm_service_pb2.StatTensorResponse
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[LocalError, _Mapping]] = ..., hello: _Optional[_Union[HelloResponse, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionResponse, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionResponse, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorResponse, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsResponse, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorResponse, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsResponse, _Mapping]] = ...) -> None: ...
+
+class RegisterRegionRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class RegisterRegionResponse(_message.Message):
+    __slots__ = ["region"]
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    region: str
+    def __init__(self, region: _Optional[str] = ...) -> None: ...
+
+class ReleaseRegionRequest(_message.Message):
+    __slots__ = ["region"]
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    region: str
+    def __init__(self, region: _Optional[str] = ...) -> None: ...
+
+class ReleaseRegionResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
