@@ -1,0 +1,128 @@
+#ifndef REMUL_CLIENT_H_
+#define REMUL_CLIENT_H_
+
+// The C++ client of remuld. This header brings in all the others.
+
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "remul/array.h"
+#include "remul/matmul.h"
+#include "remul/remote_tensor.h"
+#include "remul/server_info.h"
+#include "remul/view.h"
+
+namespace remul {
+
+namespace internal {
+class Session;
+}  // namespace internal
+
+enum class Transport : uint8_t { kAuto, kGrpc, kLocal };
+
+// "auto", "grpc" or "local".
+const char* TransportName(Transport transport);
+
+struct ConnectOptions {
+  // kAuto takes the local lane if the server is on this host, else gRPC.
+  Transport transport = Transport::kAuto;
+  // The local lane's socket. Default: the path that the server gives.
+  std::string socket;
+  // How many gRPC connections carry one large tensor, from 1 to 64.
+  int connections = 4;
+  // The most shared memory that is kept idle for copying plain arrays through.
+  int64_t staging_bytes = int64_t{2} << 30;
+  // For connecting, and for connecting again after the server was lost.
+  absl::Duration timeout = absl::Seconds(10);
+};
+
+struct PutOptions {
+  // Empty makes an unnamed tensor. A name that is in use is swapped atomically.
+  std::string name;
+  // The name is deleted after this long.
+  absl::Duration ttl = absl::InfiniteDuration();
+  // The generation that the name must hold, else FAILED_PRECONDITION. 0 demands
+  // that the name be unused.
+  std::optional<uint64_t> if_generation;
+  std::optional<int> device;
+  absl::Duration timeout = kNoTimeout;
+};
+
+// A connection to one server. Thread-safe. If the server is lost, calls in
+// flight are UNAVAILABLE and later ones connect again.
+class Client {
+ public:
+  using Callback = std::function<void(absl::StatusOr<MatmulResult>)>;
+
+  // `address` is HOST:PORT. Default: $REMUL_ADDRESS, else localhost:7365.
+  static absl::StatusOr<Client> Connect(std::string address = "",
+                                        ConnectOptions options = {});
+
+  Client(Client&&) = default;
+  Client& operator=(Client&& other) noexcept;
+  // Waits for submitted calls, then frees the client's unnamed tensors.
+  ~Client();
+
+  // The lane in use: kGrpc or kLocal.
+  Transport transport() const;
+
+  // Multiplies by the rules of numpy.matmul. A and B have the same type.
+  absl::StatusOr<MatmulResult> Matmul(const Operand& a, const Operand& b,
+                                      const MatmulOptions& options = {}) const;
+
+  // Runs `products` as one request. Each sees its inputs as they were before
+  // the call.
+  absl::StatusOr<std::vector<MatmulResult>> MatmulMany(
+      std::span<const Product> products, const CallOptions& options = {}) const;
+
+  // Starts a Matmul, and blocks only while the connection is full. Borrowed
+  // memory must stay valid and untouched until the result is ready.
+  std::future<absl::StatusOr<MatmulResult>> Submit(
+      Operand a, Operand b, MatmulOptions options = {}) const;
+  // The same, but calls `done` once, on any thread that is inside the client.
+  // Other replies wait for it. It may call Submit and drop tensors and arrays;
+  // the client's blocking calls are FAILED_PRECONDITION there. It must not
+  // throw, wait for another result or destroy the client.
+  void Submit(Operand a, Operand b, MatmulOptions options, Callback done) const;
+
+  // Stores a copy of `source` on the server.
+  absl::StatusOr<RemoteTensor> Put(const Operand& source,
+                                   const PutOptions& options = {}) const;
+  // Follows `name`, which must exist.
+  absl::StatusOr<RemoteTensor> Get(const std::string& name,
+                                   absl::Duration timeout = kNoTimeout) const;
+  // Follows each name that begins with `prefix`, in order of name.
+  absl::StatusOr<std::vector<RemoteTensor>> List(
+      const std::string& prefix = "",
+      absl::Duration timeout = kNoTimeout) const;
+  absl::Status Delete(const std::string& name,
+                      absl::Duration timeout = kNoTimeout) const;
+  // Adds `rows` along the first axis of `name`, and sends only those.
+  absl::StatusOr<RemoteTensor> Append(
+      const std::string& name, const Operand& rows,
+      absl::Duration timeout = kNoTimeout) const;
+
+  // An array of unspecified values that this client's local lane reads and
+  // writes in place, through any view. Making one is slow, so reuse it. Over
+  // gRPC it is private memory.
+  absl::StatusOr<Array> Empty(DType dtype, Dims shape) const;
+
+  absl::StatusOr<ServerInfo> Info(absl::Duration timeout = kNoTimeout) const;
+
+ private:
+  explicit Client(std::shared_ptr<internal::Session> session);
+
+  std::shared_ptr<internal::Session> session_;
+};
+
+}  // namespace remul
+
+#endif  // REMUL_CLIENT_H_

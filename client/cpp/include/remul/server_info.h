@@ -1,0 +1,55 @@
+#ifndef REMUL_SERVER_INFO_H_
+#define REMUL_SERVER_INFO_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "remul/dtype.h"
+
+namespace remul {
+
+// A server's description. The fields are those of GetServerInfoResponse in
+// proto/remul/v1/gemm_service.proto, which explains them.
+struct ServerInfo {
+  struct GemmTypes {
+    DType a;
+    DType b;
+    DType d;
+  };
+  struct Device {
+    // "cpu" or "cuda".
+    std::string kind;
+    std::string name;
+    std::string library;
+    int64_t memory_bytes = 0;
+    int64_t used_bytes = 0;
+    // Those whose types this client knows.
+    std::vector<GemmTypes> gemm_types;
+  };
+  struct Limits {
+    int64_t max_message_bytes = 0;
+    int max_rank = 0;
+    int max_ops = 0;
+    int max_name_bytes = 0;
+    int64_t max_work_ms = 0;
+    int64_t lease_grace_ms = 0;
+    int64_t upload_idle_ms = 0;
+    int64_t max_pinned_bytes = 0;
+    int64_t max_queued_bytes = 0;
+  };
+
+  std::string version;
+  // New at each start of the server.
+  std::string instance;
+  std::string socket_path;
+  std::vector<Device> devices;
+  Limits limits;
+  std::vector<std::string> features;
+  int64_t pinned_bytes = 0;
+  int64_t queued_bytes = 0;
+};
+
+}  // namespace remul
+
+#endif  // REMUL_SERVER_INFO_H_
