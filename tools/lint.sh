@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# `./dev lint`: every static check, on every source file that git does not ignore.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source tools/steps.sh
+
+cpp=()
+while IFS= read -r -d '' file; do
+  if [[ -e $file ]]; then cpp+=("$file"); fi
+done < <(git ls-files -z --cached --others --exclude-standard '*.h' '*.cc' '*.cu')
+if ((${#cpp[@]} == 0)); then
+  echo "dev: lint needs a git checkout" >&2
+  exit 1
+fi
+
+step clang-format clang-format-16 --dry-run --Werror "${cpp[@]}"
+step "include rules" "$PYTHON" tools/check_includes.py "${cpp[@]}"
+step "ruff check" "$PYTHON" -m ruff check .
+step "ruff format" "$PYTHON" -m ruff format --check .
+step mypy "$PYTHON" -m mypy --strict client/python examples tools
+step "generated Python" tools/check_generated.sh
+step clang-tidy "$PYTHON" tools/tidy.py "${cpp[@]}"
+finish
