@@ -1,0 +1,16 @@
+add_library(remul_bench_measure STATIC measure.cc)
+target_link_libraries(remul_bench_measure
+  PUBLIC remul_common PRIVATE nlohmann_json::nlohmann_json)
+
+# bin/bench_NAME, from NAME.cc. `./dev bench` runs these.
+function(remul_bench name)
+  add_executable(bench_${name} ${name}.cc)
+  target_link_libraries(bench_${name} PRIVATE remul_bench_measure ${ARGN})
+endfunction()
+
+remul_bench(bare_tcp)
+remul_bench(echo remul_proto_grpc)
+if(REMUL_CUDA AND CMAKE_CUDA_COMPILER)
+  remul_bench(bare_cuda CUDA::cudart_static CUDA::cublas CUDA::cublasLt)
+  remul_bench(cublasxt CUDA::cudart_static CUDA::cublas)
+endif()

@@ -1,0 +1,1 @@
+"""The benchmarks behind `./dev bench`. rows.py lists them."""

@@ -1,0 +1,83 @@
+"""Random operands, and checks of what is computed from them."""
+
+import functools
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+
+DTYPES = {"bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+
+# The small product is bf16, 1 x SMALL times SMALL x SMALL.
+SMALL = 4096
+
+# Random values repeat with a prime period, which is quick and still makes every row different.
+PERIOD = 1_000_003
+
+
+class WrongResult(Exception):
+    pass
+
+
+def in_parallel(function, items):
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return list(pool.map(function, items))
+
+
+def fill_random(array, seed):
+    """Fills a packed array with values uniform in (-1, 1), and returns it."""
+    flat = array.reshape(-1)
+    values = np.random.default_rng(seed).uniform(-1, 1, min(PERIOD, flat.size)).astype(array.dtype)
+
+    def fill(at):
+        flat[at : at + PERIOD] = values[: flat.size - at]
+
+    in_parallel(fill, range(0, flat.size, PERIOD))
+    return array
+
+
+def random_array(shape, dtype, seed):
+    return fill_random(np.empty(shape, DTYPES[dtype]), seed)
+
+
+def times_vector(matrix, x):
+    """Returns `matrix @ x` in f64, without widening the whole matrix or waking BLAS threads."""
+
+    def rows(at):
+        return np.einsum("ij,j->i", matrix[at : at + 64].astype(np.float64, copy=False), x)
+
+    return np.concatenate(in_parallel(rows, range(0, len(matrix), 64)))
+
+
+def require_close(actual, expected, dtype, k):
+    """Allows the rounding of a sum of `k` terms and of its result, and no more."""
+    accumulator = np.promote_types(dtype, np.float32)
+    relative = 2 * float(ml_dtypes.finfo(dtype).eps) + 4 * math.sqrt(k) * np.finfo(accumulator).eps
+    bound = relative * math.sqrt(np.mean(expected**2))
+    worst = np.max(np.abs(actual.astype(np.float64) - expected))
+    if actual.shape != expected.shape or not worst <= bound:
+        raise WrongResult(f"a result of shape {actual.shape} is off by {worst:g}, over {bound:g}")
+
+
+def check_product(a, b, d):
+    """Compares `d @ x` with `a @ (b @ x)` for a random x."""
+    x = np.random.default_rng(3).uniform(-1, 1, b.shape[1])
+    require_close(times_vector(d, x), times_vector(a, times_vector(b, x)), a.dtype, len(b))
+
+
+@functools.cache
+def small_weights():
+    return random_array((SMALL, SMALL), "bf16", seed=2)
+
+
+def small_queries(count):
+    """Returns that many pairs of a row x and its exact product with the weights."""
+    rows = random_array((count, 1, SMALL), "bf16", seed=1)
+    products = rows[:, 0].astype(np.float64) @ small_weights().astype(np.float64)
+    return list(zip(rows, products[:, None], strict=True))
+
+
+def check_small(d, expected):
+    require_close(d, expected, DTYPES["bf16"], SMALL)

@@ -1,0 +1,79 @@
+"""Every benchmark row. Neighbours share a daemon where their flags are equal."""
+
+from functools import partial as bind
+
+from . import crowd, pytorch, small, square, stream
+from .figures import NO_TARGET, Row, as_fast, at_least, at_most, at_most_plus, under
+
+LANGUAGES = {"cpp": "C++", "python": "Python"}
+SIZES = (4096, 8192)
+CAPPED = ("--device-memory", "1GiB")
+
+# Each is: name, work, remul's side, baseline, its side, unit, target.
+# fmt: off
+ROWS = [
+    *(Row(f"square-shared-{dtype}-{n}", f"{dtype} {n}, arrays from empty()",
+          bind(square.shared, dtype, n),
+          "PyTorch, pinned", bind(pytorch.square_pinned, dtype, n), "ms", as_fast(1.25))
+      for dtype in ("bf16", "f32", "f64") for n in SIZES),
+    *(Row(f"square-plain-{dtype}-{n}", f"{dtype} {n}, plain arrays",
+          bind(square.plain, dtype, n),
+          "PyTorch, plain", bind(pytorch.square_plain, dtype, n), "ms", as_fast(3))
+      for dtype in ("bf16", "f32", "f64") for n in SIZES),
+    *(Row(f"square-xt-{dtype}-{n}", f"{dtype} {n}, arrays from empty()",
+          bind(square.shared, dtype, n),
+          "cuBLASXt", bind(square.cublasxt, dtype, n), "ms", as_fast(1.4))
+      for dtype in ("f32", "f64") for n in SIZES),
+    Row("square-capped", "f32 16384 within 1 GiB of device memory",
+        bind(square.shared, "f32", 16384, *CAPPED),
+        "cuBLASXt", bind(square.cublasxt, "f32", 16384), "ms", as_fast(1)),
+
+    Row("small-local", "Small, one C++ caller, local lane",
+        bind(small.one_cpp_caller, "local"),
+        "Bare CUDA", small.bare_cuda, "us", at_most(1.5)),
+    Row("small-python", "Small, one Python caller, plain array",
+        small.one_python_caller,
+        "PyTorch, plain", pytorch.small_plain, "us", at_most(1.5)),
+    Row("small-grpc", "Small, one C++ caller, gRPC",
+        bind(small.one_cpp_caller, "grpc"),
+        "Empty RPC", small.empty_rpc, "us", at_most_plus(100, "us")),
+    Row("small-in-flight", "Small, 256 in flight from one C++ client",
+        bind(small.in_flight, 1, 1, 4, 16, 64, 256),
+        "Bare CUDA", small.bare_cuda_rate, "calls/s", at_least(5)),
+    Row("small-four-clients", "Small, 256 in flight from four C++ clients",
+        bind(small.in_flight, 4, 16, 64, 256),
+        "Bare CUDA", small.bare_cuda_rate, "calls/s", NO_TARGET),
+    Row("small-worst-wait", "Small, worst wait while 4 GiB is registered and freed",
+        bind(small.worst_wait_beside_region, 4 << 30),
+        "Undisturbed", small.worst_wait_alone, "ms", under(10, "ms")),
+
+    *(Row(f"stream-{language}-{way}", f"1 GiB {way}, {LANGUAGES[language]}",
+          bind(stream.rate, language, way),
+          "Unary echo", bind(stream.echo, language), "GB/s", at_least(factor), needs_gpu=False)
+      for language, factor in (("cpp", 10), ("python", 3)) for way in ("up", "down")),
+    *(Row(f"stream-tcp-{way}", f"1 GiB {way}, C++",
+          bind(stream.rate, "cpp", way),
+          "Bare TCP", stream.bare_tcp, "GB/s", at_least(0.4), needs_gpu=False)
+      for way in ("up", "down")),
+    *(Row(f"stream-{language}-memory", f"Client's extra memory for 1 GiB, {title}",
+          bind(stream.mebibytes, language, "extra_bytes"),
+          "For 256 MiB", bind(stream.mebibytes, language, "quarter_extra_bytes"),
+          "MiB", at_most_plus(48, "MiB"), needs_gpu=False)
+      for language, title in LANGUAGES.items()),
+
+    Row("crowd-rate", "Small, 12 Python processes",
+        bind(crowd.ours, "rate", 12),
+        "12 PyTorch processes", bind(crowd.theirs, "rate", 12), "calls/s", at_least(10)),
+    Row("crowd-memory", "Their GPU memory",
+        bind(crowd.ours, "memory", 12),
+        "12 PyTorch processes", bind(crowd.theirs, "memory", 12), "MiB", at_most(0.25)),
+    Row("crowd-no-merge", "Small, 12 Python processes, --no-merge",
+        bind(crowd.ours, "rate", 12, "--no-merge"),
+        "12 PyTorch processes", bind(crowd.theirs, "rate", 12), "calls/s", NO_TARGET),
+
+    *(Row(f"cpu-{dtype}", f"{dtype} 2048 on the CPU, arrays from empty()",
+          bind(square.on_cpu, dtype, 2048),
+          "OpenBLAS", bind(square.openblas, dtype, 2048), "ms", as_fast(0.85), needs_gpu=False)
+      for dtype in ("f32", "f64")),
+]
+# fmt: on
