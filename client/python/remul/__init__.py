@@ -1,0 +1,40 @@
+"""The client of remul, a GEMM server.
+
+with remul.connect("localhost:7365") as client:
+    w = client.put(weights)
+    y = client.matmul(x, w)
+"""
+
+from remul import aio
+from remul.client import Client, connect, matmul
+from remul.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    Internal,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    Unavailable,
+    Unimplemented,
+)
+from remul.tensor import RemoteTensor
+
+__all__ = [
+    "Cancelled",
+    "Client",
+    "DeadlineExceeded",
+    "Error",
+    "FailedPrecondition",
+    "Internal",
+    "InvalidArgument",
+    "NotFound",
+    "RemoteTensor",
+    "ResourceExhausted",
+    "Unavailable",
+    "Unimplemented",
+    "aio",
+    "connect",
+    "matmul",
+]

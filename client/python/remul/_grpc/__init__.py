@@ -1,0 +1,1 @@
+"""The gRPC lane: small tensors inline, large ones streamed."""

@@ -1,0 +1,171 @@
+"""A client's way to its server: chooses the lane, and does so anew after a break or a fork."""
+
+import atexit
+import contextlib
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from remul import _fork
+from remul._deadline import Deadline, lock_timeout, sooner
+from remul._grpc.channels import Channels
+from remul._grpc.lane import GrpcLane
+from remul._janitor import Janitor
+from remul._local.connection import Connection
+from remul._local.lane import LocalLane
+from remul._local.socket import NotSent
+from remul.errors import DeadlineExceeded, Error, FailedPrecondition, Unavailable
+from remul.v1.gemm_service_pb2 import GetServerInfoRequest, GetServerInfoResponse
+
+Lane = LocalLane | GrpcLane
+_T = TypeVar("_T")
+
+# Cached memory that has gone unused for this long is released.
+_IDLE_SECONDS = 30.0
+# How long `auto` gives the socket before it settles for gRPC.
+_PROBE_SECONDS = 5.0
+_WORKERS = 64
+
+_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+# The socket that each address proved to have, for forked children, which cannot ask by gRPC.
+_known_sockets: dict[str, str] = {}
+
+
+class Link:
+    def __init__(
+        self, address: str | None, transport: str, socket: str | None, connect_timeout: float
+    ) -> None:
+        """Without an `address`, only `socket` is ever used."""
+        self._channels = None if address is None else Channels(address)
+        self._transport = transport
+        self._socket = socket
+        self._connect_timeout = connect_timeout
+        self._closed = False
+        self._begin()
+        _links.add(self)
+
+    def _begin(self) -> None:
+        # The lane in use, which may have ended.
+        self.current: Lane | None = None
+        self.janitor = Janitor(self._tidy, self.close)
+        self.workers = ThreadPoolExecutor(_WORKERS, "remul-call")
+        self._lock = threading.Lock()
+
+    def lane(self, deadline: Deadline) -> Lane:
+        lane = self.current
+        if lane is not None and not lane.peer.ended:
+            return lane
+        if not self._lock.acquire(timeout=lock_timeout(deadline)):
+            raise DeadlineExceeded("the timeout passed while the client was connecting")
+        try:
+            self.check_open()
+            if self.current is not None and self.current.peer.ended:
+                self.current.close()
+                self.current = None
+            if self.current is None:
+                self.janitor.start()
+                self.current = self._connect(deadline)
+            return self.current
+        finally:
+            self._lock.release()
+
+    def attempt(self, deadline: Deadline, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Returns `work(lane, *arguments)`, on a new connection if the old one proves dead."""
+        try:
+            return work(self.lane(deadline), *arguments)
+        except NotSent:
+            pass
+        try:
+            return work(self.lane(deadline), *arguments)
+        except NotSent as error:
+            raise Unavailable(str(error)) from None
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise FailedPrecondition("the client is closed")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            lane, self.current = self.current, None
+        if lane is not None:
+            lane.close()
+        if self._channels is not None:
+            self._channels.close()
+        self.workers.shutdown(wait=False)
+        self.janitor.stop()
+
+    def close_soon(self) -> None:
+        """Closes on another thread, so a finalizer may call it."""
+        self.janitor.stop()
+
+    def _connect(self, deadline: Deadline) -> Lane:
+        limit = sooner(deadline, self._connect_timeout)
+        try:
+            return self._choose_lane(limit)
+        except DeadlineExceeded:
+            if limit == deadline:
+                raise
+            where = self._socket if self._channels is None else self._channels.address
+            raise Unavailable(
+                f"no remuld answered at {where} within {self._connect_timeout} s"
+            ) from None
+
+    def _choose_lane(self, deadline: Deadline) -> Lane:
+        channels, socket = self._channels, self._socket
+        if self._transport == "local" and socket is not None:
+            return self._open_local(socket, None, deadline)
+        assert channels is not None
+        if self._transport != "grpc" and not channels.usable and channels.address in _known_sockets:
+            return self._open_local(_known_sockets[channels.address], None, deadline)
+        server = channels.call("get_server_info", GetServerInfoRequest(), deadline)
+        if self._transport != "grpc":
+            socket = socket or server.socket_path
+            try:
+                lane = self._open_local(socket, server, sooner(deadline, _PROBE_SECONDS))
+            except Error:
+                if self._transport == "local":
+                    raise
+            else:
+                _known_sockets[channels.address] = socket
+                channels.disconnect()
+                return lane
+        return GrpcLane(channels, server, self.janitor)
+
+    def _open_local(
+        self, path: str, expected: GetServerInfoResponse | None, deadline: Deadline
+    ) -> LocalLane:
+        if not path:
+            raise Unavailable("the server has no local socket; use transport='grpc'")
+        with contextlib.ExitStack() as undo:
+            lane = LocalLane(Connection(path, self.janitor, deadline), self._channels, self.janitor)
+            undo.callback(lane.close)
+            if expected is not None and lane.peer.server.instance != expected.instance:
+                raise Unavailable(f"the socket {path} belongs to another server")
+            lane.prove(deadline)
+            undo.pop_all()
+        return lane
+
+    def _tidy(self) -> None:
+        if (lane := self.current) is not None:
+            lane.tidy(time.monotonic() - _IDLE_SECONDS)
+
+
+@_fork.in_child
+def _drop_parents_lanes() -> None:
+    # Inherited tensors post to the old janitor, which has no thread here, so they free nothing.
+    for link in _links:
+        if link.current is not None:
+            link.current.drop_after_fork()
+        link._begin()
+
+
+@atexit.register
+def _close_all() -> None:
+    for link in list(_links):
+        link.close()

@@ -1,0 +1,1 @@
+"""The local lane: calls over a Unix socket, tensors in shared memory."""

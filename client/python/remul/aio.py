@@ -1,0 +1,114 @@
+"""The client for asyncio.
+
+Cancelling a task stops the wait, but not a call that has started; `timeout` stops both.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+import numpy.typing as npt
+
+from remul import client as blocking
+from remul._arrays import Array
+from remul._progress import Progress
+from remul.tensor import RemoteTensor
+
+__all__ = ["Client", "connect"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _on_thread(
+    method: Callable[Concatenate[blocking.Client, _P], _T],
+) -> Callable[Concatenate[Client, _P], Coroutine[Any, Any, _T]]:
+    async def call(self: Client, /, *arguments: _P.args, **options: _P.kwargs) -> _T:
+        return await asyncio.to_thread(method, self.blocking, *arguments, **options)
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+class Client:
+    """`remul.Client` with methods to await. Progress callbacks run on other threads."""
+
+    def __init__(self, client: blocking.Client) -> None:
+        # The same connection, for code that may block.
+        self.blocking = client
+
+    async def matmul(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        /,
+        *,
+        keep: bool = False,
+        **options: Unpack[blocking.CallOptions],
+    ) -> Any:
+        """As `remul.Client.matmul`. Any number may be in flight."""
+        return await asyncio.wrap_future(self.blocking.submit(a, b, keep=keep, **options))
+
+    matmul_many = _on_thread(blocking.Client.matmul_many)
+    put = _on_thread(blocking.Client.put)
+    append = _on_thread(blocking.Client.append)
+    get = _on_thread(blocking.Client.get)
+    list = _on_thread(blocking.Client.list)
+    delete = _on_thread(blocking.Client.delete)
+    empty = _on_thread(blocking.Client.empty)
+    info = _on_thread(blocking.Client.info)
+    close = _on_thread(blocking.Client.close)
+
+    async def numpy(
+        self,
+        tensor: RemoteTensor,
+        *,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> Array:
+        """As `tensor.numpy()`."""
+        return await asyncio.to_thread(tensor.numpy, timeout=timeout, progress=progress)
+
+    async def snapshot(self, tensor: RemoteTensor, *, timeout: float | None = None) -> RemoteTensor:
+        """As `tensor.snapshot()`."""
+        return await asyncio.to_thread(tensor.snapshot, timeout=timeout)
+
+    @property
+    def transport(self) -> str:
+        """The lane in use: "local" or "grpc"."""
+        return self.blocking.transport
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class _Connecting(Awaitable[Client]):
+    def __init__(self, open_client: Callable[[], blocking.Client]) -> None:
+        self._open_client = open_client
+
+    def __await__(self) -> Generator[Any, None, Client]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Client:
+        self._client = Client(await asyncio.to_thread(self._open_client))
+        return self._client
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._client.close()
+
+
+def _connecting(open_client: Callable[_P, blocking.Client]) -> Callable[_P, _Connecting]:
+    def connect(*arguments: _P.args, **options: _P.kwargs) -> _Connecting:
+        """As `remul.connect`. Await it, or enter it with `async with`."""
+        return _Connecting(functools.partial(open_client, *arguments, **options))
+
+    return connect
+
+
+connect = _connecting(blocking.connect)

@@ -1,0 +1,341 @@
+"""The client."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any, Literal, Self, Unpack, overload
+
+import numpy as np
+import numpy.typing as npt
+from google.protobuf.message import Message
+
+from remul import _ops
+from remul._arrays import Array, element_type
+from remul._deadline import Deadline, after
+from remul._link import Link
+from remul._ops import MatmulOptions
+from remul._progress import Progress
+from remul._runner import Call, hold
+from remul._signature import Op
+from remul._views import Stored
+from remul.errors import InvalidArgument
+from remul.tensor import RemoteTensor, _Source
+from remul.v1 import gemm_service_pb2 as messages
+from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
+
+DEFAULT_ADDRESS = "localhost:7365"
+
+Transport = Literal["auto", "grpc", "local"]
+# (a, b) or (a, b, options).
+Product = Sequence[Any]
+
+
+class CallOptions(MatmulOptions, total=False):
+    """The options of a call that is one product."""
+
+    device: int | None
+    timeout: float | None
+    progress: Progress | None
+
+
+def connect(
+    address: str | None = None,
+    *,
+    transport: Transport = "auto",
+    socket: str | os.PathLike[str] | None = None,
+    timeout: float = 20.0,
+) -> Client:
+    """Connects to a server.
+
+    Args:
+        address: "HOST:PORT". Default: $REMUL_ADDRESS, else localhost:7365.
+        transport: "auto" takes the local lane if the server's socket can be reached, else gRPC.
+        socket: The path of that socket, where it is not the one that the server reports. With
+            transport="local" it needs no address.
+        timeout: Seconds to wait for the server, now and on each reconnection.
+
+    Raises:
+        remul.Unavailable: No server answers.
+    """
+    if transport not in ("auto", "grpc", "local"):
+        raise InvalidArgument(f"transport is {transport!r}; give 'auto', 'grpc' or 'local'")
+    if not timeout > 0:
+        raise InvalidArgument(f"timeout is {timeout}; give seconds above 0")
+    if address is not None or transport != "local" or socket is None:
+        address = (address or os.environ.get("REMUL_ADDRESS", "")).strip() or DEFAULT_ADDRESS
+    link = Link(address, transport, None if socket is None else os.fspath(socket), timeout)
+    try:
+        link.lane(None)
+    except BaseException:
+        link.close()
+        raise
+    return Client(link)
+
+
+def matmul(
+    a: npt.ArrayLike,
+    b: npt.ArrayLike,
+    /,
+    *,
+    address: str | None = None,
+    **options: Unpack[CallOptions],
+) -> Array:
+    """Connects, returns `Client.matmul(a, b, **options)`, and closes.
+
+    For repeated work, keep a client from `connect`.
+    """
+    if dict(options).get("keep"):
+        raise InvalidArgument("keep needs a client that outlives the call; use remul.connect")
+    with connect(address) as client:
+        return client.matmul(a, b, **options)
+
+
+class Client:
+    """A connection to a server, from `connect`. Any number of threads may share it.
+
+    Each `timeout` is in seconds and covers the whole call; None is no limit. Each `progress` is
+    called with the bytes moved so far and the bytes to move in all.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._last = threading.local()
+        weakref.finalize(self, link.close_soon).atexit = False
+
+    @overload
+    def matmul(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        /,
+        *,
+        keep: Literal[False] = False,
+        **options: Unpack[CallOptions],
+    ) -> Array: ...
+
+    @overload
+    def matmul(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        /,
+        *,
+        keep: Literal[True],
+        **options: Unpack[CallOptions],
+    ) -> RemoteTensor: ...
+
+    def matmul(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        /,
+        *,
+        device: int | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Any:
+        """Returns `alpha * (a @ b) + beta * c`, by the rules of `numpy.matmul`.
+
+        Args:
+            a, b: Arrays or RemoteTensors of float16, bfloat16, float32 or float64.
+            alpha: Default: 1.
+            beta: Default: 1 with `c`, else 0.
+            c: Broadcasts to the result's shape.
+            out: An array to write and return. It may be `c`, or overlap any operand.
+            out_dtype: The result's type. Default: that of `out`, else the operands'.
+            keep: True leaves the result on the server and returns a RemoteTensor.
+            device: The index of the device to use. Default: the server's choice.
+
+        Raises:
+            remul.InvalidArgument: The shapes do not fit together.
+            TypeError: A type is not offered, or a stored tensor would have to be widened.
+        """
+        options["a"], options["b"] = a, b
+        call = Call(self, [(_ops.matmul, options)], device, after(timeout), progress)
+        results, self._last.response = call.run()
+        return results[0]
+
+    def matmul_many(
+        self,
+        products: Iterable[Product],
+        *,
+        device: int | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> builtins.list[Any]:
+        """Returns the results of independent products, which travel as one request.
+
+        Each is `(a, b)` or `(a, b, options)`, with a dict of the options of `matmul`. All read
+        their operands as they were before the call.
+        """
+        ops = [_product(index, product) for index, product in enumerate(products)]
+        if not ops:
+            return []
+        results, self._last.response = Call(self, ops, device, after(timeout), progress).run()
+        return results
+
+    def submit(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        /,
+        *,
+        keep: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> Future[Any]:
+        """Starts `matmul` and returns at once. Leave its arrays alone until the future is done.
+
+        The future's callbacks run on a thread that completes other futures, so they must not
+        wait for one.
+        """
+        arguments: dict[str, Any] = {**options, "a": a, "b": b, "keep": keep}
+        device, progress = arguments.pop("device", None), arguments.pop("progress", None)
+        deadline = after(arguments.pop("timeout", None))
+        return Call(self, [(_ops.matmul, arguments)], device, deadline, progress).submit()
+
+    def put(
+        self,
+        tensor: npt.ArrayLike,
+        /,
+        name: str | None = None,
+        *,
+        ttl: float | None = None,
+        if_generation: int | None = None,
+        device: int | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> RemoteTensor:
+        """Stores a copy of an array, or of a RemoteTensor, on the server.
+
+        Args:
+            name: Makes it outlive this client, and atomically replaces what the name held.
+            ttl: Seconds after which the name is deleted.
+            if_generation: The generation that the name must hold; 0 demands an unused name.
+
+        Raises:
+            remul.FailedPrecondition: The name holds another generation.
+        """
+        arguments = {"tensor": tensor, "name": name, "ttl": ttl, "if_generation": if_generation}
+        results, _ = Call(self, [(_ops.put, arguments)], device, after(timeout), progress).run()
+        stored: RemoteTensor = results[0]
+        return stored
+
+    def append(
+        self,
+        name: str,
+        rows: npt.ArrayLike,
+        *,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> RemoteTensor:
+        """Atomically adds rows, of its own type, to a named tensor. Only they are sent."""
+        op: Op = _ops.append, {"name": name, "rows": rows}
+        _, response = Call(self, [op], None, after(timeout), progress).run()
+        return self._following(response.tensor)
+
+    def get(self, name: str, *, timeout: float | None = None) -> RemoteTensor:
+        """Returns a tensor that follows `name`. No values are fetched."""
+        return self._following(self._stat(_named(name), after(timeout)))
+
+    def list(
+        self, prefix: str = "", *, timeout: float | None = None
+    ) -> builtins.list[RemoteTensor]:
+        """Returns the tensors whose names begin with `prefix`, in order of name."""
+        request, deadline = messages.ListTensorsRequest(prefix=prefix), after(timeout)
+        tensors: builtins.list[RemoteTensor] = []
+        while True:
+            page = self._call("list_tensors", request, deadline)
+            tensors += map(self._following, page.tensors)
+            if not page.next_page_token:
+                return tensors
+            request.page_token = page.next_page_token
+
+    def delete(self, tensor: str | RemoteTensor, /, *, timeout: float | None = None) -> None:
+        """Deletes a name, or frees an unnamed tensor. Calls in flight are not affected."""
+        key = tensor._source.key() if isinstance(tensor, RemoteTensor) else _named(tensor)
+        self._call("delete_tensor", messages.DeleteTensorRequest(tensor=key), after(timeout))
+
+    def empty(self, shape: int | Iterable[int], dtype: npt.DTypeLike = np.float64) -> Array:
+        """Returns an uninitialised array that, on the local lane, the server uses in place.
+
+        Making one is slow, so reuse it. On the gRPC lane it is an ordinary array.
+        """
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        if any(size < 0 for size in sizes):
+            raise InvalidArgument(f"shape is {sizes}; sizes must be 0 or more")
+        element = element_type("dtype", dtype)
+        array: Array = self._link.attempt(None, lambda lane: lane.empty(sizes, element, None))
+        return array
+
+    def info(self, *, timeout: float | None = None) -> messages.GetServerInfoResponse:
+        """Returns the server's version, devices, limits and present use of memory."""
+        deadline = after(timeout)
+        self._link.janitor.sweep(deadline)
+        request = messages.GetServerInfoRequest()
+        response: messages.GetServerInfoResponse = self._call("get_server_info", request, deadline)
+        return response
+
+    @property
+    def transport(self) -> str:
+        """The lane in use: "local" or "grpc"."""
+        return self._link.lane(None).transport
+
+    @property
+    def last_report(self) -> messages.Report | None:
+        """How this thread's last successful `matmul` or `matmul_many` ran."""
+        response = getattr(self._last, "response", None)
+        return None if response is None else response.report
+
+    def close(self) -> None:
+        """Frees the client's unnamed tensors, and fails its unfinished calls. Arrays stay valid."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: str, request: Message, deadline: Deadline) -> Any:
+        return self._link.attempt(deadline, lambda lane: lane.peer.call(method, request, deadline))
+
+    def _stat(self, key: StoredTensor, deadline: Deadline) -> TensorInfo:
+        request = messages.StatTensorRequest(tensor=key)
+        info: TensorInfo = self._call("stat_tensor", request, deadline).tensor
+        return info
+
+    def _following(self, info: TensorInfo) -> RemoteTensor:
+        return RemoteTensor(_Source(self, info))
+
+    def _refresh(self, source: _Source) -> None:
+        source.stored = Stored.of(self._stat(source.key(), None))
+
+    def _hold(self, source: _Source, timeout: float | None) -> _Source:
+        return hold(self, source, after(timeout))
+
+    def _fetch(
+        self, tensor: RemoteTensor, timeout: float | None, progress: Progress | None
+    ) -> Array:
+        op: Op = _ops.fetch, {"tensor": tensor}
+        results, _ = Call(self, [op], None, after(timeout), progress).run()
+        return np.asarray(results[0])
+
+
+def _named(name: str) -> StoredTensor:
+    return StoredTensor(name=_ops.checked_name(name))
+
+
+def _product(index: int, product: Product) -> Op:
+    match product:
+        case (a, b):
+            return _ops.matmul, {"a": a, "b": b}
+        case (a, b, dict(options)):
+            return _ops.matmul, {**options, "a": a, "b": b}
+    raise TypeError(f"products[{index}] must be (a, b) or (a, b, options), with options a dict")

@@ -1,0 +1,1 @@
+"""Turns the results of remul-load into a page."""
