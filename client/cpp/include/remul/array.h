@@ -18,7 +18,7 @@ class Array {
   static absl::StatusOr<Array> Create(DType dtype, Dims shape);
 
   // Holds no elements: f32[0].
-  Array() : Array(nullptr, DType::kF32, {0}) {}
+  Array();
   // Adopts `memory`, which must be large enough.
   Array(std::shared_ptr<void> memory, DType dtype, Dims shape)
       : memory_(std::move(memory)),

@@ -113,7 +113,8 @@ class Client {
   // An array of unspecified values that this client's local lane reads and
   // writes in place, through any view. Making one is slow, so reuse it. Over
   // gRPC it is private memory.
-  absl::StatusOr<Array> Empty(DType dtype, Dims shape) const;
+  absl::StatusOr<Array> Empty(DType dtype, Dims shape,
+                              absl::Duration timeout = kNoTimeout) const;
 
   absl::StatusOr<ServerInfo> Info(absl::Duration timeout = kNoTimeout) const;
 

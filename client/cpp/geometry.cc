@@ -1,0 +1,96 @@
+#include "remul/geometry.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "common/layout.h"
+
+namespace remul {
+
+Geometry::Geometry(DType dtype, Dims shape, Dims strides)
+    : dtype_(dtype), shape_(std::move(shape)), strides_(std::move(strides)) {
+  Dims lengths = strides_;
+  for (int64_t& length : lengths)
+    length = std::abs(std::max(length, -std::numeric_limits<int64_t>::max()));
+  const absl::StatusOr<Layout> layout = Layout::Create(dtype, shape_, lengths);
+  if (!layout.ok()) {
+    Fail(layout.status());
+    return;
+  }
+  // The layout has made strides where none were given, and tamed those of axes
+  // that are never stepped along.
+  const Dims given = std::exchange(strides_, layout->strides());
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i] < 0 && shape_[i] > 1) strides_[i] = given[i];
+  }
+}
+
+int64_t Geometry::elements() const {
+  int64_t count = 1;
+  for (const int64_t size : shape_) count *= size;
+  return count;
+}
+
+Geometry Geometry::Transposed() const {
+  Geometry result = *this;
+  if (rank() >= 2) {
+    std::swap(result.shape_[rank() - 1], result.shape_[rank() - 2]);
+    std::swap(result.strides_[rank() - 1], result.strides_[rank() - 2]);
+  }
+  return result;
+}
+
+Geometry Geometry::Slice(int axis, Bound begin, Bound end, int64_t step) const {
+  Geometry result = *this;
+  if (axis < -rank() || axis >= rank() || step == 0) {
+    result.Fail(absl::InvalidArgumentError(
+        absl::StrFormat("cannot slice axis %d of the shape %s with step %d; "
+                        "the axis must exist and the step must not be 0",
+                        axis, DimsToString(shape_), step)));
+    return result;
+  }
+  if (axis < 0) axis += rank();
+  const int64_t size = shape_[axis];
+  const bool forward = step > 0;
+  const int64_t low = forward ? 0 : -1;
+  const int64_t high = low + size;
+  const auto place = [&](Bound bound, int64_t absent) {
+    return bound ? std::clamp(*bound < 0 ? *bound + size : *bound, low, high)
+                 : absent;
+  };
+  const int64_t first = place(begin, forward ? low : high);
+  const int64_t distance = place(end, forward ? high : low) - first;
+  int64_t count = 0;
+  if (forward ? distance > 0 : distance < 0)
+    count = (distance + (forward ? -1 : 1)) / step + 1;
+  result.shape_[axis] = count;
+  if (count > 0) result.offset_ += first * strides_[axis];
+  if (count > 1) result.strides_[axis] *= step;
+  return result;
+}
+
+Geometry Geometry::Expanded(int axis) const {
+  Geometry result = *this;
+  if (axis < 0 || axis > rank() || rank() == kMaxRank) {
+    result.Fail(absl::InvalidArgumentError(absl::StrFormat(
+        "cannot add an axis %d to the shape %s; it must be from 0 to %d, and "
+        "the limit is %d axes",
+        axis, DimsToString(shape_), rank(), kMaxRank)));
+    return result;
+  }
+  result.shape_.insert(result.shape_.begin() + axis, 1);
+  result.strides_.insert(result.strides_.begin() + axis, 0);
+  return result;
+}
+
+void Geometry::Fail(const absl::Status& status) {
+  status_.Update(status);
+  shape_ = {0};
+  strides_ = {1};
+  offset_ = 0;
+}
+
+}  // namespace remul

@@ -1,0 +1,265 @@
+#include "client/cpp/grpc_connection.h"
+
+#include <algorithm>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "client/cpp/grpc_channel.h"
+#include "client/cpp/grpc_lease.h"
+#include "client/cpp/grpc_streams.h"
+#include "client/cpp/mutex.h"
+#include "common/layout.h"
+#include "common/status_macros.h"
+
+namespace remul::internal {
+namespace {
+
+using Stub = v1::GemmService::Stub;
+
+std::shared_ptr<GrpcChannel> Dial(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  // The server keeps its responses within its own limit.
+  arguments.SetMaxReceiveMessageSize(-1);
+  // Else all channels to one address would share one connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Session decides what is safe to send again.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // A broken lease must be resumed within its grace time.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  return std::make_shared<GrpcChannel>(grpc::CreateCustomChannel(
+      address, grpc::InsecureChannelCredentials(), arguments));
+}
+
+// gRPC does not tell these codes from the server apart from its own.
+Fate FateOf(const absl::Status& status) {
+  return absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status) ||
+                 absl::IsCancelled(status) || absl::IsInternal(status) ||
+                 absl::IsUnknown(status)
+             ? Fate::kUnknown
+             : Fate::kAnswered;
+}
+
+// Executes that nobody waits for, and the thread that ends them.
+class AsyncCalls {
+ public:
+  AsyncCalls() : thread_([this] { Work(); }) {}
+  ~AsyncCalls() { queue_.Shutdown(); }
+
+  void Start(std::shared_ptr<GrpcChannel> channel, Exchange& exchange,
+             Done done) {
+    auto* call = new Call{std::move(channel), exchange, std::move(done)};
+    call->context.set_deadline(ToGrpc(exchange.deadline()));
+    // The reader lives in the call's own memory, and is not to outlast it.
+    auto* reader =
+        call->channel->stub
+            .AsyncExecute(&call->context, exchange.message().execute(), &queue_)
+            .release();
+    reader->Finish(exchange.response().mutable_execute(), &call->status, call);
+  }
+
+ private:
+  struct Call {
+    std::shared_ptr<GrpcChannel> channel;
+    Exchange& exchange;
+    Done done;
+    grpc::ClientContext context{};
+    grpc::Status status;
+  };
+
+  void Work() {
+    void* tag;
+    for (bool ok; queue_.Next(&tag, &ok);) {
+      const std::unique_ptr<Call> call(static_cast<Call*>(tag));
+      absl::Status status = FromGrpc(call->status);
+      call->exchange.set_fate(FateOf(status));
+      call->done(std::move(status));
+    }
+  }
+
+  grpc::CompletionQueue queue_;
+  std::jthread thread_;
+};
+
+class Connection final : public GrpcConnection {
+ public:
+  Connection(std::string address, int connections)
+      : address_(std::move(address)),
+        connections_(connections),
+        channels_(connections),
+        lease_([this] { return Channel(); }) {}
+
+  const std::string& address() const override { return address_; }
+
+  absl::StatusOr<v1::GetServerInfoResponse> Describe(
+      Deadline deadline) override {
+    v1::GetServerInfoResponse server;
+    const auto ask = [&] {
+      return CallUnary(*Channel(), &Stub::GetServerInfo,
+                       v1::GetServerInfoRequest(), &server, deadline);
+    };
+    absl::Status status = ask();
+    if (absl::IsUnavailable(status)) {
+      HangUp(0);
+      status = ask();
+    }
+    if (!status.ok()) {
+      return absl::Status(status.code(),
+                          absl::StrCat("remuld does not answer at ", address_,
+                                       ": ", status.message()));
+    }
+    bool replaced;
+    {
+      const Lock lock(mutex_);
+      replaced = server_.instance() != server.instance();
+      server_ = server;
+    }
+    if (replaced) HangUp(1);
+    return server;
+  }
+
+  absl::Status Call(Exchange& exchange) override {
+    if (HasPassed(exchange.deadline())) return TimedOut();
+    absl::Status status = Dispatch(exchange);
+    exchange.set_fate(FateOf(status));
+    return status;
+  }
+
+  void Start(Exchange& exchange, Done done) override {
+    std::call_once(async_made_,
+                   [this] { async_ = std::make_unique<AsyncCalls>(); });
+    async_->Start(Channel(), exchange, std::move(done));
+  }
+
+  absl::StatusOr<std::string> Lease(Deadline deadline) override {
+    return lease_.Get(std::chrono::milliseconds(Limits().lease_grace_ms()),
+                      deadline);
+  }
+
+  absl::StatusOr<v1::TensorInfo> Upload(const v1::BeginUploadRequest& begin,
+                                        const v1::Store& store,
+                                        const std::byte* host,
+                                        const Packing& packing,
+                                        Deadline deadline) override {
+    const std::shared_ptr<GrpcChannel> channel = Channel();
+    v1::BeginUploadResponse begun;
+    REMUL_RETURN_IF_ERROR(
+        CallUnary(*channel, &Stub::BeginUpload, begin, &begun, deadline));
+    const int64_t chunk_bytes = std::clamp<int64_t>(
+        (Limits().max_message_bytes() / 256 - 1) * 256, 256, kChunkBytes);
+    absl::Status status = WriteChunks(ChannelsFor(packing), begun.upload(),
+                                      host, packing, chunk_bytes, deadline);
+    if (status.ok()) {
+      v1::FinishUploadRequest finish;
+      finish.set_upload(begun.upload());
+      *finish.mutable_store() = store;
+      v1::FinishUploadResponse finished;
+      status =
+          CallUnary(*channel, &Stub::FinishUpload, finish, &finished, deadline);
+      if (status.ok()) return std::move(*finished.mutable_tensor());
+    }
+    // Failing this, the upload expires.
+    v1::AbortUploadRequest abort;
+    abort.set_upload(begun.upload());
+    v1::AbortUploadResponse aborted;
+    CallUnary(*channel, &Stub::AbortUpload, abort, &aborted,
+              SteadyClock::now() + kGrace)
+        .IgnoreError();
+    return Checked(std::move(status));
+  }
+
+  absl::Status Download(const std::string& handle, int64_t offset,
+                        std::byte* host, const Packing& packing,
+                        Deadline deadline, bool& touched) override {
+    return Checked(ReadChunks(ChannelsFor(packing), handle, offset, host,
+                              packing, deadline, touched));
+  }
+
+ private:
+  absl::Status Dispatch(Exchange& exchange) {
+    const v1::LocalRequest& in = exchange.message();
+    v1::LocalResponse& out = exchange.response();
+    const auto call = [&](auto method, const auto& request, auto* response) {
+      return CallUnary(*Channel(), method, request, response,
+                       exchange.deadline());
+    };
+    switch (in.call_case()) {
+      case v1::LocalRequest::kExecute:
+        return call(&Stub::Execute, in.execute(), out.mutable_execute());
+      case v1::LocalRequest::kGetServerInfo:
+        return call(&Stub::GetServerInfo, in.get_server_info(),
+                    out.mutable_get_server_info());
+      case v1::LocalRequest::kStatTensor:
+        return call(&Stub::StatTensor, in.stat_tensor(),
+                    out.mutable_stat_tensor());
+      case v1::LocalRequest::kListTensors:
+        return call(&Stub::ListTensors, in.list_tensors(),
+                    out.mutable_list_tensors());
+      case v1::LocalRequest::kDeleteTensor:
+        return call(&Stub::DeleteTensor, in.delete_tensor(),
+                    out.mutable_delete_tensor());
+      case v1::LocalRequest::kAppendRows:
+        return call(&Stub::AppendRows, in.append_rows(),
+                    out.mutable_append_rows());
+      default:
+        return absl::InternalError("this call has no gRPC method");
+    }
+  }
+
+  // Channel 0 carries everything but chunks.
+  std::shared_ptr<GrpcChannel> Channel(size_t index = 0)
+      ABSL_LOCKS_EXCLUDED(mutex_) {
+    const Lock lock(mutex_);
+    std::shared_ptr<GrpcChannel>& channel = channels_[index];
+    if (channel == nullptr) channel = Dial(address_);
+    return channel;
+  }
+
+  std::vector<std::shared_ptr<GrpcChannel>> ChannelsFor(const Packing& packing)
+      ABSL_LOCKS_EXCLUDED(mutex_) {
+    std::vector<std::shared_ptr<GrpcChannel>> some(
+        std::min(connections_, CeilDiv(packing.bytes(), kChunkBytes)));
+    for (size_t i = 0; i < some.size(); ++i) some[i] = Channel(i);
+    return some;
+  }
+
+  // Forgets the channels from `first` on, so that their next use connects at
+  // once, with no back-off. Calls in flight keep theirs.
+  void HangUp(size_t first) ABSL_LOCKS_EXCLUDED(mutex_) {
+    const Lock lock(mutex_);
+    for (size_t i = first; i < channels_.size(); ++i) channels_[i] = nullptr;
+  }
+
+  // Passes on the outcome of some streams.
+  absl::Status Checked(absl::Status status) {
+    if (absl::IsUnavailable(status)) HangUp(1);
+    return status;
+  }
+
+  v1::Limits Limits() ABSL_LOCKS_EXCLUDED(mutex_) {
+    const Lock lock(mutex_);
+    return server_.limits();
+  }
+
+  const std::string address_;
+  const int64_t connections_;
+  Mutex mutex_;
+  std::vector<std::shared_ptr<GrpcChannel>> channels_ ABSL_GUARDED_BY(mutex_);
+  v1::GetServerInfoResponse server_ ABSL_GUARDED_BY(mutex_);
+  GrpcLease lease_;
+  std::once_flag async_made_;
+  std::unique_ptr<AsyncCalls> async_;
+};
+
+}  // namespace
+
+std::unique_ptr<GrpcConnection> GrpcConnection::Create(std::string address,
+                                                       int connections) {
+  return std::make_unique<Connection>(std::move(address), connections);
+}
+
+}  // namespace remul::internal

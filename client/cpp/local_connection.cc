@@ -1,0 +1,284 @@
+#include "client/cpp/local_connection.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/fixed_array.h"
+#include "absl/strings/str_cat.h"
+#include "common/cores.h"
+#include "common/status_macros.h"
+
+namespace remul::internal {
+namespace {
+
+using std::chrono::microseconds;
+
+// The server minds deadlines itself, so ours are a backstop and may be coarse.
+constexpr std::chrono::milliseconds kTick{20};
+// Longer than a small product takes, so that its caller never sleeps.
+constexpr microseconds kSpin{300};
+
+void AwaitSocket(int socket, int16_t events) {
+  pollfd ready{socket, events};
+  poll(&ready, 1, kTick.count());
+}
+
+// The id of a LocalResponse; 0 if it has none.
+uint64_t IdOf(std::string_view frame) {
+  const int size = static_cast<int>(frame.size());
+  google::protobuf::io::CodedInputStream input(
+      reinterpret_cast<const uint8_t*>(frame.data()), size);
+  uint64_t id = 0;
+  // The id is customarily first, which saves parsing the rest twice.
+  if (input.ReadTag() == v1::LocalResponse::kIdFieldNumber << 3 &&
+      input.ReadVarint64(&id))
+    return id;
+  v1::LocalResponse response;
+  return response.ParseFromArray(frame.data(), size) ? response.id() : 0;
+}
+
+absl::Status Parse(std::string_view frame, v1::LocalResponse& response) {
+  if (!response.ParseFromArray(frame.data(), static_cast<int>(frame.size())))
+    return absl::InternalError("the server's reply cannot be read");
+  if (!response.has_error()) return absl::OkStatus();
+  const int code = response.error().code();
+  return {code > 0 ? static_cast<absl::StatusCode>(code)
+                   : absl::StatusCode::kUnknown,
+          response.error().message()};
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
+    const std::string& path, Deadline deadline) {
+  REMUL_ASSIGN_OR_RETURN(UniqueFd socket, ConnectSocket(path));
+  auto connection = std::make_shared<LocalConnection>(std::move(socket));
+  Exchange hello(deadline);
+  hello.message().mutable_hello()->set_version(kLocalLaneVersion);
+  REMUL_RETURN_IF_ERROR(connection->Call(hello));
+  connection->hello_ = hello.response().hello();
+  const Lock lock(connection->mutex_);
+  connection->window_ = std::max(connection->hello_.window(), 1);
+  return connection;
+}
+
+LocalConnection::LocalConnection(UniqueFd socket)
+    : socket_(std::move(socket)),
+      spin_(HasCoresToSpare() ? kSpin : microseconds(0)),
+      reader_([this] { Read(); }) {}
+
+absl::Status LocalConnection::Call(Exchange& exchange, int attached) {
+  Waiter waiter;
+  Send({.exchange = &exchange, .waiter = &waiter}, attached);
+  Lock lock(mutex_);
+  while (!waiter.finished && leading_) {
+    followers_.push_back(&waiter);
+    waiter.wake.wait(lock);
+    std::erase(followers_, &waiter);
+  }
+  if (!waiter.finished) Lead(lock, [&] { return waiter.finished; });
+  FindLeader();
+  return std::move(waiter.status);
+}
+
+void LocalConnection::Start(Exchange& exchange, Done done) {
+  Send({.exchange = &exchange, .done = std::move(done)}, -1);
+  const Lock lock(mutex_);
+  FindLeader();
+}
+
+void LocalConnection::Notify(v1::LocalRequest message) {
+  message.set_id(next_id_++);
+  const Lock lock(mutex_);
+  if (broken_) return;
+  notices_.push_back(std::move(message));
+  ++unattended_;
+  SendNotices();
+  FindLeader();
+}
+
+void LocalConnection::Close() {
+  {
+    const Lock lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+    broken_ = true;
+    wake_reader_.notify_one();
+  }
+  shutdown(socket_.get(), SHUT_RDWR);
+  reader_.join();
+}
+
+void LocalConnection::Send(Pending call, int attached) {
+  const uint64_t id = next_id_++;
+  const Deadline deadline = call.deadline = call.exchange->deadline();
+  v1::LocalRequest& message = call.exchange->message();
+  message.set_id(id);
+  if (deadline != kNever) {
+    const auto left =
+        std::chrono::ceil<microseconds>(deadline - SteadyClock::now());
+    if (left.count() <= 0) return Finish(call, TimedOut());
+    message.set_timeout_us(left.count());
+  }
+  // Once admitted, the exchange may end at any moment.
+  absl::FixedArray<char, 1024> frame(message.ByteSizeLong());
+  message.SerializeWithCachedSizesToArray(
+      reinterpret_cast<uint8_t*>(frame.data()));
+  absl::Status status = Admit(id, call);
+  if (!status.ok()) return Finish(call, std::move(status));
+  status = Write({frame.data(), frame.size()}, attached, deadline);
+  if (status.ok()) return;
+  call = Remove(id);
+  if (call.exchange != nullptr) call.exchange->set_fate(Fate::kNotStarted);
+  Finish(call, std::move(status));
+}
+
+absl::Status LocalConnection::Admit(uint64_t id, Pending& call) {
+  Lock lock(mutex_);
+  while (!broken_ && pending_.size() >= window_) {
+    if (HasPassed(call.deadline)) return TimedOut();
+    room_.wait_until(lock, call.deadline);
+  }
+  if (broken_) return absl::UnavailableError("the local socket was closed");
+  call.exchange->set_fate(Fate::kUnknown);
+  if (call.waiter == nullptr) ++unattended_;
+  pending_.emplace(id, std::move(call));
+  return absl::OkStatus();
+}
+
+absl::Status LocalConnection::Write(std::string_view frame, int attached,
+                                    Deadline deadline) {
+  while (true) {
+    const absl::StatusOr<bool> sent = SendFrame(socket_.get(), frame, attached);
+    if (!sent.ok()) broken_ = true;
+    if (!sent.ok() || *sent) return sent.status();
+    if (HasPassed(deadline)) return TimedOut();
+    AwaitSocket(socket_.get(), POLLOUT);
+  }
+}
+
+LocalConnection::Pending LocalConnection::Remove(uint64_t id) {
+  const Lock lock(mutex_);
+  auto entry = pending_.extract(id);
+  if (entry.empty()) return {};
+  if (entry.mapped().waiter == nullptr) --unattended_;
+  SendNotices();
+  room_.notify_one();
+  return std::move(entry.mapped());
+}
+
+void LocalConnection::Finish(Pending& call, absl::Status status) {
+  if (call.waiter != nullptr) {
+    const Lock lock(mutex_);
+    call.waiter->status = std::move(status);
+    call.waiter->finished = true;
+    call.waiter->wake.notify_one();
+  } else if (call.done) {
+    call.done(std::move(status));
+  }
+}
+
+void LocalConnection::SendNotices() {
+  while (!notices_.empty() && pending_.size() < window_ &&
+         SendFrame(socket_.get(), notices_.front().SerializeAsString())
+             .value_or(false)) {
+    pending_.try_emplace(notices_.front().id());
+    notices_.pop_front();
+  }
+}
+
+void LocalConnection::FindLeader() {
+  if (leading_) return;
+  if (!followers_.empty()) {
+    followers_.front()->wake.notify_one();
+  } else if (unattended_ > 0) {
+    wake_reader_.notify_one();
+  }
+}
+
+void LocalConnection::Read() {
+  Lock lock(mutex_);
+  while (!closed_ || unattended_ > 0) {
+    if (leading_ || unattended_ == 0) {
+      // After closing, another leader may end the last call without a word.
+      wake_reader_.wait_until(lock,
+                              closed_ ? SteadyClock::now() + kTick : kNever);
+    } else {
+      Lead(lock, [this] { return unattended_ == 0; });
+      FindLeader();
+    }
+  }
+}
+
+void LocalConnection::Step() {
+  const Deadline start = SteadyClock::now();
+  if (start >= next_expiry_check_) {
+    next_expiry_check_ = start + kTick;
+    return Expire(start);
+  }
+  do {
+    const absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
+    if (!frame.ok()) return Break(frame.status());
+    if (!frame->bytes.empty()) return Dispatch(frame->bytes);
+  } while (SteadyClock::now() - start < spin_);
+  AwaitSocket(socket_.get(), POLLIN);
+}
+
+void LocalConnection::Dispatch(std::string_view frame) {
+  const uint64_t id = IdOf(frame);
+  if (id == 0) {
+    v1::LocalResponse complaint;
+    return Break(Parse(frame, complaint));
+  }
+  Pending call = Remove(id);
+  if (call.exchange == nullptr) return;
+  call.exchange->set_fate(Fate::kAnswered);
+  absl::Status status = Parse(frame, call.exchange->response());
+  if (call.cancelled && absl::IsCancelled(status)) status = TimedOut();
+  Finish(call, std::move(status));
+}
+
+void LocalConnection::Expire(Deadline now) {
+  std::vector<Pending> abandoned;
+  {
+    const Lock lock(mutex_);
+    SendNotices();
+    for (auto& [id, call] : pending_) {
+      if (now < call.deadline) continue;
+      if (!call.cancelled) {
+        v1::LocalRequest cancel;
+        cancel.set_id(id);
+        cancel.mutable_cancel();
+        call.cancelled = SendFrame(socket_.get(), cancel.SerializeAsString())
+                             .value_or(false);
+      }
+      if (now - call.deadline < kGrace) continue;
+      // It keeps its place in the window until the server answers.
+      if (call.waiter != nullptr) ++unattended_;
+      abandoned.push_back(std::exchange(call, {}));
+    }
+  }
+  for (Pending& call : abandoned) Finish(call, TimedOut());
+}
+
+void LocalConnection::Break(const absl::Status& why) {
+  shutdown(socket_.get(), SHUT_RDWR);
+  absl::flat_hash_map<uint64_t, Pending> lost;
+  {
+    const Lock lock(mutex_);
+    broken_ = true;
+    lost.swap(pending_);
+    notices_.clear();
+    unattended_ = 0;
+    room_.notify_all();
+  }
+  for (auto& [id, call] : lost) {
+    Finish(call, absl::UnavailableError(
+                     absl::StrCat("the server was lost: ", why.message())));
+  }
+}
+
+}  // namespace remul::internal

@@ -1,0 +1,157 @@
+#include "client/cpp/request.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "common/wire.h"
+
+namespace remul::internal {
+
+void SetLayout(const Geometry& geometry, std::span<const int64_t> strides,
+               int64_t offset, v1::Layout& message) {
+  const Dims& shape = geometry.shape();
+  message.set_data_type(ToWire(geometry.dtype()));
+  message.mutable_shape()->Assign(shape.begin(), shape.end());
+  if (geometry.elements() == 0) return;
+  message.set_offset(offset);
+  // The stride of an axis of size 1 is moot, and may be negative.
+  bool packed = true;
+  int64_t count = 1;
+  for (size_t i = strides.size(); i-- > 0; count *= shape[i])
+    packed &= shape[i] == 1 || strides[i] == count;
+  for (size_t i = 0; !packed && i < strides.size(); ++i)
+    message.add_strides(shape[i] == 1 ? 0 : strides[i]);
+}
+
+absl::StatusOr<Request::Source> Request::Resolve(const char* field,
+                                                 const Operand& operand) {
+  const auto refuse = [field](const absl::Status& status) {
+    return absl::Status(status.code(),
+                        absl::StrCat(field, ": ", status.message()));
+  };
+  if (const View* view = operand.host()) {
+    const Geometry& geometry = view->geometry();
+    if (!geometry.status().ok()) return refuse(geometry.status());
+    if (view->data() == nullptr && geometry.elements() > 0)
+      return refuse(absl::InvalidArgumentError("data is a null pointer"));
+    return Source{geometry, view->data()};
+  }
+
+  const StoredView& view = StoredView::Of(*operand.remote());
+  Stored* stored = &view.stored();
+  if (stored->follows()) {
+    followers_.push_back(stored);
+    if (snapshots_ != nullptr) {
+      const auto held = snapshots_->find(stored->name());
+      if (held != snapshots_->end()) stored = held->second.get();
+    }
+  }
+  Stored::Version version = stored->version();
+  Geometry geometry = view.Apply(version.whole);
+  if (!geometry.status().ok()) return refuse(geometry.status());
+  for (int i = 0; i < geometry.rank(); ++i) {
+    if (geometry.strides()[i] < 0 && geometry.shape()[i] > 1) {
+      return refuse(absl::InvalidArgumentError(absl::StrFormat(
+          "axis %d runs backwards; slice a stored tensor with a positive step",
+          i)));
+    }
+  }
+  if (!home_device_) home_device_ = version.device;
+  return Source{std::move(geometry), nullptr, stored, std::move(version)};
+}
+
+void Request::AddInput(const Source& source, v1::Tensor& message,
+                       int accumulates_into) {
+  const Geometry& geometry = source.geometry;
+  if (source.stored != nullptr) {
+    SetLayout(geometry, geometry.strides(), geometry.offset(),
+              *message.mutable_layout());
+    v1::StoredTensor& key = *message.mutable_stored();
+    source.stored->Identify(key);
+    if (source.stored->follows())
+      SetLayout(source.version->whole, {}, 0, *key.mutable_if_layout());
+    return;
+  }
+  if (geometry.elements() == 0) {
+    SetLayout(geometry, {}, 0, *message.mutable_layout());
+    message.set_data("");
+    return;
+  }
+  // An array that many ops share travels once. A lone op skips the search.
+  const int index = static_cast<int>(inputs_.size());
+  int original = index;
+  if (this->message().execute().ops_size() > 1) {
+    int& known =
+        input_by_address_.try_emplace(source.data, index).first->second;
+    if (known != index && inputs_[known].geometry != geometry) known = index;
+    original = known;
+  }
+  inputs_.push_back({source.data, geometry, Packing::Natural(geometry),
+                     &message, original, accumulates_into});
+}
+
+int Request::AddOutput(Output output) {
+  outputs_.push_back(std::move(output));
+  return static_cast<int>(outputs_.size()) - 1;
+}
+
+bool Request::ChangesNames() {
+  return message().has_append_rows() ||
+         message().delete_tensor().tensor().has_name() ||
+         std::any_of(outputs_.begin(), outputs_.end(), [](const Output& out) {
+           return !out.message->store().name().empty();
+         });
+}
+
+std::string* Request::LeaseField() {
+  if (message().stat_tensor().hold())
+    return message().mutable_stat_tensor()->mutable_lease();
+  for (const Output& output : outputs_) {
+    if (output.message->has_store() && output.message->store().name().empty())
+      return message().mutable_execute()->mutable_lease();
+  }
+  return nullptr;
+}
+
+const v1::OutputResult& Request::ResultOf(const Output& output) {
+  const auto& results = response().execute().results();
+  if (output.op >= results.size() ||
+      output.number >= results[output.op].outputs_size())
+    return v1::OutputResult::default_instance();
+  return results[output.op].outputs(output.number);
+}
+
+absl::StatusOr<std::byte*> Request::Destination(Output& output) {
+  if (output.data != nullptr) return output.data;
+  REMUL_ASSIGN_OR_RETURN(output.array,
+                         Array::Create(output.geometry.dtype(), output.shape));
+  return output.array.data();
+}
+
+void Request::NoteGenerations() {
+  if (followers_.empty() || !response().has_execute()) return;
+  auto& used =
+      *response().mutable_execute()->mutable_report()->mutable_generations();
+  // The server saw handles in place of these names.
+  if (snapshots_ != nullptr) {
+    for (const auto& [name, held] : *snapshots_) {
+      v1::NameGeneration& entry = *used.Add();
+      entry.set_name(name);
+      entry.set_generation(held->version().generation);
+    }
+  }
+  std::sort(used.pointer_begin(), used.pointer_end(),
+            [](const auto* a, const auto* b) { return a->name() < b->name(); });
+  for (Stored* follower : followers_) {
+    const auto entry = std::partition_point(
+        used.begin(), used.end(),
+        [&](const auto& other) { return other.name() < follower->name(); });
+    if (entry != used.end() && entry->name() == follower->name())
+      follower->set_generation(entry->generation());
+  }
+}
+
+}  // namespace remul::internal

@@ -1,0 +1,270 @@
+#include "client/cpp/session.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "client/cpp/grpc_lane.h"
+#include "client/cpp/local_lane.h"
+#include "common/status_macros.h"
+
+namespace remul::internal {
+namespace {
+
+// How many submitted calls may be copying or streaming large arrays at once.
+constexpr int kWorkers = 8;
+
+// True while this thread ends a submitted call. It may be the one that reads
+// replies, so it must not wait for any.
+thread_local bool finishing = false;
+
+absl::Status CheckMayBlock() {
+  if (!finishing) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "a callback may not make a blocking call; use Submit");
+}
+
+// True if the request may have failed only because a name that it follows now
+// has another shape.
+bool MayBeStale(const absl::Status& failure, const Request& request) {
+  return !request.followers().empty() && (absl::IsFailedPrecondition(failure) ||
+                                          absl::IsInvalidArgument(failure));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string address,
+                                                       ConnectOptions options) {
+  auto session =
+      std::make_shared<Session>(std::move(address), std::move(options));
+  REMUL_RETURN_IF_ERROR(session->GetLane(kNever).status());
+  return session;
+}
+
+Session::Session(std::string address, ConnectOptions options)
+    : options_(std::move(options)),
+      arrays_(std::make_shared<SharedArrays>()),
+      grpc_(GrpcConnection::Create(std::move(address), options_.connections)) {}
+
+void Session::Close() {
+  for (int count = 0; !in_flight_.compare_exchange_strong(
+           count, std::numeric_limits<int>::min());
+       count = 0) {
+    in_flight_.wait(count);
+  }
+  workers_ = nullptr;
+  std::shared_ptr<Lane> lane;
+  {
+    const Lock lock(mutex_);
+    lane.swap(lane_);
+  }
+  lane->Close();
+  grpc_ = nullptr;
+}
+
+absl::Status Session::Enter() {
+  if (in_flight_++ >= 0) return absl::OkStatus();
+  --in_flight_;
+  return absl::FailedPreconditionError(
+      "the client that made this tensor is gone");
+}
+
+void Session::Leave() {
+  if (--in_flight_ == 0) in_flight_.notify_all();
+}
+
+absl::Status Session::Run(Deadline deadline, Stage encode, Stage decode) {
+  REMUL_RETURN_IF_ERROR(CheckMayBlock());
+  REMUL_RETURN_IF_ERROR(Enter());
+  const absl::Cleanup leave = [this] { Leave(); };
+  Remedies remedies;
+  return Attempt(deadline, encode, decode, remedies);
+}
+
+absl::Status Session::Attempt(Deadline deadline, Stage encode, Stage decode,
+                              Remedies& remedies) {
+  while (true) {
+    if (HasPassed(deadline)) return TimedOut();
+    REMUL_ASSIGN_OR_RETURN(const std::shared_ptr<Lane> lane, GetLane(deadline));
+    Request request(deadline, &remedies.snapshots);
+    absl::Status status = encode(request);
+    if (status.ok()) status = lane->Run(request);
+    if (status.ok()) {
+      request.NoteGenerations();
+      return decode(request);
+    }
+    REMUL_RETURN_IF_ERROR(Remedy(std::move(status), *lane, request, remedies));
+  }
+}
+
+absl::Status Session::Remedy(absl::Status failure, const Lane& lane,
+                             Request& request, Remedies& remedies) {
+  if (absl::IsUnavailable(failure) &&
+      !std::exchange(remedies.reconnected, true)) {
+    if (request.fate() == Fate::kNotStarted) return absl::OkStatus();
+    // gRPC cannot tell whether a call met a connection that had died long
+    // before. But if another instance answers now, nothing of the call is left:
+    // it changed no name, and has not touched the caller's memory.
+    if (lane.transport() == Transport::kGrpc && !request.ChangesNames()) {
+      const auto next = GetLane(request.deadline());
+      if (next.ok() && (*next)->server().instance() != lane.server().instance())
+        return absl::OkStatus();
+    }
+  }
+  if (!MayBeStale(failure, request)) return failure;
+  // Holding what each name has now means that the next attempt cannot be stale.
+  bool held_more = false;
+  for (Stored* follower : request.followers()) {
+    std::shared_ptr<Stored>& held = remedies.snapshots[follower->name()];
+    if (held == nullptr) {
+      REMUL_ASSIGN_OR_RETURN(held,
+                             Stored::Find(*this, follower->name(),
+                                          /*hold=*/true, request.deadline()));
+      held_more = true;
+    }
+    follower->set_version(held->version());
+  }
+  return held_more ? absl::OkStatus() : failure;
+}
+
+void Session::Submit(Deadline deadline, std::unique_ptr<AsyncCall> call) {
+  if (absl::Status status = Enter(); !status.ok())
+    return call->Finish(std::move(status));
+  call->deadline_ = deadline;
+  if (finishing) return Post([this, call = call.release()] { Start(call); });
+  Start(call.release());
+}
+
+void Session::Start(AsyncCall* call) {
+  // The call may end, and drop its own reference, while the lane still runs.
+  const std::shared_ptr<Lane> lane = call->lane_ = WorkingLane();
+  if (lane != nullptr) {
+    Request& request = call->request_.emplace(call->deadline_);
+    if (absl::Status status = call->Encode(request); !status.ok())
+      return Resolve(call, std::move(status));
+    if (lane->Start(request, [this, call](absl::Status status) {
+          Resolve(call, std::move(status));
+        }))
+      return;
+    call->request_.reset();
+  }
+  Post([this, call] { Continue(call, absl::OkStatus()); });
+}
+
+void Session::Resolve(AsyncCall* call, absl::Status status) {
+  Request& request = *call->request_;
+  if (status.ok()) {
+    request.NoteGenerations();
+    status = call->Decode(request);
+  } else if (absl::IsUnavailable(status) || MayBeStale(status, request)) {
+    return Post([this, call, status] { Continue(call, status); });
+  }
+  Finish(call, std::move(status));
+}
+
+// `failure` is that of the first attempt, or OK if there was none.
+void Session::Continue(AsyncCall* call, absl::Status failure) {
+  Remedies remedies;
+  absl::Status status = std::move(failure);
+  if (!status.ok())
+    status = Remedy(std::move(status), *call->lane_, *call->request_, remedies);
+  if (status.ok()) {
+    status = Attempt(
+        call->deadline_,
+        [call](Request& request) { return call->Encode(request); },
+        [call](Request& request) { return call->Decode(request); }, remedies);
+  }
+  remedies.snapshots.clear();
+  Finish(call, std::move(status));
+}
+
+void Session::Finish(AsyncCall* call, absl::Status status) {
+  const bool was_finishing = std::exchange(finishing, true);
+  std::unique_ptr<AsyncCall>(call)->Finish(std::move(status));
+  finishing = was_finishing;
+  Leave();
+}
+
+void Session::Post(absl::AnyInvocable<void()> task) {
+  std::call_once(workers_made_,
+                 [this] { workers_ = std::make_unique<ThreadPool>(kWorkers); });
+  // Close must not end the pool while this thread is still inside it.
+  ++in_flight_;
+  workers_->Post(std::move(task));
+  Leave();
+}
+
+absl::StatusOr<Array> Session::Empty(const Geometry& geometry,
+                                     Deadline deadline) {
+  REMUL_RETURN_IF_ERROR(CheckMayBlock());
+  REMUL_ASSIGN_OR_RETURN(std::shared_ptr<Lane> lane, GetLane(deadline));
+  absl::StatusOr<Array> array = lane->Empty(geometry, deadline);
+  if (!absl::IsUnavailable(array.status())) return array;
+  REMUL_ASSIGN_OR_RETURN(lane, GetLane(deadline));
+  return lane->Empty(geometry, deadline);
+}
+
+void Session::Discard(const std::string& handle) {
+  if (!Enter().ok()) return;
+  auto discard = [this, handle] {
+    if (const std::shared_ptr<Lane> lane = WorkingLane()) {
+      Request request(SteadyClock::now() + kGrace);
+      request.message().mutable_delete_tensor()->mutable_tensor()->set_handle(
+          handle);
+      lane->Run(request).IgnoreError();
+    }
+    Leave();
+  };
+  finishing ? Post(std::move(discard)) : discard();
+}
+
+std::shared_ptr<Lane> Session::WorkingLane() {
+  const Lock lock(mutex_);
+  return lane_ != nullptr && !lane_->broken() ? lane_ : nullptr;
+}
+
+absl::StatusOr<std::shared_ptr<Lane>> Session::GetLane(Deadline deadline) {
+  if (std::shared_ptr<Lane> lane = WorkingLane()) return lane;
+  const Deadline limit = std::min(deadline, After(options_.timeout));
+  const std::unique_lock connecting(connecting_, limit);
+  if (std::shared_ptr<Lane> lane = WorkingLane()) return lane;
+  absl::StatusOr<std::shared_ptr<Lane>> lane =
+      connecting ? Connect(limit) : TimedOut();
+  if (absl::IsDeadlineExceeded(lane.status()) && limit < deadline) {
+    return absl::UnavailableError(absl::StrCat(
+        "remuld did not answer within ", absl::FormatDuration(options_.timeout),
+        " at ", options_.socket.empty() ? grpc_->address() : options_.socket));
+  }
+  if (!lane.ok()) return lane;
+  std::shared_ptr<Lane> old = *lane;
+  transport_ = old->transport();
+  {
+    const Lock lock(mutex_);
+    old.swap(lane_);
+  }
+  if (old != nullptr) old->Close();
+  return lane;
+}
+
+absl::StatusOr<std::shared_ptr<Lane>> Session::Connect(Deadline deadline) {
+  const auto open_local = [&](const std::string& socket,
+                              const std::string& instance) {
+    return OpenLocalLane(socket, instance, options_.staging_bytes, arrays_,
+                         *grpc_, deadline);
+  };
+  if (options_.transport == Transport::kLocal && !options_.socket.empty())
+    return open_local(options_.socket, "");
+  REMUL_ASSIGN_OR_RETURN(v1::GetServerInfoResponse server,
+                         grpc_->Describe(deadline));
+  if (options_.transport != Transport::kGrpc) {
+    auto lane = open_local(
+        options_.socket.empty() ? server.socket_path() : options_.socket,
+        server.instance());
+    if (lane.ok() || options_.transport == Transport::kLocal) return lane;
+  }
+  return MakeGrpcLane(*grpc_, std::move(server));
+}
+
+}  // namespace remul::internal
