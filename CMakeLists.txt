@@ -35,8 +35,11 @@ endif()
 if(REMUL_CUDA AND CMAKE_CUDA_COMPILER)
   # Machine code for the data-centre cards, and PTX for all the others.
   set(CMAKE_CUDA_ARCHITECTURES "75;80-real;90-real" CACHE STRING "")
-  set(CMAKE_CUDA_STANDARD 17)
   enable_language(CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  # CMake 3.25.1 does not know the flag yet.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit 12 REQUIRED)
 endif()
 

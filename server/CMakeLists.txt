@@ -1,0 +1,51 @@
+# One target for each layer, which links only the one above it.
+function(remul_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  list(TRANSFORM arg_SOURCES PREPEND ${name}/)
+  add_library(remul_${name} STATIC ${arg_SOURCES})
+  target_link_libraries(remul_${name} PUBLIC ${arg_LIBRARIES})
+endfunction()
+
+remul_layer(core SOURCES gemm_desc.cc LIBRARIES remul_common)
+
+remul_layer(backend SOURCES cpu/cpu_device.cc cpu/kernels.cc cuda_module.cc
+  LIBRARIES remul_core ${CMAKE_DL_LIBS})
+target_link_libraries(remul_backend PRIVATE PkgConfig::OpenBLAS Eigen3::Eigen)
+
+if(CMAKE_CUDA_COMPILER AND REMUL_CUDA)
+  add_library(remul_cuda MODULE backend/cuda/cuda_device.cc backend/cuda/kernels.cu
+    backend/cuda/lt_plan.cc backend/cuda/marked_stream.cc)
+  target_link_libraries(remul_cuda PRIVATE remul_core CUDA::cublasLt CUDA::cudart_static)
+  target_link_options(remul_cuda PRIVATE LINKER:--no-undefined)
+  set_target_properties(remul_cuda PROPERTIES CXX_VISIBILITY_PRESET hidden)
+endif()
+
+remul_layer(store
+  SOURCES budget.cc device_heap.cc geometry.cc lease_table.cc name_table.cc pinner.cc
+    staging.cc store.cc stored_tensor.cc upload.cc
+  LIBRARIES remul_backend)
+remul_layer(job SOURCES fold.cc job_builder.cc LIBRARIES remul_store)
+remul_layer(executor
+  SOURCES cost.cc executor.cc issue_tile.cc merger.cc move.cc plan_cache.cc run.cc stages.cc
+    tile_cursor.cc tiling.cc
+  LIBRARIES remul_job)
+remul_layer(scheduler SOURCES device_worker.cc job_queue.cc scheduler.cc LIBRARIES remul_executor)
+remul_layer(service
+  SOURCES append.cc checked_op.cc decoder.cc execution.cc keeper.cc leases.cc service.cc
+    streams.cc tensors.cc
+  LIBRARIES remul_scheduler remul_wire)
+target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION}")
+
+remul_layer(transport
+  SOURCES grpc/grpc_transport.cc grpc/stream_calls.cc local/connection.cc local/listener.cc
+    local/local_transport.cc
+  LIBRARIES remul_service)
+target_link_libraries(remul_transport PRIVATE remul_proto_grpc gRPC::grpc++_reflection)
+
+remul_layer(daemon SOURCES devices.cc server.cc LIBRARIES remul_transport spdlog::spdlog)
+
+add_executable(remuld daemon/flags.cc daemon/main.cc)
+target_link_libraries(remuld PRIVATE remul_daemon CLI11::CLI11)
+if(TARGET remul_cuda)
+  add_dependencies(remuld remul_cuda)
+endif()

@@ -1,0 +1,23 @@
+#ifndef REMUL_SERVER_BACKEND_CPU_KERNELS_H_
+#define REMUL_SERVER_BACKEND_CPU_KERNELS_H_
+
+// The device operations, carried out at once in host memory.
+
+#include <vector>
+
+#include "server/backend/device.h"
+
+namespace remul::server {
+
+void HostTransfer(const PitchedCopy& copy);
+void HostRepack(const StridedCopy& copy);
+void HostCombine(const Combination& combination);
+
+// Multiplies by OpenBLAS. Half types are widened to f32 block by block, in
+// `workspace`, which grows to 48 MiB at most.
+void HostGemm(const GemmShape& shape, const GemmArgs& args,
+              std::vector<float>& workspace);
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_BACKEND_CPU_KERNELS_H_

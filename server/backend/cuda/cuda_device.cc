@@ -1,0 +1,237 @@
+#include <array>
+#include <cstdlib>
+#include <limits>
+#include <memory>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "server/backend/cuda/handles.h"
+#include "server/backend/cuda/kernels.h"
+#include "server/backend/cuda/lt_plan.h"
+#include "server/backend/cuda/marked_stream.h"
+#include "server/backend/cuda_module.h"
+#include "server/core/limits.h"
+
+namespace remul::server {
+namespace {
+
+constexpr int64_t kWorkspaceBytes = 32 * kMiB;
+
+DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes) {
+  // Rates are for one multiprocessor. Only the x.0 chips have quick f64.
+  const double units = properties.multiProcessorCount;
+  const bool hopper = properties.major >= 9;
+  const bool data_centre = properties.minor == 0 && properties.major < 12;
+  const size_t version = cublasLtGetVersion();
+  return {
+      .kind = "cuda",
+      .name = properties.name,
+      .library = absl::StrFormat("cuBLASLt %d.%d.%d", version / 10000,
+                                 version / 100 % 100, version % 100),
+      .memory_bytes = free_bytes / 10 * 9,
+      .workspace_bytes = 2 * kWorkspaceBytes,
+      .alignment = kCudaAlignment,
+      .pin_piece_bytes = 32 * kMiB,
+      .f64_flops = units * (data_centre ? (hopper ? 450e9 : 160e9) : 7e9),
+      .f32_flops = units * (hopper ? 390e9 : 200e9),
+      .half_flops = units * (data_centre ? (hopper ? 5.8e12 : 2.4e12) : 1e12),
+      .link_bytes_per_second = hopper ? 48e9 : 24e9,
+      .memory_bytes_per_second =
+          units * (data_centre ? (hopper ? 24e9 : 14e9) : 7e9),
+      .launch_seconds = 1e-5,
+      .step_seconds = 2e-3,
+  };
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal) : ordinal_(ordinal) {}
+  ~CudaDevice() override { Enter(); }
+
+  absl::Status Open() {
+    REMUL_RETURN_IF_ERROR(Check(Enter(), "open the GPU"));
+    cudaDeviceProp properties{};
+    REMUL_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal_),
+                                "describe the GPU"));
+    if (properties.canUseHostPointerForRegisteredMem == 0) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          properties.name, " cannot reach pinned memory at its host address"));
+    }
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    REMUL_RETURN_IF_ERROR(
+        Check(cudaMemGetInfo(&free_bytes, &total_bytes), "measure its memory"));
+    mutable_traits() = TraitsOf(properties, static_cast<int64_t>(free_bytes));
+
+    int low = 0;
+    int high = 0;
+    REMUL_RETURN_IF_ERROR(Check(cudaDeviceGetStreamPriorityRange(&low, &high),
+                                "find its priorities"));
+    for (MarkedStream& stream : streams_) {
+      REMUL_RETURN_IF_ERROR(
+          stream.Open(&stream == &Of(Stream::kExpress) ? high : low));
+    }
+    REMUL_RETURN_IF_ERROR(memory_stream_.Open(high));
+
+    cudaMemPoolProps pool{};
+    pool.allocType = cudaMemAllocationTypePinned;
+    pool.location.type = cudaMemLocationTypeDevice;
+    pool.location.id = ordinal_;
+    REMUL_RETURN_IF_ERROR(
+        Check(cudaMemPoolCreate(pool_.out(), &pool), "create a memory pool"));
+    uint64_t keep = std::numeric_limits<uint64_t>::max();
+    REMUL_RETURN_IF_ERROR(
+        Check(cudaMemPoolSetAttribute(pool_.get(),
+                                      cudaMemPoolAttrReleaseThreshold, &keep),
+              "configure a memory pool"));
+    for (DeviceResource& workspace : workspaces_) {
+      REMUL_ASSIGN_OR_RETURN(workspace, Allocate(kWorkspaceBytes));
+    }
+    return Check(cublasLtCreate(lt_.out()), "start");
+  }
+
+  // Memory is freed only after its work has finished, so a stream that does
+  // nothing else can order the pool, and waiting for it takes no time.
+  absl::StatusOr<DeviceResource> Allocate(int64_t bytes) override {
+    Enter();
+    void* data = nullptr;
+    REMUL_RETURN_IF_ERROR(
+        Check(cudaMallocFromPoolAsync(&data, bytes, pool_.get(),
+                                      memory_stream_.get()),
+              "allocate memory"));
+    DeviceResource memory(static_cast<std::byte*>(data),
+                          [this](std::byte* block) {
+                            Enter();
+                            cudaFreeAsync(block, memory_stream_.get());
+                          });
+    REMUL_RETURN_IF_ERROR(
+        Check(cudaStreamSynchronize(memory_stream_.get()), "allocate memory"));
+    return memory;
+  }
+
+  absl::StatusOr<DeviceResource> Pin(std::span<std::byte> pages) override {
+    Enter();
+    REMUL_RETURN_IF_ERROR(Check(
+        cudaHostRegister(pages.data(), pages.size(),
+                         cudaHostRegisterPortable | cudaHostRegisterMapped),
+        "pin memory"));
+    return DeviceResource(pages.data(), [this](std::byte* data) {
+      Enter();
+      cudaHostUnregister(data);
+    });
+  }
+
+  absl::Status Transfer(Stream stream, const PitchedCopy& copy) override {
+    cudaStream_t queue = Use(stream).get();
+    return Check(copy.height == 1
+                     ? cudaMemcpyAsync(copy.to, copy.from, copy.width,
+                                       cudaMemcpyDefault, queue)
+                     : cudaMemcpy2DAsync(copy.to, copy.to_pitch, copy.from,
+                                         copy.from_pitch, copy.width,
+                                         copy.height, cudaMemcpyDefault, queue),
+                 "copy");
+  }
+
+  absl::Status Repack(Stream stream, const StridedCopy& copy) override {
+    return Check(LaunchRepack(copy, Use(stream).get()), "launch a copy");
+  }
+
+  absl::Status Combine(Stream stream, const Combination& combination) override {
+    return Check(LaunchCombine(combination, Use(stream).get()), "launch a sum");
+  }
+
+  absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
+      const GemmShape& shape) override {
+    Enter();
+    return LtPlan::Create(lt_.get(), shape, kWorkspaceBytes);
+  }
+
+  absl::Status Gemm(Stream stream, const GemmPlan& plan,
+                    const GemmArgs& args) override {
+    std::byte* workspace =
+        workspaces_[stream == Stream::kExpress ? 1 : 0].get();
+    return static_cast<const LtPlan&>(plan).Run(
+        lt_.get(), args, {workspace, kWorkspaceBytes}, Use(stream).get());
+  }
+
+  absl::StatusOr<Mark> Record(Stream stream) override {
+    return Use(stream).Record();
+  }
+
+  absl::Status Wait(Stream stream, Stream other, Mark mark) override {
+    return Use(stream).WaitFor(Of(other), mark);
+  }
+
+  absl::StatusOr<Mark> Reached(Stream stream) override {
+    return Use(stream).Reached();
+  }
+
+ private:
+  // Makes this GPU the calling thread's. A failure shows in the next call.
+  cudaError_t Enter() const {
+    thread_local int current = -1;
+    if (current == ordinal_) return cudaSuccess;
+    const cudaError_t error = cudaSetDevice(ordinal_);
+    if (error == cudaSuccess) current = ordinal_;
+    return error;
+  }
+
+  MarkedStream& Of(Stream stream) { return streams_[static_cast<int>(stream)]; }
+  MarkedStream& Use(Stream stream) {
+    Enter();
+    return Of(stream);
+  }
+
+  const int ordinal_;
+
+  std::array<MarkedStream, kStreams> streams_;
+  MarkedStream memory_stream_;
+  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  // For the two streams that multiply.
+  std::array<DeviceResource, 2> workspaces_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> lt_;
+};
+
+class Module final : public CudaModule {
+ public:
+  Module() {
+    // With these set, cuBLAS may compute f32 and f64 with fewer bits.
+    for (const char* name :
+         {"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION",
+          "CUBLAS_EMULATE_DOUBLE_PRECISION"}) {
+      const char* value = std::getenv(name);
+      if (value != nullptr && std::string_view(value) != "0") {
+        environment_ = absl::InvalidArgumentError(
+            absl::StrFormat("%s is \"%s\", which would make results less "
+                            "precise than their type; unset it",
+                            name, value));
+      }
+    }
+  }
+
+  absl::StatusOr<int> CountDevices() override {
+    int count = 0;
+    REMUL_RETURN_IF_ERROR(Check(cudaGetDeviceCount(&count), "find a GPU"));
+    if (count == 0) return absl::FailedPreconditionError("CUDA found no GPU");
+    return count;
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal) override {
+    REMUL_RETURN_IF_ERROR(environment_);
+    auto device = std::make_unique<CudaDevice>(ordinal);
+    REMUL_RETURN_IF_ERROR(device->Open());
+    return device;
+  }
+
+ private:
+  absl::Status environment_;
+};
+
+}  // namespace
+
+CudaModule* RemulCudaModule() {
+  static Module instance;
+  return &instance;
+}
+
+}  // namespace remul::server

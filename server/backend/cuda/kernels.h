@@ -1,0 +1,17 @@
+#ifndef REMUL_SERVER_BACKEND_CUDA_KERNELS_H_
+#define REMUL_SERVER_BACKEND_CUDA_KERNELS_H_
+
+// The kernels that cuBLASLt lacks. Each call is one launch.
+
+#include <cuda_runtime_api.h>
+
+#include "server/backend/operations.h"
+
+namespace remul::server {
+
+cudaError_t LaunchRepack(const StridedCopy& copy, cudaStream_t stream);
+cudaError_t LaunchCombine(const Combination& combination, cudaStream_t stream);
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_BACKEND_CUDA_KERNELS_H_

@@ -1,0 +1,134 @@
+#ifndef REMUL_SERVER_BACKEND_DEVICE_H_
+#define REMUL_SERVER_BACKEND_DEVICE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/backend/operations.h"
+
+namespace remul::server {
+
+// Work on a stream runs in order. Streams run side by side.
+enum class Stream : uint8_t {
+  kUpload,
+  kCompute,
+  kDownload,
+  // For small jobs, copies included. It has priority over the others.
+  kExpress,
+};
+inline constexpr int kStreams = 4;
+
+// A point in a stream. Marks count up from 1, and 0 is always reached.
+using Mark = uint64_t;
+
+// What the code above a device needs to know in order to plan for it.
+struct DeviceTraits {
+  double FlopsPerSecond(DType input) const {
+    return input == DType::kF64   ? f64_flops
+           : input == DType::kF32 ? f32_flops
+                                  : half_flops;
+  }
+  // Bytes from `address` to the end of its pinned piece.
+  int64_t BytesToPieceEnd(const std::byte* address) const {
+    return pin_piece_bytes -
+           reinterpret_cast<intptr_t>(address) % pin_piece_bytes;
+  }
+
+  std::string kind;
+  std::string name;
+  std::string library;
+  // What the server uses of it by default.
+  int64_t memory_bytes = 0;
+  // What it has taken for itself.
+  int64_t workspace_bytes = 0;
+  // Gemm wants addresses, strides and contiguous sizes to be multiples of this
+  // many bytes. A power of two.
+  int64_t alignment = 1;
+  // It is the host: Gemm takes host memory, Pin and Transfer are not needed,
+  // and it calls its waker.
+  bool is_host = false;
+  // Host memory is pinned in pieces that end at addresses which are multiples
+  // of this, and no Transfer crosses such an address.
+  int64_t pin_piece_bytes = 0;
+
+  // Rough rates, for cutting jobs and comparing loads.
+  double f64_flops = 0;
+  double f32_flops = 0;
+  double half_flops = 0;
+  double link_bytes_per_second = 0;
+  double memory_bytes_per_second = 0;
+  double launch_seconds = 0;
+  // The longest that one step of a job should take.
+  double step_seconds = 0;
+};
+
+// Gives back what a device handed out. Any thread may drop one, once no
+// unfinished work uses it.
+using DeviceResource =
+    std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+// A way to run one GemmShape, which only the device that made it understands.
+// It may be dropped while work that uses it is unfinished.
+class GemmPlan {
+ public:
+  virtual ~GemmPlan() = default;
+};
+
+// Memory, and ordered streams of work on it. A device decides nothing and
+// trusts its arguments.
+//
+// traits, Allocate and Pin are thread-safe. One thread makes all other calls.
+// Those that take a stream queue work and return at once; memory must stay
+// valid until a later mark of that stream has been reached.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  const DeviceTraits& traits() const { return traits_; }
+  // Only until the device is put to use.
+  DeviceTraits& mutable_traits() { return traits_; }
+
+  // `bytes` is above 0. The memory holds anything and is aligned to 256 bytes.
+  virtual absl::StatusOr<DeviceResource> Allocate(int64_t bytes) = 0;
+  // Lets all devices of this kind reach the pages, at their host addresses. It
+  // holds up other threads' calls while it runs, and so does undoing it.
+  virtual absl::StatusOr<DeviceResource> Pin(std::span<std::byte> pages) = 0;
+
+  // Copies by a copy engine, which is quickest for long rows.
+  virtual absl::Status Transfer(Stream stream, const PitchedCopy& copy) = 0;
+  // Copies by one kernel launch, in device memory or pinned memory.
+  virtual absl::Status Repack(Stream stream, const StridedCopy& copy) = 0;
+  virtual absl::Status Combine(Stream stream,
+                               const Combination& combination) = 0;
+
+  // Slow: cache the result.
+  virtual absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
+      const GemmShape& shape) = 0;
+  // On kCompute or kExpress.
+  virtual absl::Status Gemm(Stream stream, const GemmPlan& plan,
+                            const GemmArgs& args) = 0;
+
+  // Marks the end of what has been queued on `stream`.
+  virtual absl::StatusOr<Mark> Record(Stream stream) = 0;
+  // Later work on `stream` waits until `other` has reached `mark`.
+  virtual absl::Status Wait(Stream stream, Stream other, Mark mark) = 0;
+  // The last mark that `stream` has reached. An error from Record, Wait or
+  // Reached means that the device is lost and runs nothing more.
+  virtual absl::StatusOr<Mark> Reached(Stream stream) = 0;
+
+  // A host device calls `waker`, on any thread, when it reaches a mark. Others
+  // have to be polled. No call of an earlier waker outlasts this one.
+  virtual void SetWaker(const std::function<void()>& /*waker*/) {}
+
+ private:
+  DeviceTraits traits_;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_BACKEND_DEVICE_H_

@@ -1,0 +1,33 @@
+#ifndef REMUL_SERVER_CORE_LIMITS_H_
+#define REMUL_SERVER_CORE_LIMITS_H_
+
+#include <chrono>
+#include <cstdint>
+
+namespace remul::server {
+
+inline constexpr int64_t kKiB = 1024;
+inline constexpr int64_t kMiB = 1024 * kKiB;
+inline constexpr int64_t kGiB = 1024 * kMiB;
+
+// What a server refuses to exceed. docs/operations.md lists these.
+struct Limits {
+  // For each device. 0 is the device's own default.
+  int64_t device_bytes = 0;
+  // 0 is half of the host's memory.
+  int64_t pinned_bytes = 0;
+  int64_t queued_bytes = kGiB;
+  // Jobs admitted to one device and not yet finished.
+  int queue_depth = 16384;
+  int64_t message_bytes = 16 * kMiB;
+  int ops = 100000;
+  int name_bytes = 256;
+  // A request's estimated device time.
+  std::chrono::milliseconds work = std::chrono::hours(1);
+  std::chrono::milliseconds lease_grace = std::chrono::seconds(10);
+  std::chrono::milliseconds upload_idle = std::chrono::seconds(60);
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_CORE_LIMITS_H_

@@ -1,0 +1,81 @@
+#include "server/daemon/devices.h"
+
+#include <numeric>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/status_macros.h"
+#include "server/backend/cpu/cpu_device.h"
+#include "server/backend/cuda_module.h"
+#include "server/core/field.h"
+#include "spdlog/spdlog.h"
+
+namespace remul::server {
+namespace {
+
+Devices OpenCpus(int count) {
+  Devices devices;
+  for (int i = 0; i < count; ++i) devices.push_back(OpenCpuDevice(count));
+  return devices;
+}
+
+absl::StatusOr<int> CountGpus() {
+  REMUL_ASSIGN_OR_RETURN(CudaModule * cuda, CudaModule::Load());
+  return cuda->CountDevices();
+}
+
+// No ordinals means all of them.
+absl::StatusOr<Devices> OpenGpus(std::vector<int> ordinals) {
+  REMUL_ASSIGN_OR_RETURN(CudaModule * cuda, CudaModule::Load());
+  REMUL_ASSIGN_OR_RETURN(const int count, cuda->CountDevices());
+  if (ordinals.empty()) {
+    ordinals.resize(count);
+    std::iota(ordinals.begin(), ordinals.end(), 0);
+  }
+  Devices devices;
+  for (const int ordinal : ordinals) {
+    if (ordinal < 0 || ordinal >= count) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("--devices names cuda:%d, but the GPUs are 0 to %d",
+                          ordinal, count - 1));
+    }
+    REMUL_ASSIGN_OR_RETURN(devices.emplace_back(), cuda->Open(ordinal));
+  }
+  return devices;
+}
+
+}  // namespace
+
+absl::StatusOr<Devices> OpenDevices(const std::string& spec) {
+  std::vector<std::string> names =
+      absl::StrSplit(absl::AsciiStrToLower(spec), ',');
+  for (std::string& name : names) absl::StripAsciiWhitespace(&name);
+  if (names.size() == 1 && names[0] == "auto") {
+    const absl::Status gpus = CountGpus().status();
+    if (gpus.ok()) return OpenGpus({});
+    spdlog::warn("multiplying on the CPU, because {}",
+                 std::string(gpus.message()));
+    return OpenCpus(1);
+  }
+  if (names.size() == 1 && names[0] == "cuda") return OpenGpus({});
+  if (absl::c_count(names, "cpu") == std::ssize(names))
+    return OpenCpus(static_cast<int>(names.size()));
+  std::vector<int> ordinals;
+  for (absl::string_view name : names) {
+    if (!absl::ConsumePrefix(&name, "cuda:") ||
+        !absl::SimpleAtoi(name, &ordinals.emplace_back())) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("--devices is %s; give auto, cpu, cuda, or a list of "
+                          "one kind such as cuda:0,cuda:1",
+                          Quoted(spec)));
+    }
+  }
+  return OpenGpus(std::move(ordinals));
+}
+
+}  // namespace remul::server

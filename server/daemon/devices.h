@@ -1,0 +1,21 @@
+#ifndef REMUL_SERVER_DAEMON_DEVICES_H_
+#define REMUL_SERVER_DAEMON_DEVICES_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/backend/device.h"
+
+namespace remul::server {
+
+using Devices = std::vector<std::unique_ptr<Device>>;
+
+// Opens what a value of --devices names: "auto", "cuda", or a list of "cpu" or
+// of "cuda:N".
+absl::StatusOr<Devices> OpenDevices(const std::string& spec);
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_DAEMON_DEVICES_H_

@@ -1,0 +1,105 @@
+#include "server/daemon/flags.h"
+
+#include <limits>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+
+namespace remul::server {
+namespace {
+
+constexpr int64_t kLongestMs = int64_t{365} * 24 * 3600 * 1000;
+
+void AddSize(CLI::App& app, const char* name, int64_t& bytes, int64_t least,
+             int64_t most, const char* help) {
+  app.add_option(name, bytes, help)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->check(CLI::Range(least, most).description(""))
+      ->type_name("SIZE");
+}
+
+void AddTime(CLI::App& app, const char* name, std::chrono::milliseconds& time,
+             const char* help) {
+  app.add_option_function<int64_t>(
+         name,
+         [&time](int64_t count) { time = std::chrono::milliseconds(count); },
+         help)
+      ->check(CLI::Range(int64_t{0}, kLongestMs).description(""))
+      ->default_str(std::to_string(time.count()));
+}
+
+}  // namespace
+
+std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
+  Flags flags;
+  ServerOptions& server = flags.server;
+  Limits& limits = server.limits;
+  std::string mode = "0600";
+  bool no_merge = false;
+  constexpr int64_t kMost = int64_t{1} << 50;
+
+  CLI::App app(
+      "Multiplies matrices for other processes, on this machine's GPUs or its "
+      "CPU.",
+      "remuld");
+  app.set_version_flag("--version", REMUL_VERSION);
+  app.set_config("--config", "", "A TOML file whose keys are these flags");
+  app.allow_config_extras(CLI::config_extras_mode::error);
+  app.add_option("--listen", server.listen,
+                 "HOST:PORT for gRPC; port 0 picks a free one")
+      ->capture_default_str();
+  app.add_flag("--insecure", server.insecure,
+               "Allow a --listen host other than loopback");
+  app.add_option(
+      "--socket", server.socket,
+      "The local lane's socket (default: private to the user, by port)");
+  app.add_option("--socket-mode", mode, "Its permissions, in octal")
+      ->capture_default_str()
+      ->check([](const std::string& text) {
+        const bool octal =
+            text.find_first_not_of("01234567") == std::string::npos &&
+            (text.size() == 3 || (text.size() == 4 && text[0] == '0'));
+        return octal ? "" : text + " is not a mode such as 0660";
+      });
+  app.add_option("--devices", flags.devices,
+                 "auto, cpu, cuda, or a list such as cuda:0,cuda:1")
+      ->capture_default_str()
+      ->multi_option_policy(CLI::MultiOptionPolicy::Join)
+      ->delimiter(',');
+  AddSize(app, "--device-memory", limits.device_bytes, kMiB, kMost,
+          "For each device, such as 8GiB (default: 90% of a GPU's free memory, "
+          "or half of the host's)");
+  AddSize(app, "--pinned-memory", limits.pinned_bytes, 32 * kMiB, kMost,
+          "For regions and staging (default: half of the host's memory)");
+  AddSize(app, "--queue-memory", limits.queued_bytes, kMiB, kMost,
+          "For admitted requests (default: 1GiB)");
+  app.add_option("--queue-depth", limits.queue_depth,
+                 "Requests admitted to one device")
+      ->capture_default_str()
+      ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+  AddSize(app, "--max-message", limits.message_bytes, 2 * kMiB, kGiB,
+          "One gRPC request or response (default: 16MiB)");
+  AddTime(app, "--max-work-ms", limits.work,
+          "A request's estimated device time");
+  AddTime(app, "--lease-grace-ms", limits.lease_grace,
+          "How long a lease outlives its stream");
+  AddTime(app, "--upload-idle-ms", limits.upload_idle,
+          "How long an upload may go without a write");
+  AddTime(app, "--drain-ms", server.drain,
+          "How long accepted work may go on after SIGTERM");
+  app.add_flag("--no-merge", no_merge, "Run each request by itself");
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr() || option == app.get_version_ptr())
+      continue;
+    option->envname("REMULD_" + absl::AsciiStrToUpper(absl::StrReplaceAll(
+                                    option->get_single_name(), {{"-", "_"}})));
+  }
+
+  CLI11_PARSE(app, argc, argv);
+  server.socket_mode = std::stoi(mode, nullptr, 8);
+  server.scheduler.merge = !no_merge;
+  return flags;
+}
+
+}  // namespace remul::server

@@ -1,0 +1,23 @@
+#ifndef REMUL_SERVER_DAEMON_FLAGS_H_
+#define REMUL_SERVER_DAEMON_FLAGS_H_
+
+#include <string>
+#include <variant>
+
+#include "server/daemon/server.h"
+
+namespace remul::server {
+
+struct Flags {
+  std::string devices = "auto";
+  ServerOptions server;
+};
+
+// Reads the command line, the file of --config and the environment, in that
+// order of precedence. Gives an exit code instead once it has printed help or
+// an error.
+std::variant<Flags, int> ParseFlags(int argc, const char* const* argv);
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_DAEMON_FLAGS_H_

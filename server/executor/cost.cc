@@ -1,0 +1,48 @@
+#include "server/executor/cost.h"
+
+#include <algorithm>
+
+namespace remul::server {
+namespace {
+
+template <typename Filter>
+double Bytes(const Product& product, Filter counts) {
+  double bytes = 0;
+  for (const Block* block : {&product.a, &product.b, &product.c, &product.d}) {
+    if (block->data != nullptr && counts(*block))
+      bytes += DistinctBytes(*block);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+double DistinctBytes(const Block& block) {
+  const int64_t matrices = block.stride[kBatch] == 0 ? 1 : block.size[kBatch];
+  return static_cast<double>(matrices * block.size[kRows] * block.size[kCols] *
+                             SizeOf(block.dtype));
+}
+
+double LinkBytes(const Product& product) {
+  return Bytes(product, [](const Block& block) {
+    return block.space != Space::kDevice;
+  });
+}
+
+double EstimateSeconds(const Job& job, const DeviceTraits& traits) {
+  double seconds = 0;
+  for (const Product& product : job.products) {
+    const double flops = 2 * static_cast<double>(product.d.elements()) *
+                         static_cast<double>(product.k());
+    const double busy =
+        std::max({flops / traits.FlopsPerSecond(product.a.dtype),
+                  LinkBytes(product) / traits.link_bytes_per_second,
+                  Bytes(product, [](const Block&) { return true; }) /
+                      traits.memory_bytes_per_second});
+    seconds +=
+        static_cast<double>(product.repeats()) * (traits.launch_seconds + busy);
+  }
+  return seconds;
+}
+
+}  // namespace remul::server

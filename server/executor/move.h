@@ -1,0 +1,20 @@
+#ifndef REMUL_SERVER_EXECUTOR_MOVE_H_
+#define REMUL_SERVER_EXECUTOR_MOVE_H_
+
+#include "absl/status/status.h"
+#include "server/backend/device.h"
+#include "server/core/block.h"
+
+namespace remul::server {
+
+// Queues a copy between blocks of one size and type, by a copy engine where
+// that is quicker and else by one launch. One of the two may be a stack.
+absl::Status Move(Device& device, Stream stream, const Block& from,
+                  const Block& to);
+
+// Queues the zeroing of a block, which may be empty.
+absl::Status Zero(Device& device, Stream stream, const Block& block);
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_EXECUTOR_MOVE_H_

@@ -1,0 +1,127 @@
+#include "server/executor/tile_cursor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace remul::server {
+namespace {
+
+Range Cut(int64_t begin, int64_t size, int64_t end) {
+  return {begin, std::min(size, end - begin)};
+}
+
+// Moves `range` to the next part of `whole`, or back to the first with false.
+bool Step(Range& range, int64_t size, Range whole) {
+  const bool more = range.end() < whole.end();
+  range = Cut(more ? range.end() : whole.begin, size, whole.end());
+  return more;
+}
+
+void Turn(const Access& access, int& copy) {
+  copy = access.copies == 2 ? 1 - copy : 0;
+}
+
+}  // namespace
+
+TileCursor::TileCursor(const Product& product, const Tiling& tiling)
+    : product_(product), tiling_(tiling) {
+  tile_.batch.size = tiling.batch;
+  tile_.block_rows.size = tiling.rows;
+  tile_.block_cols.size = tiling.cols;
+  tile_.depth = Cut(0, tiling.depth, product.k());
+  OpenBlock();
+}
+
+bool TileCursor::Advance() {
+  tile_.opens_block = false;
+  tile_.panel_rows = tile_.panel_cols = {};
+  return NextTile() || NextStrip() || NextBlock();
+}
+
+bool TileCursor::NextTile() {
+  return Step(tile_.cols, tile_cols_, strip_cols_) ||
+         Step(tile_.rows, tile_rows_, strip_rows_);
+}
+
+bool TileCursor::NextStrip() {
+  const Range rows{tile_.block_rows.begin,
+                   covered_rows_ - tile_.block_rows.begin};
+  const Range cols{tile_.block_cols.begin,
+                   covered_cols_ - tile_.block_cols.begin};
+  if (rows == tile_.block_rows && cols == tile_.block_cols) return false;
+  if (cols.size * tile_.block_rows.size <= rows.size * tile_.block_cols.size) {
+    tile_.panel_cols =
+        Cut(covered_cols_, tiling_.panel_cols, tile_.block_cols.end());
+    OpenStrip(rows, tile_.panel_cols);
+  } else {
+    tile_.panel_rows =
+        Cut(covered_rows_, tiling_.panel_rows, tile_.block_rows.end());
+    OpenStrip(tile_.panel_rows, cols);
+  }
+  return true;
+}
+
+bool TileCursor::NextBlock() {
+  const auto& size = product_.d.size;
+  if (!Step(tile_.depth, tiling_.depth, {0, product_.k()}) &&
+      !Step(tile_.block_cols, tiling_.cols, {0, size[kCols]}) &&
+      !Step(tile_.block_rows, tiling_.rows, {0, size[kRows]}) &&
+      !Step(tile_.batch, tiling_.batch, {0, size[kBatch]})) {
+    if (++repeat_ == product_.repeats()) return false;
+    tile_.shift = {};
+    int64_t index = repeat_;
+    for (const Product::Loop& loop : product_.loops) {
+      for (size_t i = 0; i < tile_.shift.size(); ++i)
+        tile_.shift[i] += index % loop.size * loop.stride[i];
+      index /= loop.size;
+    }
+  }
+  OpenBlock();
+  return true;
+}
+
+void TileCursor::OpenBlock() {
+  tile_.opens_block = true;
+  const auto batch_of = [&](const Block& input) {
+    return input.stride[kBatch] == 0 ? 0 : tile_.batch.begin;
+  };
+  const Contents a = {tile_.shift[0], batch_of(product_.a),
+                      tile_.block_rows.begin, tile_.depth.begin};
+  const Contents b = {tile_.shift[1], batch_of(product_.b),
+                      tile_.block_cols.begin, tile_.depth.begin};
+  Range rows = tile_.block_rows;
+  Range cols = tile_.block_cols;
+  if (tiling_.a.staged && std::exchange(in_a_, a) != a) {
+    Turn(tiling_.a, tile_.copy_a);
+    rows = tile_.panel_rows = Cut(rows.begin, tiling_.panel_rows, rows.end());
+  }
+  if (tiling_.b.staged && std::exchange(in_b_, b) != b) {
+    Turn(tiling_.b, tile_.copy_b);
+    cols = tile_.panel_cols = Cut(cols.begin, tiling_.panel_cols, cols.end());
+  }
+  if (tile_.depth.begin == 0) Turn(tiling_.d, tile_.copy_d);
+  OpenStrip(rows, cols);
+}
+
+void TileCursor::OpenStrip(Range rows, Range cols) {
+  strip_rows_ = rows;
+  strip_cols_ = cols;
+  covered_rows_ = rows.end();
+  covered_cols_ = cols.end();
+  // As nearly square as the strip allows, which reads the inputs least often.
+  const int64_t area = tiling_.tile_area;
+  const auto square =
+      static_cast<int64_t>(std::sqrt(static_cast<double>(area)));
+  const int64_t widest = std::min(cols.size, tiling_.tile_side);
+  tile_rows_ = EvenCut(
+      rows.size, std::min(tiling_.tile_side, std::max(square, area / widest)),
+      tiling_.row_multiple);
+  tile_cols_ =
+      EvenCut(cols.size, std::min(tiling_.tile_side, area / tile_rows_),
+              tiling_.multiple);
+  tile_.rows = Cut(rows.begin, tile_rows_, rows.end());
+  tile_.cols = Cut(cols.begin, tile_cols_, cols.end());
+}
+
+}  // namespace remul::server

@@ -1,0 +1,66 @@
+#ifndef REMUL_SERVER_EXECUTOR_TILING_H_
+#define REMUL_SERVER_EXECUTOR_TILING_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "server/backend/device.h"
+#include "server/job/job.h"
+
+namespace remul::server {
+
+// How Gemm reaches one operand: in place, or through a window in scratch
+// memory that holds a block of it, aligned and padded.
+struct Access {
+  bool staged = false;
+  // Of the operand, or of its window.
+  GemmShape::Matrix matrix{};
+  // A window that serves several blocks has two copies, which take turns.
+  int copies = 0;
+  int64_t copy_bytes = 0;
+  // Of the first copy, within the product's scratch.
+  int64_t offset = 0;
+};
+
+// How a product is cut. A *block* is as much of it as its windows hold, and is
+// usually all of it. A block's inputs arrive in *panels*: rows of a, columns of
+// b. Each panel makes a strip of d computable, which is done in *tiles* of one
+// step each.
+struct Tiling {
+  // Gemm is given sizes rounded up to these, and cuts fall on their multiples.
+  int64_t row_multiple = 1;
+  int64_t multiple = 1;
+
+  // A block's sizes.
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t cols = 1;
+  int64_t depth = 1;
+
+  int64_t panel_rows = 1;
+  int64_t panel_cols = 1;
+  // The most elements of one matrix of d in a tile, and along one of its sides.
+  int64_t tile_area = 1;
+  int64_t tile_side = 1;
+
+  Access a;
+  Access b;
+  Access d;
+  // Staged if k is cut and d's type is too narrow for partial sums.
+  Access sums;
+  int64_t scratch_bytes = 0;
+};
+
+// The size of the fewest equal parts of `size` that are at most `limit`, as a
+// multiple of `multiple`; or `size`, if it needs no cut.
+int64_t EvenCut(int64_t size, int64_t limit, int64_t multiple);
+
+// Cuts a product so that its windows fit in `scratch_limit` bytes and a tile
+// takes about a step. RESOURCE_EXHAUSTED if the smallest block does not fit.
+absl::StatusOr<Tiling> ChooseTiling(const Product& product,
+                                    const DeviceTraits& traits,
+                                    int64_t scratch_limit);
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_EXECUTOR_TILING_H_

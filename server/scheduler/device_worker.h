@@ -1,0 +1,100 @@
+#ifndef REMUL_SERVER_SCHEDULER_DEVICE_WORKER_H_
+#define REMUL_SERVER_SCHEDULER_DEVICE_WORKER_H_
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <list>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "common/cores.h"
+#include "server/executor/executor.h"
+#include "server/scheduler/job_queue.h"
+
+namespace remul::server {
+
+// Waking a thread takes longer than a small product, so one that may spin stays
+// awake this long after its last work.
+inline constexpr std::chrono::milliseconds kSpinTime(5);
+
+// A host device needs every core for itself.
+inline bool MaySpin(const DeviceTraits& traits) {
+  return HasCoresToSpare() && !traits.is_host;
+}
+
+struct SchedulerOptions {
+  bool merge = true;
+  // Called once, on a device's thread, if that device is lost.
+  std::function<void(const absl::Status&)> on_device_lost;
+};
+
+// The thread that owns one device's queues and executor. Thread-safe.
+class DeviceWorker {
+ public:
+  DeviceWorker(DeviceHeap& heap, int queue_depth, SchedulerOptions options);
+  ~DeviceWorker();
+
+  // Completes `job` exactly once: on this thread if it is refused.
+  void Submit(std::unique_ptr<Job> job) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Refuses new jobs, and from `deadline` on fails those that are left.
+  void Close(Time deadline) ABSL_LOCKS_EXCLUDED(mutex_);
+  // After Close, waits until every job has completed. Not thread-safe.
+  void Join();
+
+  // The estimated nanoseconds of the jobs that have not completed.
+  int64_t load() const { return load_.load(std::memory_order_relaxed); }
+
+ private:
+  absl::Status Admit(std::unique_ptr<Job>& job) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Wake() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // The rest run on the worker's thread.
+  void Work();
+  void TakeInbox() ABSL_LOCKS_EXCLUDED(mutex_);
+  void Poll(Time now);
+  void DropUnwanted(Time now);
+  // These tell whether they did anything.
+  bool Feed(Track track, Time now);
+  bool CompleteFinished(Time now);
+  void Complete(std::unique_ptr<Job> job, const Result& result);
+  // Waits until there may be something to do.
+  void Rest(Clock::duration quiet) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  Device& device_;
+  const int index_;
+  const int queue_depth_;
+  const SchedulerOptions options_;
+  const bool spins_;
+
+  absl::Mutex mutex_;
+  absl::CondVar woken_;
+  JobQueue::Jobs inbox_ ABSL_GUARDED_BY(mutex_);
+  // Why new jobs are refused.
+  absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Time> close_by_ ABSL_GUARDED_BY(mutex_);
+  // Set under the mutex, so that a spinning thread need not take it.
+  std::atomic<bool> news_ = false;
+  std::atomic<int> jobs_ = 0;
+  std::atomic<int64_t> load_ = 0;
+
+  Executor executor_;
+  std::array<JobQueue, kTracks> queues_;
+  std::list<Run> runs_;
+  // The run on each track that is issuing its steps.
+  std::array<Run*, kTracks> issuing_ = {};
+  JobQueue::Jobs arrived_;
+  std::optional<Time> closing_;
+  // Once set, what every job fails with.
+  absl::Status failure_;
+  Time swept_;
+  std::jthread thread_;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SCHEDULER_DEVICE_WORKER_H_

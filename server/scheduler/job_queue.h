@@ -1,0 +1,45 @@
+#ifndef REMUL_SERVER_SCHEDULER_JOB_QUEUE_H_
+#define REMUL_SERVER_SCHEDULER_JOB_QUEUE_H_
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "server/backend/device.h"
+#include "server/executor/stages.h"
+#include "server/job/job.h"
+
+namespace remul::server {
+
+// The jobs that wait for one track of one device, and whose turn it is: the
+// oldest one's. It has no threads or clock of its own.
+class JobQueue {
+ public:
+  using Jobs = std::vector<std::unique_ptr<Job>>;
+
+  JobQueue(Track track, const DeviceTraits& traits, bool merge)
+      : track_(track), traits_(traits), merge_(merge) {}
+
+  bool empty() const { return jobs_.empty(); }
+  void Push(std::unique_ptr<Job> job) { jobs_.push_back(std::move(job)); }
+
+  // The next job, with those already waiting that can run as one with it. A job
+  // that is no longer wanted comes alone. Requires !empty().
+  Jobs Pop(Time now);
+  // Every job that is cancelled or past its deadline.
+  Jobs TakeUnwanted(Time now);
+
+ private:
+  // Moves those of the first `count` jobs that `take` accepts to `taken`.
+  template <typename Take>
+  void Extract(size_t count, Jobs& taken, Take take);
+
+  const Track track_;
+  const DeviceTraits& traits_;
+  const bool merge_;
+  std::deque<std::unique_ptr<Job>> jobs_;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SCHEDULER_JOB_QUEUE_H_

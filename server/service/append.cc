@@ -1,0 +1,110 @@
+// AppendRows.
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "server/core/field.h"
+#include "server/service/decoder.h"
+#include "server/service/keeper.h"
+#include "server/service/service.h"
+
+namespace remul::server {
+namespace {
+
+absl::StatusOr<Layout> Joined(const Layout& old, const Layout& rows) {
+  if (old.rank() == 0 || rows.dtype() != old.dtype() ||
+      rows.rank() != old.rank() ||
+      !std::equal(old.shape().begin() + 1, old.shape().end(),
+                  rows.shape().begin() + 1)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("rows is %s but the tensor is %s; they may only differ "
+                        "in the size of their first axis",
+                        rows.ToString(), old.ToString()));
+  }
+  Dims shape = old.shape();
+  shape[0] += rows.shape()[0];
+  return In("rows", Layout::Create(old.dtype(), shape));
+}
+
+// Gives the job that fills the longer tensor, and the swap that publishes it.
+absl::StatusOr<std::unique_ptr<Job>> Prepare(
+    Store& store, const Scheduler& scheduler, const Caller& caller,
+    const v1::AppendRowsRequest& request, Swap& swap) {
+  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  if (!request.tensor().has_name())
+    return absl::InvalidArgumentError(
+        "tensor.name is missing; only a named tensor can grow");
+  Decoder decoder(store, caller.tenant);
+  REMUL_ASSIGN_OR_RETURN(const NamedTensor found,
+                         In("tensor", decoder.Resolve(request.tensor())));
+  REMUL_ASSIGN_OR_RETURN(const View rows,
+                         In("rows", decoder.Decode(request.rows())));
+  const StoredTensor& old = *found.tensor;
+  REMUL_ASSIGN_OR_RETURN(Layout layout, Joined(old.layout(), rows.layout));
+  REMUL_ASSIGN_OR_RETURN(Layout tail,
+                         Layout::Create(layout.dtype(), rows.layout.shape(), {},
+                                        old.layout().elements()));
+  REMUL_ASSIGN_OR_RETURN(
+      const int device,
+      scheduler.ChooseDevice(std::nullopt, std::array{&old}, 0));
+
+  JobBuilder builder(store, device, caller);
+  REMUL_RETURN_IF_ERROR(builder.Reserve(1, std::ssize(rows.source.bytes)));
+  bool shares = false;
+  REMUL_ASSIGN_OR_RETURN(const auto longer,
+                         old.Extended(std::move(layout), caller.tenant,
+                                      *store.heaps[device], shares));
+  if (!shares) {
+    REMUL_RETURN_IF_ERROR(
+        builder.AddCopy({old.layout(), {.tensor = found.tensor}},
+                        {old.layout(), {.tensor = longer}}));
+  }
+  REMUL_RETURN_IF_ERROR(
+      builder.AddCopy(rows, {std::move(tail), {.tensor = longer}}));
+  builder.ClearPadding(*longer, shares ? old.geometry().rows() : 0);
+  swap = {{.name = found.name, .tensor = longer, .expiry = found.expiry},
+          found.generation};
+  return std::move(builder).Build();
+}
+
+}  // namespace
+
+void Service::AppendRows(const CallContext& context,
+                         const v1::AppendRowsRequest& request,
+                         v1::AppendRowsResponse& response, Done done) {
+  // Appends that raced would each need a copy of the whole tensor.
+  const Turns::Key key(context.caller.tenant, request.tensor().name());
+  appends_.Take(key, [this, key = key, &context, &request, &response,
+                      done = std::move(done)]() mutable {
+    AppendInTurn(
+        context, request, response,
+        [this, key, done = std::move(done)](absl::Status status) mutable {
+          appends_.Pass(key, pool_);
+          done(std::move(status));
+        });
+  });
+}
+
+void Service::AppendInTurn(const CallContext& context,
+                           const v1::AppendRowsRequest& request,
+                           v1::AppendRowsResponse& response, Done done) {
+  auto swap = std::make_unique<Swap>();
+  auto job = Prepare(store_, scheduler_, context.caller, request, *swap);
+  RunAside(std::move(job), [this, &context, &request, &response,
+                            swap = std::move(swap), done = std::move(done)](
+                               absl::Status status) mutable {
+    const bool lost_race =
+        status.ok() &&
+        !store_.names.Commit(context.caller.tenant, {swap.get(), 1}).ok();
+    if (status.ok() && !lost_race)
+      Describe(swap->entry, *response.mutable_tensor());
+    swap.reset();
+    // The name was replaced or deleted meanwhile, so start from what it is now.
+    if (lost_race)
+      return AppendInTurn(context, request, response, std::move(done));
+    done(std::move(status));
+  });
+}
+
+}  // namespace remul::server

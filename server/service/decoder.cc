@@ -1,0 +1,157 @@
+#include "server/service/decoder.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "common/wire.h"
+#include "google/protobuf/unknown_field_set.h"
+#include "server/core/field.h"
+
+namespace remul::server {
+namespace {
+
+absl::StatusOr<Layout> DecodeLayout(const v1::Layout& message) {
+  REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  return FromWire(message);
+}
+
+absl::StatusOr<Layout> RequiredLayout(const v1::Tensor& message) {
+  if (!message.has_layout())
+    return absl::InvalidArgumentError(
+        "layout is missing; give the type and the shape");
+  return In("layout", DecodeLayout(message.layout()));
+}
+
+int64_t BytesSpanned(const Layout& layout) {
+  return layout.end() * SizeOf(layout.dtype());
+}
+
+absl::StatusOr<View> ViewOf(const v1::Tensor& message,
+                            std::shared_ptr<StoredTensor> tensor) {
+  const Layout& whole = tensor->layout();
+  if (!message.has_layout()) return View{whole, {.tensor = std::move(tensor)}};
+  REMUL_ASSIGN_OR_RETURN(Layout layout, RequiredLayout(message));
+  if (layout.dtype() != whole.dtype() || layout.end() > whole.elements()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "layout is %s, which does not lie within its source, %s",
+        layout.ToString(), whole.ToString()));
+  }
+  return View{std::move(layout), {.tensor = std::move(tensor)}};
+}
+
+}  // namespace
+
+absl::Status CheckKnown(const google::protobuf::Message& message) {
+  const auto& unknown = message.GetReflection()->GetUnknownFields(message);
+  if (unknown.empty()) return absl::OkStatus();
+  return absl::UnimplementedError(
+      absl::StrFormat("%d is not a field of %s that this server knows; upgrade "
+                      "the server, or leave the option out",
+                      unknown.field(0).number(), message.GetTypeName()));
+}
+
+absl::StatusOr<Layout> DecodeShape(const v1::Layout& message) {
+  if (!message.strides().empty() || message.offset() != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("strides has %d entries and offset is %d; give only a "
+                        "type and a shape here",
+                        message.strides_size(), message.offset()));
+  }
+  return DecodeLayout(message);
+}
+
+absl::StatusOr<NamedTensor> Decoder::Resolve(const v1::StoredTensor& message) {
+  REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  NamedTensor found;
+  if (message.has_name()) {
+    REMUL_ASSIGN_OR_RETURN(found, ResolveName(message));
+  } else if (!message.has_handle()) {
+    return absl::InvalidArgumentError(
+        "key is missing; give a handle or a name");
+  } else if (message.if_generation() != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("if_generation is %d, but only names have generations",
+                        message.if_generation()));
+  } else {
+    REMUL_ASSIGN_OR_RETURN(found.tensor,
+                           store_.leases.Find<std::shared_ptr<StoredTensor>>(
+                               tenant_, message.handle()));
+  }
+  if (message.has_if_layout()) {
+    REMUL_ASSIGN_OR_RETURN(const Layout expected,
+                           In("if_layout", DecodeShape(message.if_layout())));
+    if (expected != found.tensor->layout()) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "if_layout is %s but the tensor is %s; look it up again",
+          expected.ToString(), found.tensor->layout().ToString()));
+    }
+  }
+  return found;
+}
+
+absl::StatusOr<NamedTensor> Decoder::ResolveName(
+    const v1::StoredTensor& message) {
+  auto known = names_.find(message.name());
+  if (known == names_.end()) {
+    REMUL_ASSIGN_OR_RETURN(NamedTensor found,
+                           store_.names.Find(tenant_, message.name()));
+    known = names_.emplace(message.name(), std::move(found)).first;
+  }
+  if (message.if_generation() != 0) {
+    REMUL_RETURN_IF_ERROR(CheckGeneration(
+        message.name(), known->second.generation, message.if_generation()));
+  }
+  return known->second;
+}
+
+absl::StatusOr<View> Decoder::Decode(const v1::Tensor& message,
+                                     Outputs outputs) {
+  REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  switch (message.source_case()) {
+    case v1::Tensor::kStored: {
+      REMUL_ASSIGN_OR_RETURN(NamedTensor found,
+                             In("stored", Resolve(message.stored())));
+      return ViewOf(message, std::move(found.tensor));
+    }
+    case v1::Tensor::kOpOutput: {
+      REMUL_RETURN_IF_ERROR(In("op_output", CheckKnown(message.op_output())));
+      REMUL_ASSIGN_OR_RETURN(auto tensor,
+                             In("op_output", outputs(message.op_output())));
+      return ViewOf(message, std::move(tensor));
+    }
+    case v1::Tensor::kRegion: {
+      REMUL_ASSIGN_OR_RETURN(Layout layout, RequiredLayout(message));
+      REMUL_ASSIGN_OR_RETURN(HostMemory region, store_.leases.Find<HostMemory>(
+                                                    tenant_, message.region()));
+      if (BytesSpanned(layout) > region.size) {
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "region has %d bytes but %s needs %d; fix the layout", region.size,
+            layout.ToString(), BytesSpanned(layout)));
+      }
+      return View{std::move(layout), {.host = std::move(region.data)}};
+    }
+    case v1::Tensor::kData: {
+      REMUL_ASSIGN_OR_RETURN(Layout layout, RequiredLayout(message));
+      if (BytesSpanned(layout) != static_cast<int64_t>(message.data().size())) {
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "data has %d bytes but %s needs %d; fix the data or the layout",
+            message.data().size(), layout.ToString(), BytesSpanned(layout)));
+      }
+      return View{std::move(layout), {.bytes = message.data()}};
+    }
+    case v1::Tensor::SOURCE_NOT_SET:
+      break;
+  }
+  return absl::InvalidArgumentError(
+      "source is missing; give data, region, stored or op_output");
+}
+
+absl::StatusOr<View> Decoder::Decode(const v1::Tensor& message) {
+  return Decode(message, [](const v1::OpOutput& output) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("op is %d, but this call has no ops", output.op()));
+  });
+}
+
+}  // namespace remul::server

@@ -1,0 +1,56 @@
+#ifndef REMUL_SERVER_SERVICE_DECODER_H_
+#define REMUL_SERVER_SERVICE_DECODER_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "remul/v1/tensor.pb.h"
+#include "server/job/job_builder.h"
+#include "server/store/store.h"
+
+namespace remul::server {
+
+// UNIMPLEMENTED if `message` itself has a field that this server does not know,
+// since ignoring an option could give a wrong result.
+absl::Status CheckKnown(const google::protobuf::Message& message);
+
+// A layout that gives a type and a shape alone.
+absl::StatusOr<Layout> DecodeShape(const v1::Layout& message);
+
+// Checks the tensors of one request, which must outlive it, and finds their
+// memory. An error's message starts with the name of a field of the message.
+class Decoder {
+ public:
+  // Finds an earlier op's output.
+  using Outputs =
+      absl::FunctionRef<absl::StatusOr<std::shared_ptr<StoredTensor>>(
+          const v1::OpOutput&)>;
+
+  Decoder(Store& store, Tenant tenant) : store_(store), tenant_(tenant) {}
+
+  // The result has no name if the message gave a handle.
+  absl::StatusOr<NamedTensor> Resolve(const v1::StoredTensor& message);
+  absl::StatusOr<View> Decode(const v1::Tensor& message, Outputs outputs);
+  // For a request that has no ops.
+  absl::StatusOr<View> Decode(const v1::Tensor& message);
+
+  // What each name that it has met was resolved to.
+  const absl::flat_hash_map<std::string_view, NamedTensor>& names() const {
+    return names_;
+  }
+
+ private:
+  absl::StatusOr<NamedTensor> ResolveName(const v1::StoredTensor& message);
+
+  Store& store_;
+  const Tenant tenant_;
+  absl::flat_hash_map<std::string_view, NamedTensor> names_;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SERVICE_DECODER_H_

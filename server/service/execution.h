@@ -1,0 +1,63 @@
+#ifndef REMUL_SERVER_SERVICE_EXECUTION_H_
+#define REMUL_SERVER_SERVICE_EXECUTION_H_
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "remul/v1/gemm_service.pb.h"
+#include "server/scheduler/scheduler.h"
+#include "server/service/call.h"
+#include "server/service/checked_op.h"
+#include "server/service/keeper.h"
+
+namespace remul::server {
+
+// One Execute call, from its request to a job and from the job's result to its
+// response. All that it is given outlives it.
+class Execution {
+ public:
+  Execution(Store& store, const CallContext& context,
+            const v1::ExecuteRequest& request, v1::ExecuteResponse& response)
+      : store_(store),
+        context_(context),
+        request_(request),
+        response_(response),
+        keeper_(store, context.caller.tenant, context.Lease(request.lease())) {}
+
+  // Checks the whole request, and only then takes memory for it.
+  absl::StatusOr<std::unique_ptr<Job>> Prepare(const Scheduler& scheduler);
+
+  // Bytes that Finish will copy.
+  int64_t returned_bytes() const { return returned_bytes_; }
+  // Stores the job's outputs and fills in the response.
+  absl::Status Finish(const Result& result);
+
+ private:
+  // An output on its way into the response.
+  struct Returned {
+    std::shared_ptr<std::byte> data;
+    int64_t bytes;
+    v1::OutputResult* result;
+  };
+
+  // Lays out the response, and refuses one that would be too large.
+  absl::Status PlanResponse(std::span<const CheckedOp> ops,
+                            const Decoder& decoder);
+  absl::StatusOr<int> ChooseDevice(std::span<const CheckedOp> ops,
+                                   const Scheduler& scheduler) const;
+  absl::Status Lower(const CheckedOp& op, v1::OutputResult& result,
+                     JobBuilder& builder);
+
+  Store& store_;
+  const CallContext& context_;
+  const v1::ExecuteRequest& request_;
+  v1::ExecuteResponse& response_;
+  Keeper keeper_;
+  std::vector<Returned> returned_;
+  int64_t returned_bytes_ = 0;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SERVICE_EXECUTION_H_

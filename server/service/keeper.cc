@@ -1,0 +1,108 @@
+#include "server/service/keeper.h"
+
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "common/wire.h"
+#include "server/core/field.h"
+#include "server/service/decoder.h"
+
+namespace remul::server {
+namespace {
+
+constexpr std::chrono::milliseconds kLongestTtl = std::chrono::years(100);
+
+}  // namespace
+
+void Describe(const NamedTensor& entry, v1::TensorInfo& info) {
+  info.set_name(entry.name);
+  info.set_generation(entry.generation);
+  ToWire(entry.tensor->layout(), *info.mutable_layout());
+  for (const int device : entry.tensor->Devices()) info.add_devices(device);
+}
+
+absl::Status Keeper::Add(const v1::Store& message,
+                         std::shared_ptr<StoredTensor> tensor,
+                         v1::TensorInfo& info) {
+  REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  const std::chrono::milliseconds ttl(message.ttl_ms());
+  if (message.name().empty()) {
+    if (message.has_if_generation() || ttl.count() != 0) {
+      return absl::InvalidArgumentError(
+          "name is empty, but if_generation and ttl_ms need one");
+    }
+    if (const absl::Status lease = store_.leases.Check(tenant_, lease_);
+        !lease.ok()) {
+      return {
+          lease.code(),
+          absl::StrCat("name is empty, so a lease must own the tensor, but ",
+                       lease.message())};
+    }
+    unnamed_.push_back({std::move(tensor), &info});
+    return absl::OkStatus();
+  }
+  if (ttl.count() < 0 || ttl > kLongestTtl) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("ttl_ms is %d; it must be from 0 to %d", ttl.count(),
+                        kLongestTtl.count()));
+  }
+  REMUL_RETURN_IF_ERROR(CheckName(message.name()));
+  Swap swap{{message.name(), std::move(tensor)}};
+  if (message.has_if_generation()) swap.expected = message.if_generation();
+  REMUL_RETURN_IF_ERROR(store_.names.Check(tenant_, swap));
+  swaps_.push_back(std::move(swap));
+  named_.push_back({ttl, &info});
+  return absl::OkStatus();
+}
+
+absl::Status Keeper::CheckName(const std::string& name) {
+  if (std::ssize(name) > store_.limits.name_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("name has %d bytes but the limit is %d", name.size(),
+                        store_.limits.name_bytes));
+  }
+  if (absl::c_any_of(name, [](char c) { return absl::ascii_iscntrl(c); })) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "name is %s, which has a control character", Quoted(name)));
+  }
+  if (!names_.insert(name).second) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "name is %s, which this request already stores under", Quoted(name)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Keeper::Commit(const Caller& caller) {
+  if (unnamed_.empty() && named_.empty()) return absl::OkStatus();
+  REMUL_RETURN_IF_ERROR(caller.Check(Clock::now()));
+  absl::Status status = Publish();
+  if (status.ok()) return status;
+  // Nobody has heard of the handles yet, so they can be taken back.
+  for (const Unnamed& entry : unnamed_) {
+    store_.leases
+        .Remove<std::shared_ptr<StoredTensor>>(tenant_, entry.info->handle())
+        .IgnoreError();
+  }
+  return status;
+}
+
+absl::Status Keeper::Publish() {
+  for (const auto& [tensor, info] : unnamed_) {
+    REMUL_ASSIGN_OR_RETURN(*info->mutable_handle(),
+                           store_.leases.Add(tenant_, lease_, tensor));
+    Describe({.tensor = tensor}, *info);
+  }
+  for (size_t i = 0; i < named_.size(); ++i) {
+    if (named_[i].ttl.count() != 0)
+      swaps_[i].entry.expiry = Clock::now() + named_[i].ttl;
+  }
+  REMUL_RETURN_IF_ERROR(store_.names.Commit(tenant_, swaps_));
+  for (size_t i = 0; i < named_.size(); ++i)
+    Describe(swaps_[i].entry, *named_[i].info);
+  return absl::OkStatus();
+}
+
+}  // namespace remul::server

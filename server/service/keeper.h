@@ -1,0 +1,59 @@
+#ifndef REMUL_SERVER_SERVICE_KEEPER_H_
+#define REMUL_SERVER_SERVICE_KEEPER_H_
+
+#include <chrono>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "remul/v1/tensor.pb.h"
+#include "server/store/store.h"
+
+namespace remul::server {
+
+// Fills in `info`, all but its handle.
+void Describe(const NamedTensor& entry, v1::TensorInfo& info);
+
+// The tensors that one call is to store: all of them, once it has succeeded, or
+// none.
+class Keeper {
+ public:
+  // `lease` is to own those without a name, and outlives the keeper.
+  Keeper(Store& store, Tenant tenant, const std::string& lease)
+      : store_(store), tenant_(tenant), lease_(lease) {}
+
+  // Refuses now what Commit would refuse now. An error's message starts with
+  // the name of a field of `message`. Commit fills in `info`.
+  absl::Status Add(const v1::Store& message,
+                   std::shared_ptr<StoredTensor> tensor, v1::TensorInfo& info);
+  // Stores nothing for a caller who no longer waits to hear of it.
+  absl::Status Commit(const Caller& caller);
+
+ private:
+  struct Unnamed {
+    std::shared_ptr<StoredTensor> tensor;
+    v1::TensorInfo* info;
+  };
+  struct Named {
+    std::chrono::milliseconds ttl;
+    v1::TensorInfo* info;
+  };
+
+  absl::Status CheckName(const std::string& name);
+  absl::Status Publish();
+
+  Store& store_;
+  const Tenant tenant_;
+  const std::string& lease_;
+  std::vector<Unnamed> unnamed_;
+  // These two run in step.
+  std::vector<Named> named_;
+  std::vector<Swap> swaps_;
+  absl::flat_hash_set<std::string> names_;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SERVICE_KEEPER_H_

@@ -1,0 +1,132 @@
+#ifndef REMUL_SERVER_SERVICE_SERVICE_H_
+#define REMUL_SERVER_SERVICE_SERVICE_H_
+
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "common/thread_pool.h"
+#include "common/unique_fd.h"
+#include "remul/v1/gemm_service.pb.h"
+#include "remul/v1/local.pb.h"
+#include "server/scheduler/scheduler.h"
+#include "server/service/call.h"
+#include "server/service/turns.h"
+#include "server/store/store.h"
+
+namespace remul::server {
+
+// The meaning of each call, whichever lane it came by. Thread-safe, and no
+// method blocks for long. Where a method takes a Done, its other arguments must
+// stay valid until that is called.
+class Service {
+ public:
+  // What is left to read of a stored tensor, in bytes.
+  struct Reading {
+    std::shared_ptr<StoredTensor> tensor;
+    Range left;
+  };
+
+  Service(Store& store, Scheduler& scheduler);
+
+  // For GetServerInfo. It is known only once gRPC has its port.
+  void SetSocketPath(std::string path) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Whether a transport's thread may poll for kSpinTime before it sleeps.
+  bool may_spin() const {
+    return MaySpin(store_.heaps.front()->device().traits());
+  }
+  const Limits& limits() const { return store_.limits; }
+
+  // Calls a unary method of either form, and answers by `done`.
+  template <typename Method, typename Request, typename Response>
+  void Call(Method method, const CallContext& context, const Request& request,
+            Response& response, Done done) {
+    if constexpr (std::is_invocable_v<Method, Service*, const CallContext&,
+                                      const Request&, Response&>) {
+      done((this->*method)(context, request, response));
+    } else {
+      (this->*method)(context, request, response, std::move(done));
+    }
+  }
+
+  // service.cc
+  void Execute(const CallContext& context, const v1::ExecuteRequest& request,
+               v1::ExecuteResponse& response, Done done);
+  absl::Status GetServerInfo(const CallContext& context,
+                             const v1::GetServerInfoRequest& request,
+                             v1::GetServerInfoResponse& response);
+
+  // leases.cc. A lease that was opened is held until DetachLease.
+  absl::Status OpenLease(const CallContext& context,
+                         const v1::OpenLeaseRequest& request,
+                         v1::OpenLeaseResponse& response);
+  void DetachLease(const std::string& lease);
+  absl::Status CloseLease(const CallContext& context,
+                          const v1::CloseLeaseRequest& request,
+                          v1::CloseLeaseResponse& response);
+  void RegisterRegion(const CallContext& context, UniqueFd fd,
+                      const v1::RegisterRegionRequest& request,
+                      v1::RegisterRegionResponse& response, Done done);
+  absl::Status ReleaseRegion(const CallContext& context,
+                             const v1::ReleaseRegionRequest& request,
+                             v1::ReleaseRegionResponse& response);
+
+  // tensors.cc
+  absl::Status StatTensor(const CallContext& context,
+                          const v1::StatTensorRequest& request,
+                          v1::StatTensorResponse& response);
+  absl::Status ListTensors(const CallContext& context,
+                           const v1::ListTensorsRequest& request,
+                           v1::ListTensorsResponse& response);
+  absl::Status DeleteTensor(const CallContext& context,
+                            const v1::DeleteTensorRequest& request,
+                            v1::DeleteTensorResponse& response);
+
+  // append.cc
+  void AppendRows(const CallContext& context,
+                  const v1::AppendRowsRequest& request,
+                  v1::AppendRowsResponse& response, Done done);
+
+  // streams.cc
+  absl::Status BeginUpload(const CallContext& context,
+                           const v1::BeginUploadRequest& request,
+                           v1::BeginUploadResponse& response);
+  // `chunk` is free for reuse on return. `done` may take its time.
+  void WriteChunk(const CallContext& context,
+                  const v1::WriteUploadRequest& chunk, Done done);
+  void FinishUpload(const CallContext& context,
+                    const v1::FinishUploadRequest& request,
+                    v1::FinishUploadResponse& response, Done done);
+  absl::Status AbortUpload(const CallContext& context,
+                           const v1::AbortUploadRequest& request,
+                           v1::AbortUploadResponse& response);
+  absl::StatusOr<Reading> BeginRead(const CallContext& context,
+                                    const v1::ReadTensorRequest& request);
+  // Takes the next bytes of `reading`, which has some left, into `chunk`.
+  // `done` may take its time.
+  void ReadChunk(const CallContext& context, Reading& reading,
+                 HostMemory& chunk, Done done);
+
+ private:
+  // Runs the job, if there is one, and calls `done` on the pool.
+  void RunAside(absl::StatusOr<std::unique_ptr<Job>> job, Done done);
+  void AppendInTurn(const CallContext& context,
+                    const v1::AppendRowsRequest& request,
+                    v1::AppendRowsResponse& response, Done done);
+
+  Store& store_;
+  Scheduler& scheduler_;
+  const std::string instance_;
+  absl::Mutex mutex_;
+  std::string socket_path_ ABSL_GUARDED_BY(mutex_);
+  Turns appends_;
+  // For large copies, and for whatever else a device's thread has no time for.
+  ThreadPool pool_;
+  // Apart, because a large region takes seconds.
+  ThreadPool pinning_{4};
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SERVICE_SERVICE_H_

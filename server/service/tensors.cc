@@ -1,0 +1,71 @@
+// The calls that look at stored tensors or drop them.
+
+#include "common/status_macros.h"
+#include "server/core/field.h"
+#include "server/service/decoder.h"
+#include "server/service/keeper.h"
+#include "server/service/service.h"
+
+namespace remul::server {
+namespace {
+
+// With the longest names, a page still fits a packet of the local lane.
+constexpr size_t kPageSize = 100;
+
+}  // namespace
+
+absl::Status Service::StatTensor(const CallContext& context,
+                                 const v1::StatTensorRequest& request,
+                                 v1::StatTensorResponse& response) {
+  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  const Tenant tenant = context.caller.tenant;
+  REMUL_ASSIGN_OR_RETURN(
+      const NamedTensor found,
+      In("tensor", Decoder(store_, tenant).Resolve(request.tensor())));
+  v1::TensorInfo& info = *response.mutable_tensor();
+  Describe(found, info);
+  info.set_handle(request.tensor().handle());
+  if (request.hold()) {
+    REMUL_ASSIGN_OR_RETURN(
+        *info.mutable_handle(),
+        store_.leases.Add(tenant, context.Lease(request.lease()),
+                          found.tensor));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Service::ListTensors(const CallContext& context,
+                                  const v1::ListTensorsRequest& request,
+                                  v1::ListTensorsResponse& response) {
+  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  std::vector<NamedTensor> page =
+      store_.names.List(context.caller.tenant, request.prefix(),
+                        request.page_token(), kPageSize + 1);
+  if (page.size() > kPageSize) {
+    page.pop_back();
+    response.set_next_page_token(page.back().name);
+  }
+  for (const NamedTensor& entry : page)
+    Describe(entry, *response.add_tensors());
+  return absl::OkStatus();
+}
+
+absl::Status Service::DeleteTensor(const CallContext& context,
+                                   const v1::DeleteTensorRequest& request,
+                                   v1::DeleteTensorResponse& /*response*/) {
+  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  const Tenant tenant = context.caller.tenant;
+  const v1::StoredTensor& key = request.tensor();
+  REMUL_ASSIGN_OR_RETURN(const NamedTensor found,
+                         In("tensor", Decoder(store_, tenant).Resolve(key)));
+  if (key.has_handle())
+    return In("tensor",
+              store_.leases
+                  .Remove<std::shared_ptr<StoredTensor>>(tenant, key.handle())
+                  .status());
+  const bool conditional = key.if_generation() != 0 || key.has_if_layout();
+  return In("tensor", store_.names.Remove(tenant, key.name(),
+                                          conditional ? found.generation : 0));
+}
+
+}  // namespace remul::server

@@ -1,0 +1,124 @@
+#include "server/store/lease_table.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "server/core/field.h"
+
+namespace remul::server {
+
+std::string NewHandle() {
+  char bytes[16];
+  // It cannot fail on a kernel that has the call, and there is no safe
+  // stand-in.
+  if (getentropy(bytes, sizeof(bytes)) != 0) std::abort();
+  return absl::BytesToHexString({bytes, sizeof(bytes)});
+}
+
+std::string LeaseTable::Open(Tenant tenant) {
+  std::string lease = NewHandle();
+  absl::MutexLock lock(&mutex_);
+  leases_.emplace(lease, Lease{tenant});
+  return lease;
+}
+
+absl::Status LeaseTable::Resume(Tenant tenant, const std::string& lease) {
+  absl::MutexLock lock(&mutex_);
+  REMUL_ASSIGN_OR_RETURN(Lease * found, FindLease(tenant, lease));
+  ++found->holders;
+  found->expiry = Time::max();
+  return absl::OkStatus();
+}
+
+void LeaseTable::Detach(const std::string& lease, Time now) {
+  absl::MutexLock lock(&mutex_);
+  const auto found = leases_.find(lease);
+  if (found != leases_.end() && --found->second.holders == 0)
+    found->second.expiry = now + limits_.lease_grace;
+}
+
+absl::Status LeaseTable::Close(Tenant tenant, const std::string& lease) {
+  std::vector<Item> items;
+  absl::MutexLock lock(&mutex_);
+  REMUL_RETURN_IF_ERROR(FindLease(tenant, lease).status());
+  End(lease, items);
+  return absl::OkStatus();
+}
+
+absl::Status LeaseTable::Check(Tenant tenant, const std::string& lease) {
+  absl::MutexLock lock(&mutex_);
+  return FindLease(tenant, lease).status();
+}
+
+absl::StatusOr<std::string> LeaseTable::Add(Tenant tenant,
+                                            const std::string& lease,
+                                            Item item) {
+  std::string handle = NewHandle();
+  absl::MutexLock lock(&mutex_);
+  REMUL_ASSIGN_OR_RETURN(Lease * owner, FindLease(tenant, lease));
+  owner->handles.insert(handle);
+  if (std::holds_alternative<std::shared_ptr<Upload>>(item))
+    uploads_.insert(handle);
+  entries_.emplace(handle, Entry{tenant, lease, std::move(item)});
+  return handle;
+}
+
+void LeaseTable::Expire(Time now) {
+  std::vector<Item> items;
+  absl::MutexLock lock(&mutex_);
+  // Erasing one element leaves the other iterators valid.
+  for (auto next = leases_.begin(); next != leases_.end();) {
+    const auto& [id, lease] = *next++;
+    if (now >= lease.expiry) End(id, items);
+  }
+  for (auto next = uploads_.begin(); next != uploads_.end();) {
+    const std::string& handle = *next++;
+    const auto& upload =
+        std::get<std::shared_ptr<Upload>>(entries_.at(handle).item);
+    if (now >= upload->last_write() + limits_.upload_idle)
+      items.push_back(Extract(handle));
+  }
+}
+
+absl::Status LeaseTable::Unknown(const Item& kind, const std::string& handle) {
+  constexpr const char* kFields[] = {"region", "handle", "upload"};
+  return absl::NotFoundError(
+      absl::StrCat(kFields[kind.index()], " is ", Quoted(handle),
+                   ", which is unknown; it was freed, its lease ended, or the "
+                   "server restarted"));
+}
+
+absl::StatusOr<LeaseTable::Lease*> LeaseTable::FindLease(
+    Tenant tenant, const std::string& lease) {
+  if (lease.empty())
+    return absl::InvalidArgumentError(
+        "lease is missing; get one from OpenLease");
+  const auto found = leases_.find(lease);
+  if (found != leases_.end() && found->second.tenant == tenant)
+    return &found->second;
+  return absl::NotFoundError(
+      absl::StrCat("lease is ", Quoted(lease),
+                   ", which is unknown; it ended, or the server restarted"));
+}
+
+LeaseTable::Item LeaseTable::Extract(const std::string& handle) {
+  auto entry = entries_.extract(handle);
+  leases_.at(entry.mapped().lease).handles.erase(entry.key());
+  uploads_.erase(entry.key());
+  return std::move(entry.mapped().item);
+}
+
+void LeaseTable::End(const std::string& lease, std::vector<Item>& items) {
+  const auto ended = leases_.extract(lease);
+  for (const std::string& handle : ended.mapped().handles) {
+    items.push_back(std::move(entries_.extract(handle).mapped().item));
+    uploads_.erase(handle);
+  }
+}
+
+}  // namespace remul::server

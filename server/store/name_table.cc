@@ -1,0 +1,112 @@
+#include "server/store/name_table.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "server/core/field.h"
+
+namespace remul::server {
+
+absl::Status CheckGeneration(const std::string& name, uint64_t held,
+                             uint64_t expected) {
+  if (held == expected) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "if_generation is %d but %s holds generation %d; look the name up again",
+      expected, Quoted(name), held));
+}
+
+absl::StatusOr<NamedTensor> NameTable::Find(Tenant tenant,
+                                            const std::string& name) const {
+  const Key key(tenant, name);
+  absl::MutexLock lock(&mutex_);
+  return FindLocked(key);
+}
+
+absl::Status NameTable::Remove(Tenant tenant, const std::string& name,
+                               uint64_t generation) {
+  const Key key(tenant, name);
+  std::shared_ptr<StoredTensor> old;
+  absl::MutexLock lock(&mutex_);
+  REMUL_RETURN_IF_ERROR(FindLocked(key).status());
+  if (generation != 0) REMUL_RETURN_IF_ERROR(CheckLocked(key, generation));
+  old = Extract(key);
+  return absl::OkStatus();
+}
+
+absl::Status NameTable::Check(Tenant tenant, const Swap& swap) const {
+  absl::MutexLock lock(&mutex_);
+  return CheckLocked({tenant, swap.entry.name}, swap.expected);
+}
+
+absl::Status NameTable::Commit(Tenant tenant, std::span<Swap> swaps) {
+  std::vector<std::shared_ptr<StoredTensor>> old;
+  absl::MutexLock lock(&mutex_);
+  for (const Swap& swap : swaps) {
+    REMUL_RETURN_IF_ERROR(
+        CheckLocked({tenant, swap.entry.name}, swap.expected));
+  }
+  for (Swap& swap : swaps) {
+    last_generation_ = std::max<uint64_t>(last_generation_ + 1,
+                                          absl::ToUnixMicros(absl::Now()));
+    swap.entry.generation = last_generation_;
+    const Key key(tenant, swap.entry.name);
+    old.push_back(Extract(key));
+    names_.emplace(key, swap.entry);
+    by_expiry_.emplace(swap.entry.expiry, key);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<NamedTensor> NameTable::List(Tenant tenant,
+                                         const std::string& prefix,
+                                         const std::string& after,
+                                         size_t count) const {
+  absl::MutexLock lock(&mutex_);
+  std::vector<NamedTensor> page;
+  for (auto next = after < prefix ? names_.lower_bound({tenant, prefix})
+                                  : names_.upper_bound({tenant, after});
+       page.size() < count && next != names_.end() &&
+       next->first.first == tenant && next->first.second.starts_with(prefix);
+       ++next) {
+    page.push_back(next->second);
+  }
+  return page;
+}
+
+void NameTable::Expire(Time now) {
+  std::vector<std::shared_ptr<StoredTensor>> old;
+  absl::MutexLock lock(&mutex_);
+  while (!by_expiry_.empty() && by_expiry_.begin()->first <= now) {
+    old.push_back(Extract(Key(by_expiry_.begin()->second)));
+  }
+}
+
+absl::StatusOr<NamedTensor> NameTable::FindLocked(const Key& key) const {
+  const auto found = names_.find(key);
+  if (found == names_.end()) {
+    return absl::NotFoundError(absl::StrFormat(
+        "name is %s, which holds no tensor; store one under it first",
+        Quoted(key.second)));
+  }
+  return found->second;
+}
+
+absl::Status NameTable::CheckLocked(const Key& key,
+                                    std::optional<uint64_t> expected) const {
+  if (!expected) return absl::OkStatus();
+  const auto found = names_.find(key);
+  return CheckGeneration(key.second,
+                         found == names_.end() ? 0 : found->second.generation,
+                         *expected);
+}
+
+std::shared_ptr<StoredTensor> NameTable::Extract(const Key& key) {
+  auto entry = names_.extract(key);
+  if (entry.empty()) return nullptr;
+  by_expiry_.erase({entry.mapped().expiry, key});
+  return std::move(entry.mapped().tensor);
+}
+
+}  // namespace remul::server

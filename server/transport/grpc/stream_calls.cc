@@ -1,0 +1,173 @@
+#include "server/transport/grpc/stream_calls.h"
+
+#include <atomic>
+#include <utility>
+
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/wire_format_lite.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
+#include "server/transport/grpc/call_state.h"
+
+namespace remul::server {
+namespace {
+
+class LeaseCall final
+    : public GrpcCall<grpc::ServerWriteReactor<v1::OpenLeaseResponse>> {
+ public:
+  LeaseCall(Service& service, grpc::CallbackServerContext& grpc_context,
+            const v1::OpenLeaseRequest& request)
+      : GrpcCall(grpc_context, 0), service_(service) {
+    const absl::Status status =
+        service.OpenLease(context(), request, response_);
+    if (status.ok()) {
+      StartWrite(&response_);
+    } else {
+      Finish(ToGrpc(status));
+    }
+  }
+
+  void OnCancel() override {
+    if (response_.lease().empty()) return;
+    service_.DetachLease(response_.lease());
+    Finish(grpc::Status::CANCELLED);
+  }
+
+ private:
+  Service& service_;
+  v1::OpenLeaseResponse response_;
+};
+
+// A stream's network transfer of one chunk runs beside the device's copy of
+// another. Whichever of the two ends last starts the next pair.
+class Pair {
+ public:
+  void Start(int operations) { left_ = operations; }
+  // True for the last to end.
+  bool End() { return --left_ == 0; }
+
+ private:
+  std::atomic<int> left_ = 0;
+};
+
+class WriteCall final
+    : public GrpcCall<grpc::ServerReadReactor<v1::WriteUploadRequest>> {
+ public:
+  WriteCall(Service& service, grpc::CallbackServerContext& grpc_context)
+      : GrpcCall(grpc_context, 0), service_(service) {
+    pair_.Start(1);
+    StartRead(&chunk_);
+  }
+
+  void OnReadDone(bool ok) override {
+    received_ = ok;
+    if (pair_.End()) Continue();
+  }
+
+ private:
+  void Continue() {
+    if (!written_.ok() || !received_) return Finish(ToGrpc(written_));
+    pair_.Start(2);
+    service_.WriteChunk(context(), chunk_, [this](absl::Status status) {
+      written_ = std::move(status);
+      if (pair_.End()) Continue();
+    });
+    StartRead(&chunk_);
+  }
+
+  Service& service_;
+  v1::WriteUploadRequest chunk_;
+  Pair pair_;
+  bool received_ = false;
+  absl::Status written_;
+};
+
+// A ReadTensorResponse whose data stays where it is, and is kept alive.
+grpc::ByteBuffer Serialize(HostMemory chunk) {
+  using google::protobuf::internal::WireFormatLite;
+  uint8_t header[16];
+  uint8_t* end = WireFormatLite::WriteTagToArray(
+      v1::ReadTensorResponse::kDataFieldNumber,
+      WireFormatLite::WIRETYPE_LENGTH_DELIMITED, header);
+  end = google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(
+      chunk.size, end);
+  auto* owner = new HostMemory(std::move(chunk));
+  const grpc::Slice slices[] = {
+      {header, static_cast<size_t>(end - header)},
+      {owner->data.get(), static_cast<size_t>(owner->size),
+       [](void* memory) { delete static_cast<HostMemory*>(memory); }, owner},
+  };
+  return {slices, std::size(slices)};
+}
+
+class ReadCall final
+    : public GrpcCall<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
+ public:
+  ReadCall(Service& service, grpc::CallbackServerContext& grpc_context,
+           grpc::ByteBuffer bytes)
+      : GrpcCall(grpc_context, 0), service_(service) {
+    v1::ReadTensorRequest request;
+    absl::StatusOr<Service::Reading> reading =
+        grpc::SerializationTraits<v1::ReadTensorRequest>::Deserialize(&bytes,
+                                                                      &request)
+                .ok()
+            ? service.BeginRead(context(), request)
+            : absl::InvalidArgumentError("request is not a ReadTensorRequest");
+    fetched_ = reading.status();
+    if (reading.ok()) reading_ = *std::move(reading);
+    Continue();
+  }
+
+  void OnWriteDone(bool ok) override {
+    sent_ = ok;
+    if (pair_.End()) Continue();
+  }
+
+ private:
+  void Continue() {
+    const bool sends = chunk_.size > 0;
+    const bool fetches = reading_.left.size > 0;
+    if (!sent_ || !fetched_.ok() || (!sends && !fetches)) {
+      reading_ = {};
+      return Finish(sent_ ? ToGrpc(fetched_) : grpc::Status::CANCELLED);
+    }
+    pair_.Start(sends && fetches ? 2 : 1);
+    if (sends) message_ = Serialize(std::exchange(chunk_, {}));
+    if (fetches) {
+      service_.ReadChunk(context(), reading_, chunk_,
+                         [this](absl::Status status) {
+                           fetched_ = std::move(status);
+                           if (pair_.End()) Continue();
+                         });
+    }
+    if (sends) StartWrite(&message_);
+  }
+
+  Service& service_;
+  Service::Reading reading_;
+  HostMemory chunk_;
+  grpc::ByteBuffer message_;
+  Pair pair_;
+  bool sent_ = true;
+  absl::Status fetched_;
+};
+
+}  // namespace
+
+grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
+    Service& service, grpc::CallbackServerContext& context,
+    const v1::OpenLeaseRequest& request) {
+  return new LeaseCall(service, context, request);
+}
+
+grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
+    Service& service, grpc::CallbackServerContext& context) {
+  return new WriteCall(service, context);
+}
+
+grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
+    Service& service, grpc::CallbackServerContext& context,
+    const grpc::ByteBuffer& request) {
+  return new ReadCall(service, context, request);
+}
+
+}  // namespace remul::server

@@ -1,0 +1,26 @@
+#ifndef REMUL_SERVER_TRANSPORT_GRPC_STREAM_CALLS_H_
+#define REMUL_SERVER_TRANSPORT_GRPC_STREAM_CALLS_H_
+
+// The streaming RPCs. Each function starts a call and returns its reactor.
+
+#include "grpcpp/support/byte_buffer.h"
+#include "grpcpp/support/server_callback.h"
+#include "server/service/service.h"
+
+namespace remul::server {
+
+grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
+    Service& service, grpc::CallbackServerContext& context,
+    const v1::OpenLeaseRequest& request);
+
+grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
+    Service& service, grpc::CallbackServerContext& context);
+
+// Works on serialised messages, so that chunks go out without a copy.
+grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
+    Service& service, grpc::CallbackServerContext& context,
+    const grpc::ByteBuffer& request);
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_TRANSPORT_GRPC_STREAM_CALLS_H_

@@ -1,0 +1,222 @@
+#include "server/transport/local/connection.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "google/protobuf/arena.h"
+#include "server/core/field.h"
+#include "server/service/decoder.h"
+
+namespace remul::server {
+namespace {
+
+// Packets taken from one client before the others get their turn.
+constexpr int kPacketsPerTurn = 16;
+constexpr std::chrono::microseconds kLongestTimeout = std::chrono::years(1);
+
+}  // namespace
+
+struct Connection::Call {
+  // Leaves `block` uninitialised.
+  Call() : arena(block, sizeof(block)) {}
+
+  // Enough for the messages of a single product.
+  alignas(8) char block[2560];
+  google::protobuf::Arena arena;
+  v1::LocalRequest& request =
+      *google::protobuf::Arena::CreateMessage<v1::LocalRequest>(&arena);
+  v1::LocalResponse& response =
+      *google::protobuf::Arena::CreateMessage<v1::LocalResponse>(&arena);
+  std::atomic<bool> cancelled = false;
+  CallContext context;
+  bool admitted = false;
+};
+
+bool Connection::Read(std::span<char> buffer) {
+  for (int i = 0; i < kPacketsPerTurn; ++i) {
+    absl::StatusOr<Frame> frame = ReceiveFrame(fd_.get(), buffer);
+    if (!frame.ok()) {
+      Call unread;
+      if (!absl::IsUnavailable(frame.status())) Answer(unread, frame.status());
+      return false;
+    }
+    if (frame->bytes.empty()) break;
+    if (!Handle(*std::move(frame))) return false;
+  }
+  return true;
+}
+
+bool Connection::Handle(Frame frame) {
+  auto call = std::make_unique<Call>();
+  v1::LocalRequest& request = call->request;
+  if (!request.ParseFromArray(frame.bytes.data(),
+                              static_cast<int>(frame.bytes.size())) ||
+      request.id() == 0) {
+    Answer(*call, absl::InvalidArgumentError(
+                      "the packet is not a remul.v1.LocalRequest with an id"));
+    return false;
+  }
+  if (request.has_cancel()) {
+    absl::MutexLock lock(&mutex_);
+    if (const auto found = calls_.find(request.id()); found != calls_.end())
+      found->second->cancelled = true;
+    return true;
+  }
+  call->response.set_id(request.id());
+  call->context = {.caller = {.cancelled = &call->cancelled},
+                   .lease = &lease_,
+                   .max_response_bytes = kMaxFrameBytes};
+  if (request.timeout_us() > 0) {
+    call->context.caller.deadline =
+        Clock::now() + std::min(std::chrono::microseconds(request.timeout_us()),
+                                kLongestTimeout);
+  }
+  if (const absl::Status status = Admit(*call); status.ok()) {
+    Dispatch(std::move(call), std::move(frame.attached));
+  } else {
+    Answer(*call, status);
+  }
+  return true;
+}
+
+absl::Status Connection::Admit(Call& call) {
+  const v1::LocalRequest& request = call.request;
+  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  if (request.has_hello() != lease_.empty()) {
+    return absl::FailedPreconditionError(
+        "hello must be a connection's first call, and come only once");
+  }
+  if (request.timeout_us() < 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "timeout_us is %d; it must be zero or more", request.timeout_us()));
+  }
+  absl::MutexLock lock(&mutex_);
+  if (calls_.size() >= kWindow) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "%d calls are in flight, which is the window; wait for a response",
+        kWindow));
+  }
+  call.admitted = calls_.emplace(request.id(), &call).second;
+  if (call.admitted) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "id is %d, which a call in flight has too", request.id()));
+}
+
+void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
+  const Call& state = *call;
+  const CallContext& context = call->context;
+  const v1::LocalRequest& request = call->request;
+  v1::LocalResponse& response = call->response;
+  Done done = [self = shared_from_this(), call = std::move(call)](
+                  const absl::Status& status) { self->Answer(*call, status); };
+  const auto unary = [&](auto method, const auto& in, auto* out) {
+    service_.Call(method, context, in, *out, std::move(done));
+  };
+  switch (request.call_case()) {
+    case v1::LocalRequest::kExecute:
+      return unary(&Service::Execute, request.execute(),
+                   response.mutable_execute());
+    case v1::LocalRequest::kGetServerInfo:
+      return unary(&Service::GetServerInfo, request.get_server_info(),
+                   response.mutable_get_server_info());
+    case v1::LocalRequest::kStatTensor:
+      return unary(&Service::StatTensor, request.stat_tensor(),
+                   response.mutable_stat_tensor());
+    case v1::LocalRequest::kListTensors:
+      return unary(&Service::ListTensors, request.list_tensors(),
+                   response.mutable_list_tensors());
+    case v1::LocalRequest::kDeleteTensor:
+      return unary(&Service::DeleteTensor, request.delete_tensor(),
+                   response.mutable_delete_tensor());
+    case v1::LocalRequest::kAppendRows:
+      return unary(&Service::AppendRows, request.append_rows(),
+                   response.mutable_append_rows());
+    case v1::LocalRequest::kReleaseRegion:
+      return unary(&Service::ReleaseRegion, request.release_region(),
+                   response.mutable_release_region());
+    case v1::LocalRequest::kRegisterRegion:
+      return service_.RegisterRegion(
+          context, std::move(attached), request.register_region(),
+          *response.mutable_register_region(), std::move(done));
+    case v1::LocalRequest::kHello:
+      return done(Hello(state));
+    case v1::LocalRequest::kCancel:
+    case v1::LocalRequest::CALL_NOT_SET:
+      break;
+  }
+  done(
+      absl::InvalidArgumentError("call is missing; see remul.v1.LocalRequest"));
+}
+
+absl::Status Connection::Hello(const Call& call) {
+  if (call.request.hello().version() != kLocalLaneVersion) {
+    return absl::UnimplementedError(absl::StrFormat(
+        "hello.version is %d but this server speaks %d; use gRPC",
+        call.request.hello().version(), kLocalLaneVersion));
+  }
+  REMUL_RETURN_IF_ERROR(In("hello", CheckKnown(call.request.hello())));
+  v1::HelloResponse& hello = *call.response.mutable_hello();
+  REMUL_RETURN_IF_ERROR(
+      service_.GetServerInfo(call.context, {}, *hello.mutable_server()));
+  v1::OpenLeaseResponse opened;
+  REMUL_RETURN_IF_ERROR(service_.OpenLease(call.context, {}, opened));
+  lease_ = opened.lease();
+  hello.set_lease(lease_);
+  hello.set_window(kWindow);
+  return absl::OkStatus();
+}
+
+void Connection::Answer(Call& call, const absl::Status& status) {
+  if (!status.ok()) {
+    call.response.mutable_error()->set_code(status.raw_code());
+    call.response.mutable_error()->set_message(std::string(status.message()));
+  }
+  thread_local std::string bytes;
+  call.response.SerializeToString(&bytes);
+  if (call.admitted) {
+    absl::MutexLock lock(&mutex_);
+    calls_.erase(call.request.id());
+  }
+  // If the client has gone, the transport's thread hears of it too.
+  if (SendFrame(fd_.get(), bytes).value_or(true)) return;
+  absl::MutexLock lock(&mutex_);
+  outbox_.push_back(bytes);
+  Watch();
+}
+
+void Connection::Flush() {
+  absl::MutexLock lock(&mutex_);
+  while (!outbox_.empty() &&
+         SendFrame(fd_.get(), outbox_.front()).value_or(true))
+    outbox_.pop_front();
+  Watch();
+}
+
+void Connection::Watch() {
+  // A client that lets more than a window pile up is not listened to.
+  epoll_event event{.events = (outbox_.size() <= kWindow ? EPOLLIN : 0U) |
+                              (outbox_.empty() ? 0U : EPOLLOUT),
+                    .data = {.fd = fd_.get()}};
+  epoll_ctl(epoll_->get(), EPOLL_CTL_MOD, fd_.get(), &event);
+}
+
+void Connection::Close() {
+  // The socket stays open until the last call is answered, so that a client
+  // never sees its end while the device still writes to a region.
+  epoll_ctl(epoll_->get(), EPOLL_CTL_DEL, fd_.get(), nullptr);
+  {
+    absl::MutexLock lock(&mutex_);
+    for (const auto& [id, call] : calls_) call->cancelled = true;
+  }
+  v1::CloseLeaseRequest request;
+  request.set_lease(lease_);
+  v1::CloseLeaseResponse response;
+  service_.CloseLease({}, request, response).IgnoreError();
+}
+
+}  // namespace remul::server

@@ -1,0 +1,60 @@
+#ifndef REMUL_SERVER_TRANSPORT_LOCAL_CONNECTION_H_
+#define REMUL_SERVER_TRANSPORT_LOCAL_CONNECTION_H_
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "common/frame.h"
+#include "server/service/service.h"
+
+namespace remul::server {
+
+// One client of the local lane. The transport's thread reads and dispatches;
+// whichever thread ends a call sends its response. Calls keep it alive.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  static constexpr int kWindow = 1024;
+
+  // `fd` is in `epoll` for reading, with itself as the event's data.
+  Connection(UniqueFd fd, std::shared_ptr<const UniqueFd> epoll,
+             Service& service)
+      : fd_(std::move(fd)), epoll_(std::move(epoll)), service_(service) {}
+
+  // Handles some of the packets that are waiting. False if it is to be closed.
+  bool Read(std::span<char> buffer);
+  // Sends the responses that had found no room.
+  void Flush() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Cancels its calls and ends its lease.
+  void Close() ABSL_LOCKS_EXCLUDED(mutex_);
+
+ private:
+  struct Call;
+
+  bool Handle(Frame frame) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Admit(Call& call) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Dispatch(std::unique_ptr<Call> call, UniqueFd attached);
+  absl::Status Hello(const Call& call);
+  void Answer(Call& call, const absl::Status& status)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // Tells epoll what the outbox calls for.
+  void Watch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const UniqueFd fd_;
+  const std::shared_ptr<const UniqueFd> epoll_;
+  Service& service_;
+  // Set by the first call, before any other starts.
+  std::string lease_;
+
+  absl::Mutex mutex_;
+  absl::flat_hash_map<uint64_t, Call*> calls_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::string> outbox_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_TRANSPORT_LOCAL_CONNECTION_H_

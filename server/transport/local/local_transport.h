@@ -1,0 +1,48 @@
+#ifndef REMUL_SERVER_TRANSPORT_LOCAL_LOCAL_TRANSPORT_H_
+#define REMUL_SERVER_TRANSPORT_LOCAL_LOCAL_TRANSPORT_H_
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "server/service/service.h"
+#include "server/transport/local/connection.h"
+#include "server/transport/local/listener.h"
+
+namespace remul::server {
+
+// Serves a Service over a Unix socket, from one thread.
+class LocalTransport {
+ public:
+  static absl::StatusOr<std::unique_ptr<LocalTransport>> Start(
+      const std::string& path, mode_t mode, Service& service);
+
+  // Closes the connections, which cancels their calls.
+  ~LocalTransport();
+
+ private:
+  LocalTransport(std::unique_ptr<Listener> listener, Service& service);
+
+  bool Watch(int fd);
+  void Serve();
+  void Accept();
+
+  const std::unique_ptr<Listener> listener_;
+  Service& service_;
+  const std::shared_ptr<const UniqueFd> epoll_;
+  // Becomes readable to end the thread.
+  const UniqueFd stop_;
+  // Given up for a moment to turn a client away when descriptors run out.
+  UniqueFd spare_;
+  // By descriptor.
+  absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
+  std::jthread thread_;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_TRANSPORT_LOCAL_LOCAL_TRANSPORT_H_
