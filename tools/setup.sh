@@ -78,9 +78,9 @@ need_gpu_baselines() {
 # the toolkit's, or else that of NVIDIA's Python wheels.
 link_host_cublas() {
   local missing folder
-  missing=$(ldd "$root/lib/libremul_cuda.so" | awk '/libcublas.*not found/ { print $1; exit }')
+  missing=$(ldd "$root/lib/libremul_cuda.so" | awk '/libcublasLt.*not found/ { print $1 }')
   [[ $missing ]] || return 0
-  for folder in "$cuda_home/lib64" \
+  for folder in "$cuda_home"/lib{64,} \
     "$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"/nvidia/*/lib; do
     if [[ -e $folder/$missing ]]; then
       ln -sf "$folder"/libcublas{,Lt}.so."${missing##*.}" "$root/lib/"
