@@ -77,8 +77,8 @@ def rewrite_docs(docs, measured, names):
     latest = {result["name"]: result for result in [*earlier, *measured] if not failed(result)}
     results = [latest[name] for name in names if name in latest]
     lines = markdown(results)
-    if absent := [name for name in names if name not in latest]:
-        lines += ["", f"Not measured: {', '.join(f'`{name}`' for name in absent)}."]
+    if absent := len(names) - len(results):
+        lines += ["", f"Rows not measured: {absent} of {len(names)}."]
 
     from . import plot  # Matplotlib is slow to import, and only this step needs it.
 

@@ -3,8 +3,6 @@
 import functools
 import multiprocessing
 import re
-import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -23,46 +21,35 @@ ECHO_BYTES = 64 << 20
 COLUMNS = 4096
 
 
-def resident_bytes(field):
-    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
+def peak_resident_bytes():
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
 
 
-def measure_python(address):
-    """Gives the figures that bench_stream does. The process must have no freed memory."""
-    source = random_array((BYTES // 4 // COLUMNS, COLUMNS), "f32", seed=1)
-
-    def step(call, own_bytes):
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        start = time.perf_counter()
-        result = call()
-        return result, time.perf_counter() - start, resident_bytes("VmHWM") - before - own_bytes
-
-    def there_and_back(array):
-        stored, up, up_extra = step(lambda: client.put(array), 0)
-        back, down, down_extra = step(stored.numpy, array.nbytes)
-        stored.delete()
-        if not all(map(np.array_equal, back, array)):
-            raise WrongResult("the tensor changed on its way")
-        return up, down, max(up_extra, down_extra)
-
+def python_there_and_back(address, size):
+    source = random_array((size // 4 // COLUMNS, COLUMNS), "f32", seed=1)
     with remul.connect(address, transport="grpc") as client:
-        before = resident_bytes("VmRSS")
-        quarter = [there_and_back(source[: len(source) // 4]) for _ in range(2)]
-        up, down, extra = zip(*(there_and_back(source) for _ in range(3)), strict=True)
-    return {
-        "up_seconds": statistics.median(up),
-        "down_seconds": statistics.median(down),
-        "quarter_extra_bytes": max(extra for _, _, extra in quarter),
-        "extra_bytes": max(extra),
-    }
+        # Nothing large has been freed yet, so the peak is also the present size.
+        before = peak_resident_bytes()
+        up, stored = median_seconds(lambda: client.put(source), warm_ups=0, runs=3)
+        up_extra = peak_resident_bytes() - before
+        down, back = median_seconds(stored.numpy, warm_ups=0, runs=3)
+        down_extra = peak_resident_bytes() - before - size
+    if back.shape != source.shape or not all(map(np.array_equal, back, source)):
+        raise WrongResult("the tensor changed on its way")
+    return {"up_seconds": up, "down_seconds": down, "extra_bytes": max(up_extra, down_extra)}
 
 
 @functools.cache
 def measure(language):
+    address = daemon.address()
     if language == "cpp":
-        return run("bench_stream", daemon.address(), BYTES)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(measure_python, daemon.address()).result()
+        return run("bench_stream", address, BYTES)
+    # Each size gets a process in which no earlier result's memory lies ready for reuse.
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        quarter, whole = pool.map(python_there_and_back, [address] * 2, [BYTES // 4, BYTES])
+    return whole | {"quarter_extra_bytes": quarter["extra_bytes"]}
 
 
 def rate(language, direction):

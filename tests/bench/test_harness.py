@@ -87,5 +87,5 @@ def test_docs_change_only_in_the_rows_that_were_measured(tmp_path):
         "| square-a | 8 ms | Other: 12 ms | 1.50x as fast | >= 2x, **MISSED** | New (1) |",
         "| b | 4 ms | Other: 12 ms | 3.00x as fast | >= 2x, met | Old (2) |",
     ]
-    assert "Not measured: `c`." in lines
+    assert "Rows not measured: 1 of 3." in lines
     assert "1.50x, missed" in (tmp_path / "performance.svg").read_text()
