@@ -1,15 +1,33 @@
 #include "server/daemon/flags.h"
 
+#include <iterator>
 #include <limits>
+#include <sstream>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 
 namespace remul::server {
 namespace {
 
 constexpr int64_t kLongestMs = int64_t{365} * 24 * 3600 * 1000;
+
+// TOML whose keys may be spelled as flags or as the variables are.
+class ConfigFile : public CLI::ConfigTOML {
+ public:
+  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
+    const std::string text(std::istreambuf_iterator<char>(input), {});
+    std::istringstream body(
+        std::string(absl::StripPrefix(text, "\xef\xbb\xbf")));
+    std::vector<CLI::ConfigItem> items = CLI::ConfigBase::from_config(body);
+    for (CLI::ConfigItem& item : items)
+      item.name =
+          absl::AsciiStrToLower(absl::StrReplaceAll(item.name, {{"_", "-"}}));
+    return items;
+  }
+};
 
 void AddSize(CLI::App& app, const char* name, int64_t& bytes, int64_t least,
              int64_t most, const char* help) {
@@ -45,6 +63,7 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
       "remuld");
   app.set_version_flag("--version", REMUL_VERSION);
   app.set_config("--config", "", "A TOML file whose keys are these flags");
+  app.config_formatter(std::make_shared<ConfigFile>());
   app.allow_config_extras(CLI::config_extras_mode::error);
   app.add_option("--listen", server.listen,
                  "HOST:PORT for gRPC; port 0 picks a free one")

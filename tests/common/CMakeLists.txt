@@ -1,0 +1,1 @@
+remul_test(common_test SOURCES layout_test.cc LIBRARIES remul_common)

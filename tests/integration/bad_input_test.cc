@@ -1,0 +1,265 @@
+// Bad requests get a status that names the field and the value, and the daemon
+// goes on serving.
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_replace.h"
+#include "google/protobuf/unknown_field_set.h"
+#include "tests/integration/daemon_rig.h"
+
+namespace remul {
+namespace {
+
+using absl::Substitute;
+using server::Filled;
+
+struct BadCase {
+  // $2x2 and $2x3 stand for good tensors, $R for a region of 4096 bytes.
+  const char* request;
+  const char* message;
+  absl::StatusCode code = absl::StatusCode::kInvalidArgument;
+};
+
+constexpr auto kExhausted = absl::StatusCode::kResourceExhausted;
+constexpr auto kNotFound = absl::StatusCode::kNotFound;
+constexpr auto kPrecondition = absl::StatusCode::kFailedPrecondition;
+
+// clang-format off
+constexpr BadCase kBadCases[] = {
+    {"", "ops has 0 entries"},
+    {"ops {}", "ops[0].kind is missing"},
+    {"ops { gemm { a { $2x2 } } }", "ops[0].gemm.b.source is missing"},
+    {"ops { gemm { a { data: 'abcd' } } }", "ops[0].gemm.a.layout is missing"},
+    {"ops { gemm { a { layout { data_type: 1 shape: [2, -3] } data: '' } } }",
+     "ops[0].gemm.a.layout.shape[1] is -3"},
+    {"ops { gemm { a { layout { data_type: 1 shape: [4294967296, 4294967296] } data: '' } } }",
+     "a.layout.shape is [4294967296, 4294967296]"},
+    {"ops { gemm { a { layout { data_type: 1 shape: [1, 1] } data: 'abc' } } }", "a.data has 3 bytes"},
+    {"ops { gemm { a { layout { data_type: 1 shape: [1, 1] } data: 'abcde' } } }", "a.data has 5 bytes"},
+    {"ops { gemm { a { layout { data_type: 99 shape: [1, 1] } data: 'abcd' } } }", "a.layout.data_type is 99"},
+    {"ops { gemm { a { layout { data_type: 257 shape: [1, 1] } data: 'abcd' } } }", "a.layout.data_type is 257"},
+    {"ops { gemm { a { layout { shape: [1, 1] } data: 'abcd' } } }", "a.layout.data_type is 0"},
+    {"ops { copy { source { layout { data_type: 1 shape: [1,1,1,1,1,1,1,1,1] } data: 'abcd' } } }",
+     "source.layout.shape has 9 axes", kExhausted},
+    {"ops { gemm { a { layout { data_type: 1 shape: 1 } data: 'abcd' } b { $2x2 } } }", "a has the shape [1]"},
+    {"ops { gemm { a { $2x3 } b { $2x2 } } }", "b has the shape [2, 2] and a has [2, 3]"},
+    {"ops { gemm { a { layout { data_type: 1 shape: [2, 1, 1] } $R } b { layout { data_type: 1 shape: [3, 1, 1] } $R } } }",
+     "batch axes do not broadcast"},
+    {"ops { gemm { a { $2x2 } b { layout { data_type: 2 shape: [2, 2] } $R } } }", "b is f64 but a is f32"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } output_type: 3 } }", "output_type is f16"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } op_b: 9 } }", "op_b is 9"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } alpha { imag: 2 } } }", "alpha.imag is 2"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } beta { real: 2 } } }", "beta is 2 but there is no c"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } c { $2x3 } } }", "c.shape is [2, 3]"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } } } device: 5", "device is 5"},
+    {"ops { copy { source { op_output { op: 1 } } } } ops { copy { source { $2x2 } } }",
+     "ops[0].copy.source.op_output.op is 1"},
+    {"ops { copy { source { $2x2 } } } ops { copy { source { op_output { output: 1 } } } }",
+     "ops[1].copy.source.op_output.output is 1"},
+    {"ops { copy { source { stored { name: 'a\\nb' } } } }", "stored.name is \"a\\nb\"", kNotFound},
+    {"ops { copy { source { stored { handle: 'x' } } } }", "stored.handle is \"x\"", kNotFound},
+    {"ops { copy { source { layout { data_type: 1 } region: 'x' } } }", "source.region is \"x\"", kNotFound},
+    {"ops { copy { source { layout { data_type: 1 shape: 5 } stored { name: 'w' } } } }", "layout is f32[5]"},
+    {"ops { copy { source { layout { data_type: 3 shape: 1 } stored { name: 'w' } } } }", "layout is f16[1]"},
+    {"ops { copy { source { stored { name: 'w' if_generation: 5 } } } }", "if_generation is 5", kPrecondition},
+    {"ops { copy { source { stored { name: 'w' if_layout { data_type: 1 shape: 4 } } } } }",
+     "if_layout is f32[4]", kPrecondition},
+    {"ops { copy { source { $2x2 } output { store { name: 'w' if_generation: 0 } } } }",
+     "output.store.if_generation is 0", kPrecondition},
+    {"ops { copy { source { $2x2 } output { store { name: 'a\\tb' } } } }", "control character"},
+    {"ops { copy { source { $2x2 } output { store { name: 'v' ttl_ms: -1 } } } }", "store.ttl_ms is -1"},
+    {"ops { copy { source { $2x2 } output { store {} } } } lease: 'x'", "lease is \"x\"", kNotFound},
+    {"ops { copy { source { layout { data_type: 1 shape: 1025 } $R } } }", "source.region has 4096 bytes"},
+    {"ops { copy { source { layout { data_type: 1 shape: 2 offset: 9223372036854775807 } $R } } }",
+     "offset is 9223372036854775807"},
+    {"ops { copy { source { $2x2 } output { region { layout { data_type: 1 shape: [2, 3] } $R } } } }",
+     "output.region.layout is f32[2, 3]"},
+    {"ops { copy { source { $2x2 } output { region { layout { data_type: 1 shape: [2, 2] strides: [1, 1] } $R } } } }",
+     "strides [1, 1], whose elements may overlap"},
+    {"ops { copy { source { $2x2 } output { region { stored { name: 'w' } } } } }", "region.source is not a region"},
+    {"ops { gemm { a { layout { data_type: 1 shape: [2, 2] } $R } b { $2x2 }"
+     " d { region { layout { data_type: 1 shape: [2, 2] offset: 3 } $R } } } }",
+     "ops[0].gemm.d.region overlaps ops[0].gemm.a by 4 bytes"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } c { layout { data_type: 1 shape: [2, 2] strides: [1, 2] } $R }"
+     " d { region { layout { data_type: 1 shape: [2, 2] } $R } } } }",
+     "overlaps ops[0].gemm.c"},
+    // The first op is good, and must not run.
+    {"ops { copy { source { $2x2 } output { region { layout { data_type: 1 shape: [2, 2] } $R } store { name: 'v' } } } }"
+     " ops { gemm { a { $2x3 } b { $2x3 } } }", "ops[1].gemm.b"},
+    {"ops { gemm { a { layout { data_type: 1 shape: [200000, 1] strides: [0, 0] } $R }"
+     " b { layout { data_type: 1 shape: [1, 200000] strides: [0, 0] } $R } } }",
+     "the limit of a message", kExhausted},
+    {"ops { gemm { a { layout { data_type: 1 shape: [200000, 1] strides: [0, 0] } $R }"
+     " b { layout { data_type: 1 shape: [1, 200000] strides: [0, 0] } $R } d { store { name: 'v' } } } }",
+     "--device-memory", kExhausted},
+    {"ops { gemm { a { layout { data_type: 1 shape: [1, 100000000000000000] strides: [0, 0] } $R }"
+     " b { layout { data_type: 1 shape: [100000000000000000, 1] strides: [0, 0] } $R } } }",
+     "--max-work-ms", kExhausted},
+};
+// clang-format on
+
+TEST_F(DaemonTest, BadRequestsAreRefusedOnBothLanesAndWriteNothing) {
+  Start({"--device-memory", "1GiB"});
+  const Region region = NewRegion(*local, 4096);
+  REMUL_ASSERT_OK(wire->Execute(Substitute(
+      "ops { copy { source { $0 } output { store { name: 'w' } } } }",
+      Inline(Filled({2, 2}, 1)))));
+  const int64_t used = wire->Info().devices(0).used_bytes();
+  for (const BadCase& bad : kBadCases) {
+    const std::string request = absl::StrReplaceAll(
+        bad.request, {{"$2x2", Inline(Filled({2, 2}, 1))},
+                      {"$2x3", Inline(Filled({2, 3}, 1))},
+                      {"$R", "region: '" + region.handle + "'"}});
+    EXPECT_THAT(wire->Execute(request), FailsWith(bad.code, bad.message))
+        << bad.request;
+    EXPECT_THAT(local->Call("execute { " + request + " }"),
+                FailsWith(bad.code, bad.message))
+        << bad.request;
+  }
+  EXPECT_EQ(std::count(region.floats(), region.floats() + 1024, 0), 1024);
+  EXPECT_EQ(wire->Call(&Stub::ListTensors, "").value().tensors_size(), 1);
+  EXPECT_EQ(wire->Info().devices(0).used_bytes(), used);
+  EXPECT_EQ(wire->Info().queued_bytes(), 0);
+  ExpectServing();
+}
+
+void CollectMessages(google::protobuf::Message& message,
+                     std::vector<google::protobuf::Message*>& all) {
+  all.push_back(&message);
+  const auto& reflection = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const auto* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated())
+      CollectMessages(*reflection.MutableMessage(&message, field), all);
+    for (int i = 0;
+         field->is_repeated() && i < reflection.FieldSize(message, field);
+         ++i) {
+      CollectMessages(*reflection.MutableRepeatedMessage(&message, field, i),
+                      all);
+    }
+  }
+}
+
+TEST_F(DaemonTest, AnUnknownFieldAnywhereIsUnimplemented) {
+  Start();
+  const Region region = NewRegion(*local, 4096);
+  REMUL_ASSERT_OK(wire->Execute(Substitute(
+      "ops { copy { source { $0 } output { store { name: 'w' } } } }",
+      Inline(Filled({2, 2}, 1)))));
+  auto request = Text<v1::ExecuteRequest>(
+      Substitute(R"(
+      ops { copy { source { stored { name: 'w' if_layout { data_type: 1 shape: [2, 2] } } } output { store { name: 'v' } } } }
+      ops { gemm { a { $0 } b { op_output {} } c { $0 } alpha { real: 2 } beta { real: 3 } d { region { $1 } } } })",
+                 Inline(Filled({2, 2}, 1)), region.Tensor("shape: [2, 2]")));
+  std::vector<google::protobuf::Message*> messages;
+  CollectMessages(request, messages);
+  for (google::protobuf::Message* message : messages) {
+    auto& unknown = *message->GetReflection()->MutableUnknownFields(message);
+    unknown.AddVarint(999, 1);
+    EXPECT_THAT(wire->Execute(request),
+                FailsWith(Code::kUnimplemented,
+                          "999 is not a field of " + message->GetTypeName()));
+    unknown.Clear();
+  }
+  REMUL_ASSERT_OK(wire->Execute(request));
+  EXPECT_EQ(region.floats()[3], 7);
+}
+
+TEST_F(DaemonTest, OnlyASealedMemfdIsARegionAndNoDescriptorLeaks) {
+  Start();
+  ExpectServing();
+  const int64_t descriptors = OpenDescriptors();
+  const UniqueFd unsealed(memfd_create("test", MFD_ALLOW_SEALING));
+  ASSERT_EQ(ftruncate(unsealed.get(), 4096), 0);
+  const UniqueFd file(open("/proc/self/exe", O_RDONLY));
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  const UniqueFd reader(ends[0]);
+  const UniqueFd writer(ends[1]);
+  const UniqueFd empty = CreateSealedMemfd(0).value();
+  const UniqueFd vast = CreateSealedMemfd(int64_t{1} << 50).value();
+  EXPECT_THAT(local->Register(unsealed.get()),
+              FailsWith(Code::kInvalidArgument, "is not sealed"));
+  ASSERT_EQ(fcntl(unsealed.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_WRITE),
+            0);
+  EXPECT_THAT(local->Register(unsealed.get()),
+              FailsWith(Code::kInvalidArgument, "is not writable"));
+  EXPECT_THAT(local->Register(file.get()),
+              FailsWith(Code::kInvalidArgument, "pass a memfd sealed"));
+  EXPECT_THAT(local->Register(reader.get()),
+              FailsWith(Code::kInvalidArgument, "is not a memfd"));
+  EXPECT_THAT(local->Register(-1),
+              FailsWith(Code::kInvalidArgument, "is missing"));
+  EXPECT_THAT(local->Register(empty.get()),
+              FailsWith(Code::kInvalidArgument, "is empty"));
+  EXPECT_THAT(local->Register(vast.get()),
+              FailsWith(Code::kResourceExhausted, "--pinned-memory"));
+  REMUL_ASSERT_OK(local->Call("get_server_info {}", reader.get()));
+  NewRegion(*local, 100);
+  EXPECT_TRUE(Eventually([&] { return OpenDescriptors() == descriptors; }));
+}
+
+TEST_F(DaemonTest, TheLocalLaneRefusesPacketsOutOfTurnOrUnreadable) {
+  Start();
+  LocalWire early(daemon->socket_path(), /*greet=*/false);
+  EXPECT_THAT(early.Call("get_server_info {}"),
+              FailsWith(Code::kFailedPrecondition, "hello"));
+  EXPECT_THAT(early.Call("hello { version: 2 }"),
+              FailsWith(Code::kUnimplemented, "hello.version is 2"));
+  REMUL_ASSERT_OK(early.Call("hello { version: 1 }"));
+  EXPECT_THAT(early.Call(""),
+              FailsWith(Code::kInvalidArgument, "call is missing"));
+  early.Send("\xff\xff\xff");
+  EXPECT_THAT(early.Receive(),
+              FailsWith(Code::kInvalidArgument, "LocalRequest"));
+  EXPECT_THAT(early.Receive(), FailsWith(Code::kUnavailable, "closed"));
+  local->Send(std::string(70000, 'x'));
+  EXPECT_THAT(local->Receive(),
+              FailsWith(Code::kResourceExhausted, "70000 bytes"));
+  ExpectServing();
+}
+
+TEST_F(DaemonTest, BadChunksAndRangesAreRefused) {
+  Start();
+  const GrpcWire::Lease lease(*wire);
+  const std::string upload =
+      wire->Call(&Stub::BeginUpload,
+                 Substitute("layout { data_type: 1 shape: 4 } lease: '$0'",
+                            lease.id()))
+          .value()
+          .upload();
+  EXPECT_THAT(wire->Write("x", 0, "abcd"),
+              FailsWith(Code::kNotFound, "upload is \"x\""));
+  EXPECT_THAT(wire->Write(upload, 2, "abcd"),
+              FailsWith(Code::kInvalidArgument, "offset is 2"));
+  EXPECT_THAT(wire->Write(upload, -4, "abcd"),
+              FailsWith(Code::kInvalidArgument, "offset is -4"));
+  EXPECT_THAT(wire->Write(upload, 9223372036854775804, "abcd"),
+              FailsWith(Code::kInvalidArgument, "16 bytes"));
+  REMUL_ASSERT_OK(wire->Write(upload, 4, "efghijkl"));
+  EXPECT_THAT(wire->Write(upload, 0, "abcdefgh"),
+              FailsWith(Code::kInvalidArgument, "written before"));
+  REMUL_ASSERT_OK(wire->Write(upload, 12, "mnop"));
+  REMUL_ASSERT_OK(wire->Write(upload, 0, "abcd"));
+  REMUL_ASSERT_OK(
+      wire->Call(&Stub::FinishUpload,
+                 Substitute("upload: '$0' store { name: 'w' }", upload)));
+  EXPECT_THAT(wire->Read("tensor { name: 'w' } offset: 8 length: 12"),
+              FailsWith(Code::kInvalidArgument, "length is 12"));
+  EXPECT_THAT(wire->Read("tensor { name: 'w' } offset: 20"),
+              FailsWith(Code::kInvalidArgument, "offset is 20"));
+  EXPECT_EQ(wire->Read("tensor { name: 'w' } offset: 4").value_or(""),
+            "efghijklmnop");
+  EXPECT_THAT(wire->Call(&Stub::AppendRows,
+                         Substitute("tensor { name: 'w' } rows { $0 }",
+                                    Inline(Filled({2, 2}, 1)))),
+              FailsWith(Code::kInvalidArgument, "rows is f32[2, 2]"));
+}
+
+}  // namespace
+}  // namespace remul

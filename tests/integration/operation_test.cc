@@ -1,0 +1,160 @@
+// Starting, configuring, probing and stopping the daemon.
+
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "tests/integration/daemon_rig.h"
+
+namespace remul {
+namespace {
+
+using absl::Substitute;
+using server::Filled;
+using ::testing::HasSubstr;
+
+// The exit status of a daemon that is expected not to start.
+int FailureOf(std::vector<std::string> flags) {
+  ChildProcess child = ChildProcess::Start("remuld", std::move(flags)).value();
+  EXPECT_TRUE(absl::IsOutOfRange(child.ReadLine(absl::Seconds(60)).status()));
+  child.Signal(SIGKILL);
+  return child.Wait();
+}
+
+std::string ErrorOf(std::vector<std::string> flags) {
+  ::testing::internal::CaptureStderr();
+  const int status = FailureOf(std::move(flags));
+  EXPECT_NE(status, 0);
+  return ::testing::internal::GetCapturedStderr();
+}
+
+TEST_F(DaemonTest, HealthAndReflectionAreTheStandardOnes) {
+  Start();
+  // A HealthCheckResponse of SERVING, and a request to list the services.
+  EXPECT_EQ(wire->CallRaw("/grpc.health.v1.Health/Check", "").value_or(""),
+            "\x08\x01");
+  EXPECT_EQ(wire->CallRaw("/grpc.health.v1.Health/Check",
+                          "\x0a\x14remul.v1.GemmService")
+                .value_or(""),
+            "\x08\x01");
+  EXPECT_THAT(
+      wire->CallRaw(
+              "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+              "\x3a\x01*")
+          .value_or(""),
+      HasSubstr("remul.v1.GemmService"));
+}
+
+TEST_F(DaemonTest, WorkGoesWhereItsOperandsAreOrToTheIdleDevice) {
+  Start({"--devices", "cpu,cpu"});
+  ASSERT_EQ(wire->Info().devices_size(), 2);
+  const std::string ones = Inline(Filled({2, 2}, 1));
+  const auto device_of = [&](const std::string& b) {
+    return wire
+        ->Execute(Substitute("ops { gemm { a { $0 } b { $1 } } }", ones, b))
+        .value()
+        .report()
+        .device();
+  };
+  REMUL_ASSERT_OK(wire->Execute(Substitute(
+      "ops { copy { source { $0 } output { store { name: 'w' } } } } device: 1",
+      ones)));
+  EXPECT_EQ(device_of(ones), 0);
+  EXPECT_EQ(device_of("stored { name: 'w' }"), 1);
+
+  const Region region = NewRegion(*local, 4096);
+  local->Send(
+      Text<v1::LocalRequest>(
+          Substitute("id: 1 execute { ops { gemm { a { $0 } b { $1 } } } }",
+                     region.Tensor("shape: [8, 10000000000] strides: [0, 0]"),
+                     region.Tensor("shape: [10000000000, 8] strides: [0, 0]")))
+          .SerializeAsString());
+  REMUL_ASSERT_OK(local->Call("get_server_info {}"));
+  EXPECT_EQ(device_of(ones), 1);
+  REMUL_ASSERT_OK(wire->Execute(
+      "ops { copy { source { stored { name: 'w' } } } } device: 0"));
+  EXPECT_EQ(wire->Call(&Stub::StatTensor, "tensor { name: 'w' }")
+                .value()
+                .tensor()
+                .devices_size(),
+            2);
+}
+
+TEST_F(DaemonTest, SigtermAnswersAcceptedWorkAndExitsCleanlyWithALeaseOpen) {
+  Start();
+  const GrpcWire::Lease lease(*wire);
+  const Region region = NewRegion(*local, 4096);
+  region.floats()[0] = 1;
+  local->Send(
+      Text<v1::LocalRequest>(
+          Substitute("id: 1 execute { ops { gemm { a { $0 } b { $1 } } } }",
+                     region.Tensor("shape: [8, 4000000] strides: [0, 0]"),
+                     region.Tensor("shape: [4000000, 8] strides: [0, 0]")))
+          .SerializeAsString());
+  local->Send(
+      Text<v1::LocalRequest>("id: 2 get_server_info {}").SerializeAsString());
+  v1::LocalResponse first = local->Receive().value();
+  EXPECT_EQ(daemon->Stop(), 0);
+  const v1::LocalResponse product =
+      first.id() == 1 ? first : local->Receive().value();
+  EXPECT_EQ(ValuesOf(product.execute().results(0).outputs(0)).data,
+            std::vector(64, 4e6));
+  EXPECT_FALSE(std::filesystem::exists(daemon->socket_path()));
+}
+
+TEST_F(DaemonTest, ASecondDaemonIsRefusedAndADeadOnesSocketIsTakenOver) {
+  Start();
+  EXPECT_THAT(ErrorOf({"--devices", "cpu", "--listen", daemon->address()}),
+              HasSubstr("cannot listen on " + daemon->address()));
+  EXPECT_THAT(ErrorOf({"--devices", "cpu", "--listen", "127.0.0.1:0",
+                       "--socket", daemon->socket_path()}),
+              HasSubstr("another program is listening"));
+  REMUL_ASSERT_OK(local->Call("get_server_info {}"));
+  REMUL_ASSERT_OK(daemon->Restart());
+  REMUL_ASSERT_OK(LocalWire(daemon->socket_path()).Call("get_server_info {}"));
+}
+
+TEST(FlagsTest, ABadValueIsNamed) {
+  const auto error = [](const char* flag, const char* value) {
+    const bool listen = std::string(flag) == "--listen";
+    return ErrorOf({listen ? "--devices" : "--listen",
+                    listen ? "cpu" : "127.0.0.1:0", flag, value});
+  };
+  EXPECT_THAT(error("--devices", "cpu,cuda:0"),
+              HasSubstr("--devices is \"cpu,cuda:0\""));
+  EXPECT_THAT(error("--devices", "cuda:99"),
+              ::testing::ContainsRegex("cuda:99|CUDA"));
+  EXPECT_THAT(error("--listen", "7365"), HasSubstr("--listen is \"7365\""));
+  EXPECT_THAT(error("--listen", "0.0.0.0:0"), HasSubstr("--insecure"));
+  EXPECT_THAT(error("--device-memory", "lots"), HasSubstr("--device-memory"));
+  EXPECT_THAT(error("--socket-mode", "999"), HasSubstr("999"));
+}
+
+TEST_F(DaemonTest, FlagsComeFromTheCommandLineThenTheFileThenTheEnvironment) {
+  const std::string path =
+      Substitute("$0remuld-$1.toml", ::testing::TempDir(), getpid());
+  std::ofstream(path)
+      << "\xef\xbb\xbf"
+         "queue-memory = \"64 mib\"  # Comment.\r\n\r\nmax-message = "
+         "'3MiB'\r\nsocket_mode = \"0660\"\r\nno-merge = true\r\n";
+  setenv("REMULD_QUEUE_MEMORY", "5MiB", 1);
+  setenv("REMULD_LEASE_GRACE_MS", "1234", 1);
+  Start({"--config", path, "--max-message", "4MB"});
+  unsetenv("REMULD_QUEUE_MEMORY");
+  unsetenv("REMULD_LEASE_GRACE_MS");
+  const v1::GetServerInfoResponse info = wire->Info();
+  EXPECT_EQ(info.limits().max_queued_bytes(), 64 << 20);
+  EXPECT_EQ(info.limits().max_message_bytes(), 4000000);
+  EXPECT_EQ(info.limits().lease_grace_ms(), 1234);
+  EXPECT_THAT(info.features(), ::testing::Not(::testing::Contains("merge")));
+  EXPECT_EQ(std::filesystem::status(info.socket_path()).permissions(),
+            std::filesystem::perms{0660});
+
+  std::ofstream(path) << "queue-memroy = 1\n";
+  EXPECT_THAT(ErrorOf({"--config", path}), HasSubstr("queue-memroy"));
+  std::filesystem::remove(path);
+}
+
+}  // namespace
+}  // namespace remul

@@ -1,0 +1,81 @@
+#ifndef REMUL_TESTS_SERVER_FAKE_DEVICE_H_
+#define REMUL_TESTS_SERVER_FAKE_DEVICE_H_
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <map>
+#include <random>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/synchronization/mutex.h"
+#include "server/backend/device.h"
+
+namespace remul::server {
+
+// A stand-in for a GPU that is as strict as one and less forgiving. Its memory
+// starts as NaN. Work waits until nothing more is being queued, and then
+// streams run in a random order, so a missing wait gives a wrong result. Work
+// that breaks Device's contract, or touches freed memory, fails the test.
+class FakeDevice final : public Device {
+ public:
+  // What it has been asked to do.
+  struct Counts {
+    std::atomic<int> allocations = 0;
+    std::atomic<int> pins = 0;
+    std::atomic<int> plans = 0;
+    std::atomic<int> copies = 0;
+    std::atomic<int> gemms = 0;
+  };
+  // Each holds for as long as it is set.
+  struct Faults {
+    std::atomic<bool> allocation = false;
+    std::atomic<bool> launch = false;
+    std::atomic<bool> lost = false;
+    // No work runs.
+    std::atomic<bool> stalled = false;
+  };
+
+  FakeDevice();
+
+  Counts& counts() { return counts_; }
+  Faults& faults() { return faults_; }
+
+  absl::StatusOr<DeviceResource> Allocate(int64_t bytes) override;
+  absl::StatusOr<DeviceResource> Pin(std::span<std::byte> pages) override;
+  absl::Status Transfer(Stream stream, const PitchedCopy& copy) override;
+  absl::Status Repack(Stream stream, const StridedCopy& copy) override;
+  absl::Status Combine(Stream stream, const Combination& combination) override;
+  absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
+      const GemmShape& shape) override;
+  absl::Status Gemm(Stream stream, const GemmPlan& plan,
+                    const GemmArgs& args) override;
+  absl::StatusOr<Mark> Record(Stream stream) override;
+  absl::Status Wait(Stream stream, Stream other, Mark mark) override;
+  absl::StatusOr<Mark> Reached(Stream stream) override;
+
+ private:
+  // False if it has to wait.
+  using Task = absl::AnyInvocable<bool()>;
+
+  struct Queue {
+    std::deque<Task> tasks;
+    Mark recorded = 0;
+    Mark reached = 0;
+  };
+
+  Queue& Of(Stream stream) { return queues_[static_cast<int>(stream)]; }
+  absl::Status Launch(Stream stream, absl::AnyInvocable<void()> work);
+  void RunSome();
+
+  Counts counts_;
+  Faults faults_;
+  std::array<Queue, kStreams> queues_;
+  int polls_since_work_ = 0;
+  std::mt19937 random_{7};
+  std::vector<float> workspace_;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_TESTS_SERVER_FAKE_DEVICE_H_

@@ -1,0 +1,114 @@
+#include "server/executor/tiling.h"
+
+#include <cmath>
+#include <random>
+
+#include "server/core/limits.h"
+#include "server/executor/tile_cursor.h"
+#include "tests/server/fake_device.h"
+#include "tests/support/status_testing.h"
+
+namespace remul::server {
+namespace {
+
+Block Packed(DType dtype, Space space, int64_t batch, int64_t rows,
+             int64_t cols) {
+  alignas(256) static std::byte origin;
+  return {&origin,
+          dtype,
+          space,
+          {batch, rows, cols},
+          {batch > 1 ? rows * cols : 0, cols, 1}};
+}
+
+Product Gemm(DType dtype, Space space, int64_t batch, int64_t m, int64_t n,
+             int64_t k) {
+  return {.a = Packed(dtype, space, batch, m, k),
+          .b = Packed(dtype, space, batch, k, n),
+          .d = Packed(dtype, space, batch, m, n),
+          .alpha = 1};
+}
+
+struct Totals {
+  int64_t tiles = 0;
+  int64_t multiplications = 0;
+  int64_t loaded = 0;
+  double longest_seconds = 0;
+};
+
+Totals Walk(const Product& product, const Tiling& tiling,
+            const DeviceTraits& traits) {
+  Totals totals;
+  TileCursor cursor(product, tiling);
+  do {
+    const Tile& tile = cursor.tile();
+    const int64_t volume =
+        tile.batch.size * tile.rows.size * tile.cols.size * tile.depth.size;
+    const int64_t loaded = tile.batch.size *
+                           (tile.panel_rows.size + tile.panel_cols.size) *
+                           tile.depth.size;
+    const double link_bytes =
+        product.a.space == Space::kHost
+            ? static_cast<double>(loaded * SizeOf(product.a.dtype))
+            : 0;
+    ++totals.tiles;
+    totals.multiplications += volume;
+    totals.loaded += loaded;
+    totals.longest_seconds =
+        std::max({totals.longest_seconds,
+                  2 * static_cast<double>(volume) /
+                      traits.FlopsPerSecond(product.a.dtype),
+                  link_bytes / traits.link_bytes_per_second});
+  } while (cursor.Advance());
+  return totals;
+}
+
+TEST(TilingTest, AnyProductIsCoveredByShortStepsWithinItsScratch) {
+  const DeviceTraits traits = FakeDevice().traits();
+  std::mt19937 random(11);
+  const auto size = [&](double most) {
+    return static_cast<int64_t>(
+        std::pow(most, std::uniform_real_distribution()(random)));
+  };
+  for (int trial = 0; trial < 2000; ++trial) {
+    const int64_t batch = trial % 3 == 0 ? size(1e5) : 1, m = size(1e6),
+                  n = size(1e6), k = size(1e6);
+    if (static_cast<double>(batch * m) * static_cast<double>(n * k) > 1e13 ||
+        batch * m * n > 4 * kGiB || batch * (m + n) * k > 4 * kGiB)
+      continue;
+    const Product product =
+        Gemm(kAllDTypes[trial % 4],
+             trial % 5 == 0 ? Space::kDevice : Space::kHost, batch, m, n, k);
+    const int64_t limit = 16 * kMiB * size(256);
+    SCOPED_TRACE(::testing::Message() << batch << " of " << m << " x " << n
+                                      << " x " << k << " in " << limit);
+    REMUL_ASSERT_OK_AND_ASSIGN(const Tiling tiling,
+                               ChooseTiling(product, traits, limit));
+    const Totals totals = Walk(product, tiling, traits);
+    ASSERT_LE(tiling.scratch_bytes, limit);
+    ASSERT_EQ(totals.multiplications, batch * m * n * k);
+    // A block's first step brings a panel of each input.
+    ASSERT_LE(totals.longest_seconds, 2.2 * traits.step_seconds);
+  }
+}
+
+TEST(TilingTest, OperandsThatFitAreSentOnceInPanels) {
+  const DeviceTraits traits = FakeDevice().traits();
+  const Product product = Gemm(DType::kBF16, Space::kHost, 1, 4096, 4096, 4096);
+  const Totals totals =
+      Walk(product, ChooseTiling(product, traits, 4 * kGiB).value(), traits);
+  EXPECT_EQ(totals.loaded, 2 * 4096 * 4096);
+  EXPECT_GE(totals.tiles, 15);
+}
+
+TEST(TilingTest, AlignedStoredOperandsRunInPlaceAsOneCall) {
+  const DeviceTraits traits = FakeDevice().traits();
+  const Product product =
+      Gemm(DType::kBF16, Space::kDevice, 1, 8192, 8192, 8192);
+  const Tiling tiling = ChooseTiling(product, traits, 4 * kGiB).value();
+  EXPECT_EQ(tiling.scratch_bytes, 0);
+  EXPECT_EQ(Walk(product, tiling, traits).tiles, 1);
+}
+
+}  // namespace
+}  // namespace remul::server
