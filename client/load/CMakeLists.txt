@@ -1,0 +1,11 @@
+add_library(remul_load STATIC
+  driver.cc operands.cc output.cc projection.cc runner.cc tally.cc work.cc)
+target_include_directories(remul_load PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(remul_load
+  PUBLIC remul::client absl::str_format absl::strings
+  PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
+
+add_executable(remul-load main.cc)
+target_link_libraries(remul-load PRIVATE remul_load CLI11::CLI11 absl::synchronization)
+# The flag parser is slow to optimise and runs once.
+target_compile_options(remul-load PRIVATE -O0)

@@ -1,0 +1,192 @@
+// remul-load; see docs/load.md.
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
+#include "client/load/output.h"
+#include "client/load/runner.h"
+#include "client/load/work.h"
+#include "common/status_macros.h"
+
+namespace remul::load {
+namespace {
+
+enum ExitStatus { kFine = 0, kWrong = 1, kNotRun = 2, kCallsFailed = 3 };
+
+constexpr int kMaxInFlight = 65536;
+
+struct Flags {
+  Plan plan;
+  std::string lane = "auto";
+  std::map<std::string, std::string> work = {{"shape", "1x4096x4096"}};
+  std::string mix;
+  std::vector<int> concurrencies = {1};
+  std::vector<double> rates;
+  int max_in_flight = 256;
+  std::string format = "table";
+  std::string output;
+};
+
+// Unlike CLI::Range, this refuses NaN.
+CLI::Validator Between(double low, double high) {
+  return {[=](const std::string& text) {
+            double value;
+            return absl::SimpleAtod(text, &value) && value >= low &&
+                           value <= high
+                       ? ""
+                       : absl::StrFormat("%s is not a number from %g to %g",
+                                         text, low, high);
+          },
+          ""};
+}
+
+void Declare(CLI::App& app, Flags& flags) {
+  Plan& plan = flags.plan;
+  app.option_defaults()->always_capture_default();
+  app.add_option("--address", plan.address,
+                 "HOST:PORT. Default: $REMUL_ADDRESS, else localhost:7365");
+  app.add_option("--lane", flags.lane, "How to reach the server")
+      ->transform(CLI::IsMember({"auto", "grpc", "local"}, CLI::ignore_case));
+  app.add_option("--socket", plan.connect.socket, "The local lane's socket");
+
+  CLI::Option* mix =
+      app.add_option("--mix", flags.mix, "A JSON file of kinds of call");
+  const auto add_field = [&](const char* flag, const char* key,
+                             const char* help) {
+    app.add_option_function<std::string>(
+           flag,
+           [&flags, key](const std::string& text) { flags.work[key] = text; },
+           help)
+        ->excludes(mix);
+  };
+  add_field("--shape", "shape", "MxNxK. Default: 1x4096x4096");
+  add_field("--batch", "batch", "Matrices of A in a call. Default: 1");
+  add_field("--dtype", "dtype", "f32, f64, f16 or bf16 (the default)");
+  add_field("--out-dtype", "out_dtype", "The result's type. Default: A's");
+  add_field("--b", "b", "stored (the default) or sent");
+  add_field("--memory", "memory", "plain (the default) or shared");
+
+  CLI::Option* closed = app.add_option("--concurrency", flags.concurrencies,
+                                       "Closed loop: calls in flight, N,N,...")
+                            ->delimiter(',')
+                            ->check(Between(1, kMaxInFlight));
+  CLI::Option* open = app.add_option("--rate", flags.rates,
+                                     "Open loop: calls a second, R,R,...")
+                          ->delimiter(',')
+                          ->check(Between(1e-3, 1e9))
+                          ->excludes(closed);
+  app.add_option("--max-in-flight", flags.max_in_flight,
+                 "Open loop: further calls wait")
+      ->check(Between(1, kMaxInFlight))
+      ->needs(open);
+  app.add_option("--connections", plan.connections,
+                 "Clients that share the calls")
+      ->check(Between(1, 1024));
+  app.add_option("--warmup", plan.warmup_seconds, "Seconds before each run")
+      ->check(Between(0, 1e6));
+  app.add_option("--duration", plan.seconds, "Measured seconds of each run")
+      ->check(Between(1e-3, 1e6));
+  app.add_option("--timeout", plan.timeout_seconds, "Seconds for each call")
+      ->check(Between(1e-6, 1e6));
+  app.add_option("--samples", plan.samples,
+                 "Results of each kind to check in each run")
+      ->check(Between(1, 1e6));
+  app.add_option("--max-memory", plan.max_memory,
+                 "For the arrays, such as 8GiB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  app.add_option("--seed", plan.seed, "For the data, the mix and the arrivals");
+  app.add_option("--format", flags.format, "Of the output")
+      ->transform(CLI::IsMember({"table", "csv", "json"}, CLI::ignore_case));
+  app.add_option("--output", flags.output, "A file. Default: standard output");
+}
+
+absl::StatusOr<Plan> MakePlan(const Flags& flags) {
+  Plan plan = flags.plan;
+  for (const Transport lane : {Transport::kGrpc, Transport::kLocal}) {
+    if (flags.lane == TransportName(lane)) plan.connect.transport = lane;
+  }
+  if (flags.mix.empty()) {
+    REMUL_ASSIGN_OR_RETURN(plan.work.emplace_back(), ParseWork(flags.work));
+  } else {
+    REMUL_ASSIGN_OR_RETURN(plan.work, ReadMix(flags.mix));
+  }
+  for (const double rate : flags.rates)
+    plan.levels.push_back({flags.max_in_flight, rate});
+  if (flags.rates.empty()) {
+    for (const int concurrency : flags.concurrencies)
+      plan.levels.push_back({concurrency});
+  }
+  plan.progress = isatty(STDERR_FILENO) != 0;
+  return plan;
+}
+
+void Complain(const absl::Status& status, const char* what = "") {
+  if (!status.ok())
+    std::cerr << "remul-load: " << what << status.message() << "\n";
+}
+
+absl::StatusOr<ExitStatus> RunFlags(const Flags& flags) {
+  REMUL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(flags));
+  // A bad path shows before the runs, and an old file lasts until their end.
+  if (!flags.output.empty() && !std::ofstream(flags.output, std::ios::app))
+    return absl::ErrnoToStatus(errno, flags.output);
+  REMUL_ASSIGN_OR_RETURN(const Results results, RunPlan(plan));
+
+  std::ofstream file;
+  if (!flags.output.empty()) file.open(flags.output);
+  std::ostream& out = flags.output.empty() ? std::cout : file;
+  out << (flags.format == "json"  ? ToJson(results)
+          : flags.format == "csv" ? ToCsv(results)
+                                  : ToTable(results))
+      << std::flush;
+  const absl::Status written =
+      out ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write");
+
+  Tally all;
+  for (const Run& run : results.runs) all.Merge(run.tally);
+  Complain(all.first_wrong, "WRONG RESULT: ");
+  Complain(all.first_error, "a call failed: ");
+  Complain(results.stopped, "stopped early: ");
+  Complain(written);
+  if (all.wrong > 0) return kWrong;
+  if (!results.stopped.ok() || !written.ok()) return kNotRun;
+  return all.errors > 0 ? kCallsFailed : kFine;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Loads a remuld, reports its speed and checks its results.",
+               "remul-load");
+  Flags flags;
+  Declare(app, flags);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kFine : kNotRun;
+  }
+  const absl::StatusOr<ExitStatus> status = RunFlags(flags);
+  Complain(status.status());
+  return status.value_or(kNotRun);
+}
+
+}  // namespace
+}  // namespace remul::load
+
+int main(int argc, char** argv) {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  try {
+    return remul::load::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "remul-load: " << error.what() << "\n";
+    return remul::load::kNotRun;
+  }
+}

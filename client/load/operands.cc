@@ -1,0 +1,100 @@
+#include "client/load/operands.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "common/status_macros.h"
+
+namespace remul::load {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+
+int64_t Aligned(int64_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+// Bytes from one input to the next. Where they would take much memory they
+// overlap: shifted windows on random data differ just as well.
+int64_t InputStep(const Work& work, int slots) {
+  constexpr int64_t kSpreadBytes = 64 << 20;
+  return Aligned(std::min(work.a_bytes(), kSpreadBytes / 2 / slots));
+}
+
+int64_t InputBytes(const Work& work, int slots) {
+  return InputStep(work, slots) * (2 * slots - 1) + work.a_bytes();
+}
+
+Dims ShapeOf(const Work& work, int64_t columns) {
+  if (work.batch == 1) return {work.m, columns};
+  return {work.batch, work.m, columns};
+}
+
+}  // namespace
+
+absl::StatusOr<Weights> Weights::Create(const Client& client, const Work& work,
+                                        uint64_t seed, absl::Duration timeout) {
+  REMUL_ASSIGN_OR_RETURN(Array b, Array::Create(work.dtype, {work.k, work.n}));
+  FillRandom(b.view(), seed);
+  Weights weights{.projection = Projection(b.view(), ~seed)};
+  if (work.stored) {
+    REMUL_ASSIGN_OR_RETURN(weights.stored, client.Put(b, {.timeout = timeout}));
+  } else {
+    weights.host = std::move(b);
+  }
+  return weights;
+}
+
+double Operands::Bytes(const Work& work, Counts counts) {
+  return static_cast<double>(InputBytes(work, counts.slots)) +
+         static_cast<double>(Aligned(work.out_bytes())) *
+             (counts.slots + counts.samples) +
+         static_cast<double>(work.shared && !work.stored ? work.b_bytes() : 0);
+}
+
+absl::StatusOr<Operands> Operands::Create(const Client& client,
+                                          const Work& work,
+                                          const Weights& weights, Counts counts,
+                                          uint64_t seed,
+                                          absl::Duration timeout) {
+  const auto allocate = [&](DType dtype, int64_t bytes) {
+    const Dims shape = {bytes / SizeOf(dtype)};
+    return work.shared ? client.Empty(dtype, shape, timeout)
+                       : Array::Create(dtype, shape);
+  };
+  Operands operands(work, weights, counts);
+  operands.input_step_ = InputStep(work, counts.slots);
+  REMUL_ASSIGN_OR_RETURN(operands.inputs_,
+                         allocate(work.dtype, InputBytes(work, counts.slots)));
+  FillRandom(operands.inputs_.view(), seed);
+  REMUL_ASSIGN_OR_RETURN(
+      operands.results_,
+      allocate(work.out_dtype,
+               Aligned(work.out_bytes()) * (counts.slots + counts.samples)));
+  // NaN in every type, so that a result that was never written is wrong.
+  std::memset(operands.results_.data(), 0xff, operands.results_.bytes());
+  if (work.shared && !work.stored) {
+    REMUL_ASSIGN_OR_RETURN(operands.b_, allocate(work.dtype, work.b_bytes()));
+    std::memcpy(operands.b_.data(), weights.host.data(), work.b_bytes());
+  }
+  return operands;
+}
+
+View Operands::A(int input) const {
+  return {inputs_.data() + input * input_step_, work_->dtype,
+          ShapeOf(*work_, work_->k)};
+}
+
+Operand Operands::B() const {
+  if (work_->stored) return *weights_->stored;
+  const Array& b = work_->shared ? b_ : weights_->host;
+  return View(b.data(), work_->dtype, {work_->k, work_->n});
+}
+
+MutableView Operands::Result(int index) {
+  return {results_.data() + index * Aligned(work_->out_bytes()),
+          work_->out_dtype, ShapeOf(*work_, work_->n)};
+}
+
+}  // namespace remul::load

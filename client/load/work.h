@@ -1,0 +1,52 @@
+#ifndef REMUL_CLIENT_LOAD_WORK_H_
+#define REMUL_CLIENT_LOAD_WORK_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "remul/dtype.h"
+
+namespace remul::load {
+
+// One kind of call: `batch` matrices of m x k, times one of k x n.
+struct Work {
+  std::string name;
+  double weight = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t batch = 1;
+  DType dtype = DType::kBF16;
+  DType out_dtype = DType::kBF16;
+  // B stays on the server, and is not sent with each call.
+  bool stored = true;
+  // The arrays come from Client::Empty.
+  bool shared = false;
+
+  // "MxNxK".
+  std::string shape() const;
+  int64_t a_bytes() const { return batch * m * k * SizeOf(dtype); }
+  int64_t b_bytes() const { return k * n * SizeOf(dtype); }
+  int64_t out_bytes() const { return batch * m * n * SizeOf(out_dtype); }
+  double flops() const {
+    return 2 * static_cast<double>(batch * m * n) * static_cast<double>(k);
+  }
+  int64_t moved_bytes() const {
+    return a_bytes() + out_bytes() + (stored ? 0 : b_bytes());
+  }
+};
+
+// From the keys of a mix's entry, which are also flags, and their text.
+absl::StatusOr<Work> ParseWork(
+    const std::map<std::string, std::string>& fields);
+
+// From the text of a mix.
+absl::StatusOr<std::vector<Work>> ParseMix(const std::string& text);
+absl::StatusOr<std::vector<Work>> ReadMix(const std::string& path);
+
+}  // namespace remul::load
+
+#endif  // REMUL_CLIENT_LOAD_WORK_H_
