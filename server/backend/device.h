@@ -109,7 +109,7 @@ class Device {
   // Slow: cache the result.
   virtual absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) = 0;
-  // On kCompute or kExpress.
+  // On kCompute or kExpress. d may also be in pinned memory.
   virtual absl::Status Gemm(Stream stream, const GemmPlan& plan,
                             const GemmArgs& args) = 0;
 

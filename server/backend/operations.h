@@ -93,6 +93,8 @@ struct GemmShape {
 };
 
 // d = alpha * a @ b + beta * d. alpha is not 0; with beta = 0, d is not read.
+// beta is 0 unless d has the accumulator's type, because cuBLASLt may round a
+// product to d's type before it adds to it.
 struct GemmArgs {
   const std::byte* a;
   const std::byte* b;

@@ -29,6 +29,10 @@ double LinkBytes(const Product& product) {
   });
 }
 
+bool WorthACopyEngine(double bytes, const DeviceTraits& traits) {
+  return bytes / traits.link_bytes_per_second >= traits.step_seconds / 256;
+}
+
 double EstimateSeconds(const Job& job, const DeviceTraits& traits) {
   double seconds = 0;
   for (const Product& product : job.products) {

@@ -12,6 +12,9 @@ double DistinctBytes(const Block& block);
 // Bytes of a product's operands that are not on its device.
 double LinkBytes(const Product& product);
 
+// Whether a copy is long enough to make up for a copy engine's slow start.
+bool WorthACopyEngine(double bytes, const DeviceTraits& traits);
+
 // Roughly how long a job keeps a device busy.
 double EstimateSeconds(const Job& job, const DeviceTraits& traits);
 

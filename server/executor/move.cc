@@ -5,12 +5,12 @@
 
 #include "absl/container/inlined_vector.h"
 #include "common/status_macros.h"
+#include "server/executor/cost.h"
 
 namespace remul::server {
 namespace {
 
-// A kernel starts sooner than a copy engine, and is quicker for short rows.
-constexpr double kLeastTransferShare = 1.0 / 256;
+// A kernel is quicker than a copy engine for shorter rows.
 constexpr int64_t kLeastTransferWidth = 256;
 
 using Axis = StridedCopy::Axis;
@@ -55,9 +55,7 @@ StridedCopy Describe(const Block& from, const Block& to, int outermost) {
 bool SuitsCopyEngine(const StridedCopy& copy, const DeviceTraits& traits) {
   const Axis& rows = copy.axes[2];
   if (traits.is_host || copy.axes[1].size > 1 ||
-      static_cast<double>(copy.width * rows.size) <
-          kLeastTransferShare * traits.step_seconds *
-              traits.link_bytes_per_second) {
+      !WorthACopyEngine(static_cast<double>(copy.width * rows.size), traits)) {
     return false;
   }
   return rows.size == 1 ||

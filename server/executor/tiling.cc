@@ -41,14 +41,15 @@ struct Needs {
   // The margins that its padding must lie in.
   int64_t Margin::*row_margin;
   int64_t Margin::*col_margin;
+  bool may_be_on_host = false;
 };
 
 Access Reach(const Block& block, const Needs& needs,
              const DeviceTraits& traits) {
   const Access staged{.staged = true,
                       .matrix = {.column_major = needs.column_major}};
-  if (block.stack != nullptr ||
-      (block.space != Space::kDevice && !traits.is_host))
+  if (block.stack != nullptr || (block.space != Space::kDevice &&
+                                 !traits.is_host && !needs.may_be_on_host))
     return staged;
   const std::array<int64_t, 3> padded = {
       block.size[kBatch], RoundUp(block.size[kRows], needs.row_multiple),
@@ -138,9 +139,13 @@ class Tiler {
                       {IsColumnMajor(product_.b), multiple, multiple,
                        &Margin::zero, &Margin::readable},
                       traits_);
+    // Writing a small result straight to the host saves the launch of a copy.
+    const bool small = product_.beta == 0 &&
+                       !WorthACopyEngine(DistinctBytes(product_.d), traits_);
     tiling_.d = Reach(
         product_.d,
-        {false, row_multiple, multiple, &Margin::zero, &Margin::zero}, traits_);
+        {false, row_multiple, multiple, &Margin::zero, &Margin::zero, small},
+        traits_);
   }
 
   // Bytes of an input that one step may touch.
@@ -208,7 +213,8 @@ class Tiler {
     const bool a_batched = product_.a.stride[kBatch] != 0;
     const bool b_batched = product_.b.stride[kBatch] != 0;
     const DType sums = AccumulatorOf(product_.a.dtype);
-    tiling_.sums.staged = cut_depth && product_.d.dtype != sums;
+    tiling_.sums.staged =
+        product_.d.dtype != sums && (cut_depth || product_.beta != 0);
     lay_out(tiling_.a, product_.a.dtype, a_batched, rows, depth,
             loops || (cut_batch && a_batched) || cut_rows || cut_depth);
     lay_out(tiling_.b, product_.b.dtype, b_batched, depth, cols,

@@ -46,7 +46,9 @@ struct Tiling {
   Access a;
   Access b;
   Access d;
-  // Staged if k is cut and d's type is too narrow for partial sums.
+  // Staged if d's type is narrower than the accumulator's and something is
+  // still
+  // to be added to a product: more of k, or c.
   Access sums;
   int64_t scratch_bytes = 0;
 };

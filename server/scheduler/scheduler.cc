@@ -3,6 +3,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "server/executor/cost.h"
 
@@ -55,6 +56,11 @@ void Scheduler::Submit(std::unique_ptr<Job> job) {
   }
   DeviceWorker& worker = *workers_[job->device];
   worker.Submit(std::move(job));
+}
+
+bool Scheduler::Busy() const {
+  return absl::c_any_of(workers_,
+                        [](const auto& worker) { return worker->load() > 0; });
 }
 
 void Scheduler::Drain(Time deadline) {

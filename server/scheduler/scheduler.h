@@ -19,6 +19,8 @@ class Scheduler {
   Scheduler(Store& store, const SchedulerOptions& options);
 
   bool merges() const { return merges_; }
+  // Whether any job has yet to complete.
+  bool Busy() const;
 
   // The device that was `requested`; else, of those with room for `new_bytes`
   // of tensors, the one that holds most of `operands`, and then the least

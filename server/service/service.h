@@ -36,6 +36,7 @@ class Service {
   bool may_spin() const {
     return MaySpin(store_.heaps.front()->device().traits());
   }
+  bool Busy() const { return scheduler_.Busy(); }
   const Limits& limits() const { return store_.limits; }
 
   // Calls a unary method of either form, and answers by `done`.

@@ -94,6 +94,14 @@ TEST_P(ContractTest, F16SumsInF32) {
   }
 }
 
+TEST_P(ContractTest, CIsAddedBeforeTheResultIsRounded) {
+  // The product alone is past the largest f16.
+  const Operand a = Input(Filled({64, 64}, 32), DType::kF16);
+  EXPECT_EQ(
+      Multiply(a, a, {.c = Input(Filled({64, 64}, -65504), DType::kF16)}).data,
+      std::vector(4096, 32.0));
+}
+
 TEST_P(ContractTest, StrideZeroRepeatsAnElement) {
   const Values row = RandomValues(DType::kF32, {1, 70}, random());
   const Values b = RandomValues(DType::kF32, {70, 9}, random());

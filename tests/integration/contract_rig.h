@@ -28,6 +28,11 @@ struct Rig {
   Transport lane;
 };
 
+inline void PrintTo(const Rig& rig, std::ostream* out) {
+  *out << server::KindName(rig.kind) << (rig.tiny ? " with tiny steps, " : ", ")
+       << TransportName(rig.lane);
+}
+
 // How a matrix lies in the array that holds it.
 enum class Order : uint8_t {
   kRows,

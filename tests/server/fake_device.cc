@@ -72,7 +72,8 @@ bool Reachable(const Block& block) {
 }
 
 bool FitsGemm(const std::byte* data, DType dtype, int64_t batch, int64_t rows,
-              int64_t cols, const GemmShape::Matrix& matrix) {
+              int64_t cols, const GemmShape::Matrix& matrix,
+              Need need = Need::kDevice) {
   if (matrix.column_major) std::swap(rows, cols);
   const int64_t element = SizeOf(dtype);
   EXPECT_GE(matrix.leading, cols);
@@ -85,7 +86,7 @@ bool FitsGemm(const std::byte* data, DType dtype, int64_t batch, int64_t rows,
       data,
       ((batch - 1) * matrix.batch_stride + (rows - 1) * matrix.leading + cols) *
           element,
-      Need::kDevice);
+      need);
 }
 
 struct FakePlan final : GemmPlan {
@@ -184,6 +185,8 @@ absl::StatusOr<std::unique_ptr<GemmPlan>> FakeDevice::Plan(
 absl::Status FakeDevice::Gemm(Stream stream, const GemmPlan& plan,
                               const GemmArgs& args) {
   ++counts_.gemms;
+  const GemmTypes types = static_cast<const FakePlan&>(plan).shape.types;
+  EXPECT_TRUE(args.beta == 0 || types.d == AccumulatorOf(types.a));
   EXPECT_TRUE(stream == Stream::kCompute || stream == Stream::kExpress);
   return Launch(stream,
                 [this, shape = static_cast<const FakePlan&>(plan).shape, args] {
@@ -192,7 +195,7 @@ absl::Status FakeDevice::Gemm(Stream stream, const GemmPlan& plan,
                       FitsGemm(args.b, shape.types.b, shape.batch, shape.k,
                                shape.n, shape.b) &&
                       FitsGemm(args.d, shape.types.d, shape.batch, shape.m,
-                               shape.n, shape.d)) {
+                               shape.n, shape.d, Need::kAny)) {
                     HostGemm(shape, args, workspace_);
                   }
                 });

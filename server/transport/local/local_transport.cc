@@ -48,7 +48,11 @@ void LocalTransport::Serve() {
   const bool spins = service_.may_spin();
   Time active;
   for (bool stopping = false; !stopping;) {
-    const bool polls = spins && Clock::now() - active < kSpinTime;
+    const Time now = Clock::now();
+    // The next call of a client that waits for a long job is likely to follow
+    // it.
+    if (now - active > kSpinTime / 4 && service_.Busy()) active = now;
+    const bool polls = spins && now - active < kSpinTime;
     const int count =
         epoll_wait(epoll_->get(), events.data(), events.size(), polls ? 0 : -1);
     for (int i = 0; i < count; ++i) {
