@@ -10,9 +10,9 @@
 
 namespace remul {
 
-Geometry::Geometry(DType dtype, Dims shape, Dims strides)
-    : dtype_(dtype), shape_(std::move(shape)), strides_(std::move(strides)) {
-  Dims lengths = strides_;
+Geometry::Geometry(DType dtype, Dims shape, const Dims& strides)
+    : dtype_(dtype), shape_(std::move(shape)) {
+  Dims lengths = strides;
   for (int64_t& length : lengths)
     length = std::abs(std::max(length, -std::numeric_limits<int64_t>::max()));
   const absl::StatusOr<Layout> layout = Layout::Create(dtype, shape_, lengths);
@@ -22,9 +22,9 @@ Geometry::Geometry(DType dtype, Dims shape, Dims strides)
   }
   // The layout has made strides where none were given, and tamed those of axes
   // that are never stepped along.
-  const Dims given = std::exchange(strides_, layout->strides());
-  for (size_t i = 0; i < given.size(); ++i) {
-    if (given[i] < 0 && shape_[i] > 1) strides_[i] = given[i];
+  strides_ = layout->strides();
+  for (size_t i = 0; i < strides.size(); ++i) {
+    if (strides[i] < 0 && shape_[i] > 1) strides_[i] = strides[i];
   }
 }
 

@@ -169,7 +169,7 @@ class LocalLane final : public Lane {
 
   absl::Status Run(Request& request) override {
     Placement placement = Place(*arrays_, request);
-    REMUL_RETURN_IF_ERROR(Bind(request, placement));
+    REMUL_RETURN_IF_ERROR(Bind(request, placement, request.deadline()));
     return Collect(
         request, placement,
         FitsPacket(request) ? connection_->Call(request) : CallByGrpc(request));
@@ -177,13 +177,10 @@ class LocalLane final : public Lane {
 
   bool Start(Request& request, Done done) override {
     Placement placement = Place(*arrays_, request);
-    if (placement.bytes > kMaxBriefBytes) return false;
-    if (absl::Status status = Bind(request, placement); !status.ok()) {
-      placement.block.Return(/*reusable=*/true);
-      done(std::move(status));
-      return true;
-    }
-    if (!FitsPacket(request)) return false;
+    // A deadline in the past makes Bind fail where it would wait for a region.
+    if (placement.bytes > kMaxBriefBytes ||
+        !Bind(request, placement, Deadline()).ok() || !FitsPacket(request))
+      return false;
     connection_->Start(request,
                        [&request, placement = std::move(placement),
                         done = std::move(done)](absl::Status status) mutable {
@@ -207,10 +204,10 @@ class LocalLane final : public Lane {
 
  private:
   // Copies the staged inputs in, and writes every place into the message.
-  absl::Status Bind(Request& request, Placement& placement) {
+  absl::Status Bind(Request& request, Placement& placement, Deadline deadline) {
     if (placement.bytes > 0) {
-      REMUL_ASSIGN_OR_RETURN(
-          placement.block, staging_.Take(placement.bytes, request.deadline()));
+      REMUL_ASSIGN_OR_RETURN(placement.block,
+                             staging_.Take(placement.bytes, deadline));
     }
     const auto describe = [&](const Placement::Place& place,
                               const std::byte* data, const Geometry& geometry,
@@ -224,9 +221,8 @@ class LocalLane final : public Lane {
                   *message.mutable_layout());
         return absl::OkStatus();
       }
-      REMUL_ASSIGN_OR_RETURN(
-          *message.mutable_region(),
-          staging_.Register(*place.region, request.deadline()));
+      REMUL_ASSIGN_OR_RETURN(*message.mutable_region(),
+                             staging_.Register(*place.region, deadline));
       SetLayout(geometry, geometry.strides(),
                 (data - place.region->data()) / element_bytes,
                 *message.mutable_layout());

@@ -31,6 +31,7 @@ absl::StatusOr<Staging::Block> Staging::Take(int64_t bytes, Deadline deadline) {
         return TakeFrom(slab);
     }
   }
+  if (HasPassed(deadline)) return TimedOut();
   Slab slab{.block_bytes = block_bytes};
   REMUL_ASSIGN_OR_RETURN(
       slab.region,

@@ -26,7 +26,7 @@ using Bound = std::optional<int64_t>;
 class Geometry {
  public:
   // Strides may be zero or negative. None means packed in row-major order.
-  Geometry(DType dtype, Dims shape, Dims strides = {});
+  Geometry(DType dtype, Dims shape, const Dims& strides = {});
 
   const absl::Status& status() const { return status_; }
   DType dtype() const { return dtype_; }

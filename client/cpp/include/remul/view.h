@@ -20,13 +20,13 @@ class BasicView {
   using Pointer = std::conditional_t<kMutable, T*, const T*>;
 
  public:
-  BasicView(Pointer<void> data, DType dtype, Dims shape, Dims strides = {})
-      : BasicView(data, Geometry(dtype, std::move(shape), std::move(strides))) {
-  }
-  BasicView(Pointer<float> data, Dims shape, Dims strides = {})
-      : BasicView(data, DType::kF32, std::move(shape), std::move(strides)) {}
-  BasicView(Pointer<double> data, Dims shape, Dims strides = {})
-      : BasicView(data, DType::kF64, std::move(shape), std::move(strides)) {}
+  BasicView(Pointer<void> data, DType dtype, Dims shape,
+            const Dims& strides = {})
+      : BasicView(data, Geometry(dtype, std::move(shape), strides)) {}
+  BasicView(Pointer<float> data, Dims shape, const Dims& strides = {})
+      : BasicView(data, DType::kF32, std::move(shape), strides) {}
+  BasicView(Pointer<double> data, Dims shape, const Dims& strides = {})
+      : BasicView(data, DType::kF64, std::move(shape), strides) {}
 
   // A MutableView is also a View.
   template <bool kOther, typename = std::enable_if_t<kOther && !kMutable>>

@@ -1,0 +1,74 @@
+#include "tests/client/cpp/relay.h"
+
+#include <arpa/inet.h>
+#include <gtest/gtest.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <vector>
+
+namespace remul {
+namespace {
+
+sockaddr_in Loopback(int port) {
+  return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+}
+
+UniqueFd TcpSocket() {
+  UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  return fd;
+}
+
+}  // namespace
+
+Relay::Relay(const std::string& target) : listener_(TcpSocket()) {
+  sockaddr_in own = Loopback(0);
+  socklen_t size = sizeof(own);
+  auto* name = reinterpret_cast<sockaddr*>(&own);
+  EXPECT_EQ(bind(listener_.get(), name, size), 0);
+  EXPECT_EQ(listen(listener_.get(), 16), 0);
+  EXPECT_EQ(getsockname(listener_.get(), name, &size), 0);
+  address_ = "127.0.0.1:" + std::to_string(ntohs(own.sin_port));
+  const int port = std::stoi(target.substr(target.rfind(':') + 1));
+  thread_ = std::jthread(
+      [this, port](const std::stop_token& stop) { Forward(stop, port); });
+}
+
+void Relay::Forward(const std::stop_token& stop, int target_port) {
+  std::vector<UniqueFd> ends;  // In pairs: a client's, then the server's.
+  std::vector<char> buffer(1 << 16);
+  while (!stop.stop_requested()) {
+    std::vector<pollfd> ready;
+    ready.reserve(ends.size() + 1);
+    for (const UniqueFd& end : ends) ready.push_back({end.get(), POLLIN});
+    ready.push_back({listener_.get(), POLLIN});
+    poll(ready.data(), ready.size(), 5);
+    for (size_t i = 0; i < ends.size(); ++i) {
+      if (ready[i].revents == 0 || !ends[i].valid()) continue;
+      const ssize_t size = read(ends[i].get(), buffer.data(), buffer.size());
+      if (i % 2 == 1 && size > 0 && (allowance_ -= size) < 0) break;
+      if (size <= 0 ||
+          send(ends[i ^ 1].get(), buffer.data(), size, MSG_NOSIGNAL) != size) {
+        ends[i] = {};
+        ends[i ^ 1] = {};
+      }
+    }
+    if (allowance_ < 0) {
+      ends.clear();
+      allowance_ = kNoLimit;
+    }
+    if (ready.back().revents == 0) continue;
+    ends.emplace_back(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    const sockaddr_in target = Loopback(target_port);
+    EXPECT_EQ(
+        connect(ends.emplace_back(TcpSocket()).get(),
+                reinterpret_cast<const sockaddr*>(&target), sizeof(target)),
+        0);
+    ++accepted_;
+  }
+}
+
+}  // namespace remul
