@@ -26,6 +26,11 @@ std::shared_ptr<GrpcChannel> Dial(const std::string& address) {
   // Else all channels to one address would share one connection.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A window that gRPC sizes itself keeps growing, and with it what is buffered
+  // for a slow reader.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 * kChunkBytes);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 2 * kChunkBytes);
   // Session decides what is safe to send again.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   // A broken lease must be resumed within its grace time.

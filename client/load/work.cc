@@ -110,11 +110,10 @@ absl::StatusOr<Work> ParseEntry(const json& entry) {
     return absl::InvalidArgumentError("it must be an object with a \"shape\"");
   std::map<std::string, std::string> fields;
   for (const auto& [key, value] : entry.items()) {
-    if (value.is_null()) continue;
-    if (value.is_structured()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(Quoted(key), " must be a string or a number, not an ",
-                       value.type_name()));
+    if (!value.is_string() && !value.is_number()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          Quoted(key), " must be a string or a number, but its type is ",
+          value.type_name()));
     }
     fields[Plain(key)] =
         value.is_string() ? value.get<std::string>() : value.dump();

@@ -83,7 +83,7 @@ TEST(MixTest, ReadsAFileAsPeopleTypeIt) {
       ParseMix(
           "\xef\xbb\xbf{\"Work\": [\r\n\r\n // The usual one.\r\n"
           R"({"Shape": "2 X 3 x 4", "dtype": " F16", "batch": 5.0, "b": "Sent",
-                   "weight": "0.5", "out_dtype": null}, {"shape": "1x1x1"}]})"));
+                   "weight": "0.5"}, {"shape": "1x1x1"}]})"));
   ASSERT_EQ(mix.size(), 2);
   const Work& work = mix[0];
   EXPECT_EQ(
@@ -100,7 +100,8 @@ TEST(MixTest, NamesWhatIsWrong) {
        {std::pair{R"({})", R"(work[0]: "shape" is missing)"},
         {R"({"shape": "1x2"})", R"("shape" is "1x2")"},
         {R"({"shape": "1x0x2"})", "from 1 up"},
-        {R"({"shape": [1, 2, 3]})", "not an array"},
+        {R"({"shape": [1, 2, 3]})", "its type is array"},
+        {R"({"shape": "1x1x1", "weight": null})", "its type is null"},
         {R"({"shape": "9999999x9999999x1"})", "over 1e12"},
         {R"({"shape": "1x1x1", "wieght": 2})", "wieght"},
         {R"({"shape": "1x1x1", "weight": 0})", "above 0"},
