@@ -44,9 +44,9 @@ def matmul(
     keep: bool = False,
 ) -> None:
     a, b = _required("a", a), _required("b", b)
+    operand_type, wire_type, result_type = _product_types(a, b, c, out, out_dtype)
     batch, rows, inner, columns = _product_shape(a.shape, b.shape)
     shape = (*batch, *rows, *columns)
-    operand_type, wire_type, result_type = _product_types(a, b, c, out, out_dtype)
 
     op, path = plan.add_op("gemm")
     gemm = follow(plan.request, path)

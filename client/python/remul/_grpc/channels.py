@@ -23,6 +23,9 @@ _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),  # Else all channels would share one connection.
     ("grpc.max_receive_message_length", -1),
+    # Pings end the calls to a host that has vanished.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
 )
 
 # The process that first used gRPC. Its forked children cannot.

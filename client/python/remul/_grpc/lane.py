@@ -59,7 +59,6 @@ class GrpcLane:
                 janitor=self._janitor,
                 results=self._results,
                 lease=self.lease(deadline) if streamed or plan.kept else "",
-                max_message_bytes=self._max_message_bytes,
                 deadline=deadline,
             )
             return transfer.run(plan, arrays, streamed, progress)

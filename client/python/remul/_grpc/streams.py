@@ -19,7 +19,7 @@ from remul.errors import Internal
 from remul.v1.gemm_service_pb2 import ReadTensorRequest, ReadTensorResponse, WriteUploadRequest
 from remul.v1.tensor_pb2 import StoredTensor
 
-CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20
 _LEAST_STREAM_BYTES = 4 << 20
 
 # What a stream tells the calling thread: bytes moved, its failure, or None at its end.
@@ -31,13 +31,12 @@ def write(
     upload: str,
     source: Array,
     dtype: DType,
-    chunk_bytes: int,
     deadline: Deadline,
     meter: Meter,
 ) -> None:
     """Writes the elements of `source`, as `dtype` and in row-major order, to an upload."""
     events: _Events = queue.SimpleQueue()
-    step = chunk_bytes // dtype.itemsize
+    step = _CHUNK_BYTES // dtype.itemsize
 
     def chunks(part: range) -> Iterator[bytes]:
         try:

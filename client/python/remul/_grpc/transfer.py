@@ -28,7 +28,6 @@ from remul.v1.tensor_pb2 import Store, Tensor, TensorInfo
 # Up to this many bytes for `out` arrays are held back until all have arrived, so that a failure
 # leaves them untouched. Beyond it the memory matters more.
 _HELD_BACK_BYTES = 128 << 20
-_CHUNK_HEADER_BYTES = 256
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -37,7 +36,6 @@ class Transfer:
     janitor: Janitor
     results: ResultMemory
     lease: str
-    max_message_bytes: int
     deadline: Deadline
     _temporaries: list[str] = dataclasses.field(default_factory=list)
 
@@ -166,9 +164,8 @@ class Transfer:
         begin = BeginUploadRequest(device=device, lease=self.lease)
         write_layout(begin.layout, dtype, source.shape)
         upload = self.channels.call("begin_upload", begin, self.deadline).upload
-        chunk = min(streams.CHUNK_BYTES, self.max_message_bytes - _CHUNK_HEADER_BYTES)
         try:
-            streams.write(self.channels, upload, source, dtype, chunk, self.deadline, meter)
+            streams.write(self.channels, upload, source, dtype, self.deadline, meter)
             finish = FinishUploadRequest(upload=upload, store=store)
             info: TensorInfo = self.channels.call("finish_upload", finish, self.deadline).tensor
         except BaseException:

@@ -1,0 +1,47 @@
+"""The examples run as they stand."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from reference import normal
+from remuld import PATIENCE, ROOT
+
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem == "nearest_tokens"))
+    for path in sorted((ROOT / "examples").glob("*.py"))
+]
+
+
+def run(daemon, *command):
+    return subprocess.run(
+        [sys.executable, *command],
+        env=daemon.environment(),
+        capture_output=True,
+        text=True,
+        timeout=10 * PATIENCE,
+    )
+
+
+@pytest.mark.parametrize("path", EXAMPLES)
+def test_example(daemon, path):
+    done = run(daemon, path)
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
+    assert re.search("match(es)? NumPy", done.stdout)
+
+
+def test_nearest_tokens_from_a_saved_file(daemon, tmp_path):
+    example, full, part = (
+        ROOT / "examples/nearest_tokens.py",
+        tmp_path / "a.npz",
+        tmp_path / "b.npz",
+    )
+    matrix = normal((50, 16))
+    matrix[7] = 3 * matrix[2]
+    np.savez(full, matrix=matrix, tokens=[f"\u0120w{row}" for row in range(50)])
+    assert run(daemon, example, "--data", full, "--save", part, "--rows", "20").returncode == 0
+    assert "' w7' 1.00" in run(daemon, example, "--data", part, "w2").stdout
+    assert "not among these 20 tokens: w30" in run(daemon, example, "--data", part, "w30").stderr
