@@ -31,8 +31,8 @@ remul_layer(executor
   LIBRARIES remul_job)
 remul_layer(scheduler SOURCES device_worker.cc job_queue.cc scheduler.cc LIBRARIES remul_executor)
 remul_layer(service
-  SOURCES append.cc checked_op.cc decoder.cc execution.cc keeper.cc leases.cc service.cc
-    streams.cc tensors.cc
+  SOURCES append.cc checked_op.cc decoder.cc execution.cc keeper.cc leases.cc
+    request_cache.cc service.cc streams.cc tensors.cc
   LIBRARIES remul_scheduler remul_wire)
 target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION}")
 

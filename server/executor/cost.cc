@@ -35,7 +35,7 @@ bool WorthACopyEngine(double bytes, const DeviceTraits& traits) {
 
 double EstimateSeconds(const Job& job, const DeviceTraits& traits) {
   double seconds = 0;
-  for (const Product& product : job.products) {
+  for (const Product& product : job.work->products) {
     const double flops = 2 * static_cast<double>(product.d.elements()) *
                          static_cast<double>(product.k());
     const double busy =

@@ -19,8 +19,8 @@ bool IsPackedOnHost(const Block& block) {
 }
 
 bool CanMerge(const Job& job) {
-  if (job.products.size() != 1) return false;
-  const Product& product = job.products[0];
+  if (job.work->products.size() != 1) return false;
+  const Product& product = job.work->products[0];
   return product.multiplies() && product.beta == 0 && product.loops.empty() &&
          product.d.size[kBatch] == 1 && product.d.size[kRows] <= kMostRows &&
          IsPackedOnHost(product.a) && IsPackedOnHost(product.d);
@@ -45,7 +45,7 @@ bool Matches(const Product& first, const Product& other) {
 Merger::Merger(const Job& first, Track track, const DeviceTraits& traits)
     : first_(first) {
   if (!CanMerge(first)) return;
-  const Product& product = first.products[0];
+  const Product& product = first.work->products[0];
   // A batch saves launches, which only small jobs on a GPU notice.
   open_ = SharesB(product) || (track == Track::kExpress && !traits.is_host);
   bytes_left_ = (track == Track::kExpress ? kExpressShare : 1) *
@@ -55,16 +55,16 @@ Merger::Merger(const Job& first, Track track, const DeviceTraits& traits)
 
 bool Merger::TryAdd(const Job& job) {
   if (!open_ || job.caller.tenant != first_.caller.tenant || !CanMerge(job) ||
-      !Matches(first_.products[0], job.products[0]))
+      !Matches(first_.work->products[0], job.work->products[0]))
     return false;
-  bytes_left_ -= LinkBytes(job.products[0]);
+  bytes_left_ -= LinkBytes(job.work->products[0]);
   if (bytes_left_ < 0) return open_ = false;
   open_ = ++jobs_ < StridedCopy::kMaxParts;
   return true;
 }
 
 MergedProduct::MergedProduct(std::span<const std::unique_ptr<Job>> jobs)
-    : product_(jobs.front()->products[0]) {
+    : product_(jobs.front()->work->products[0]) {
   const int axis = SharesB(product_) ? kRows : kBatch;
   const auto stack = [&](Block Product::*operand, Stack& parts) {
     Block& block = product_.*operand;
@@ -75,7 +75,7 @@ MergedProduct::MergedProduct(std::span<const std::unique_ptr<Job>> jobs)
     // A stride of 0 would mean a broadcast.
     block.stride[axis] = block.size[kCols];
     for (const auto& job : jobs) {
-      const Block& part = job->products[0].*operand;
+      const Block& part = job->work->products[0].*operand;
       parts.parts.push_back({reinterpret_cast<intptr_t>(part.data) -
                                  reinterpret_cast<intptr_t>(block.data),
                              part.size[axis]});

@@ -7,9 +7,9 @@ namespace remul::server {
 Run::Run(std::vector<std::unique_ptr<Job>> jobs, Track track)
     : jobs_(std::move(jobs)),
       track_(track),
-      products_(jobs_.front()->products) {
+      products_(jobs_.front()->work->products) {
   if (jobs_.size() > 1) products_ = {&merged_.emplace(jobs_).product(), 1};
-  result_.device = jobs_.front()->device;
+  result_.device = jobs_.front()->work->device;
   result_.merged = static_cast<int>(jobs_.size());
 }
 

@@ -50,19 +50,36 @@ bool TileCursor::NextStrip() {
   const Range cols{tile_.block_cols.begin,
                    covered_cols_ - tile_.block_cols.begin};
   if (rows == tile_.block_rows && cols == tile_.block_cols) return false;
-  if (cols.size * tile_.block_rows.size <= rows.size * tile_.block_cols.size) {
-    tile_.panel_cols =
-        Cut(covered_cols_, tiling_.panel_cols, tile_.block_cols.end());
+  if (cols != tile_.block_cols &&
+      cols.size * tile_.block_rows.size <=
+          tiling_.b_lead * rows.size * tile_.block_cols.size) {
+    tile_.panel_cols = NextColPanel(covered_cols_);
     OpenStrip(rows, tile_.panel_cols);
   } else {
-    tile_.panel_rows =
-        Cut(covered_rows_, tiling_.panel_rows, tile_.block_rows.end());
+    tile_.panel_rows = NextRowPanel(covered_rows_);
     OpenStrip(tile_.panel_rows, cols);
   }
   return true;
 }
 
+Range TileCursor::NextRowPanel(int64_t begin) const {
+  return Cut(begin,
+             first_block_ ? std::clamp(begin, tiling_.first_panel_rows,
+                                       tiling_.panel_rows)
+                          : tiling_.panel_rows,
+             tile_.block_rows.end());
+}
+
+Range TileCursor::NextColPanel(int64_t begin) const {
+  return Cut(begin,
+             first_block_ ? std::clamp(begin, tiling_.first_panel_cols,
+                                       tiling_.panel_cols)
+                          : tiling_.panel_cols,
+             tile_.block_cols.end());
+}
+
 bool TileCursor::NextBlock() {
+  first_block_ = false;
   const auto& size = product_.d.size;
   if (!Step(tile_.depth, tiling_.depth, {0, product_.k()}) &&
       !Step(tile_.block_cols, tiling_.cols, {0, size[kCols]}) &&
@@ -94,11 +111,11 @@ void TileCursor::OpenBlock() {
   Range cols = tile_.block_cols;
   if (tiling_.a.staged && std::exchange(in_a_, a) != a) {
     Turn(tiling_.a, tile_.copy_a);
-    rows = tile_.panel_rows = Cut(rows.begin, tiling_.panel_rows, rows.end());
+    rows = tile_.panel_rows = NextRowPanel(rows.begin);
   }
   if (tiling_.b.staged && std::exchange(in_b_, b) != b) {
     Turn(tiling_.b, tile_.copy_b);
-    cols = tile_.panel_cols = Cut(cols.begin, tiling_.panel_cols, cols.end());
+    cols = tile_.panel_cols = NextColPanel(cols.begin);
   }
   if (tile_.depth.begin == 0) Turn(tiling_.d, tile_.copy_d);
   OpenStrip(rows, cols);
@@ -110,7 +127,12 @@ void TileCursor::OpenStrip(Range rows, Range cols) {
   covered_rows_ = rows.end();
   covered_cols_ = cols.end();
   // As nearly square as the strip allows, which reads the inputs least often.
-  const int64_t area = tiling_.tile_area;
+  const bool last = rows.end() == product_.d.size[kRows] &&
+                    cols.end() == product_.d.size[kCols] &&
+                    tile_.depth.end() == product_.k();
+  const int64_t area = std::min(
+      tiling_.tile_area,
+      CeilDiv(rows.size * cols.size, last ? tiling_.last_strip_tiles : 1));
   const auto square =
       static_cast<int64_t>(std::sqrt(static_cast<double>(area)));
   const int64_t widest = std::min(cols.size, tiling_.tile_side);

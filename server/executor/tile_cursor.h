@@ -51,12 +51,15 @@ class TileCursor {
   bool NextTile();
   bool NextStrip();
   bool NextBlock();
+  Range NextRowPanel(int64_t begin) const;
+  Range NextColPanel(int64_t begin) const;
   void OpenBlock();
   void OpenStrip(Range rows, Range cols);
 
   const Product& product_;
   const Tiling& tiling_;
   Tile tile_;
+  bool first_block_ = true;
   int64_t repeat_ = 0;
   Contents in_a_ = {-1};
   Contents in_b_ = {-1};

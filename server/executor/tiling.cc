@@ -14,11 +14,23 @@ namespace {
 
 constexpr int64_t kLongestSide = int64_t{1} << 30;
 constexpr int64_t kLargestBatch = 32768;
-// More panels shorten the start and the end, when only one stream is busy, but
-// make narrower copies and less efficient products.
-constexpr int64_t kMostPanels = 8;
 // A panel is worth a step of its own from this share of a full step.
 constexpr double kLeastPanelShare = 1.0 / 48;
+
+// How a block's transfers overlap with its product. More panels shorten the
+// start and the end, when only one stream is busy, but make narrower copies and
+// less efficient products. The figures are the best of a sweep on Hopper.
+struct Overlap {
+  int64_t row_panels;
+  int64_t col_panels;
+  int64_t b_lead;
+  // k is cut too, so that less has to arrive before the device is fully busy.
+  int64_t depth_parts;
+};
+constexpr Overlap kLinkBound = {16, 2, 2, 1};
+constexpr Overlap kBalanced = {16, 8, 1, 1};
+constexpr Overlap kComputeBound = {4, 4, 1, 3};
+constexpr int64_t kBatchBlocks = 8;
 
 int64_t Whole(double value) {
   return static_cast<int64_t>(std::clamp(value, 1.0, 1e18));
@@ -107,6 +119,7 @@ class Tiler {
 
   absl::StatusOr<Tiling> CutProduct(int64_t scratch_limit) {
     ChooseAccess();
+    ChooseOverlap();
     ChooseBlock();
     while (LayOutWindows() > Real(scratch_limit)) {
       if (!HalveBlock()) {
@@ -148,6 +161,27 @@ class Tiler {
         traits_);
   }
 
+  // Whether a block crosses the link in panels.
+  static bool Sends(const Block& block, const Access& access) {
+    return access.staged && block.space == Space::kHost;
+  }
+
+  void ChooseOverlap() {
+    const double upload_bytes =
+        (Sends(product_.a, tiling_.a) ? DistinctBytes(product_.a) : 0) +
+        (Sends(product_.b, tiling_.b) ? DistinctBytes(product_.b) : 0);
+    const double upload_steps = upload_bytes / step_link_bytes_;
+    const double compute_steps =
+        2 * Real(product_.d.elements()) * Real(k_) / step_flops_;
+    if (compute_steps < 0.6 * upload_steps) {
+      overlap_ = kLinkBound;
+    } else if (upload_steps > 1 && compute_steps > 1.5 * upload_steps &&
+               batch_ == 1 &&
+               product_.d.dtype == AccumulatorOf(product_.a.dtype)) {
+      overlap_ = kComputeBound;
+    }
+  }
+
   // Bytes of an input that one step may touch.
   double StepBytes(const Block& input) const {
     return input.space == Space::kDevice ? step_memory_bytes_
@@ -164,7 +198,13 @@ class Tiler {
     const double depth = std::min(
         {step_flops_ / (2 * m * n), StepBytes(product_.a) / (element * m),
          StepBytes(product_.b) / (element * n), Real(kLongestSide)});
-    tiling_.depth = EvenCut(k_, Whole(depth), tiling_.multiple);
+    tiling_.depth = EvenCut(
+        k_,
+        Whole(std::min(
+            depth,
+            std::max(Real(RoundUp(CeilDiv(k_, overlap_.depth_parts), 128)),
+                     2048.0))),
+        tiling_.multiple);
     tiling_.rows = EvenCut(m_, kLongestSide, tiling_.row_multiple);
     tiling_.cols = EvenCut(n_, kLongestSide, tiling_.multiple);
     if (batch_ == 1) return;
@@ -176,14 +216,14 @@ class Tiler {
          (DistinctBytes(product_.a) + DistinctBytes(product_.b) +
           DistinctBytes(product_.d)) /
              step_memory_bytes_,
-         Real(PanelsFor(link_steps))});
+         Real(std::min(PanelsFor(link_steps), kBatchBlocks))});
     tiling_.batch = EvenCut(
         batch_, std::min(Whole(std::ceil(Real(batch_) / steps)), kLargestBatch),
         1);
   }
 
   static int64_t PanelsFor(double link_steps) {
-    return std::min(Whole(link_steps / kLeastPanelShare / 3), kMostPanels);
+    return Whole(link_steps / kLeastPanelShare / 3);
   }
 
   // Returns the bytes that the windows take, without overflowing.
@@ -254,9 +294,9 @@ class Tiler {
         batch * Real(tiling_.depth * SizeOf(product_.a.dtype));
     const double area = Real(tiling_.rows) * Real(tiling_.cols);
     const double d_bytes = batch * Real(SizeOf(product_.d.dtype));
-    const bool sends_a = tiling_.a.staged && product_.a.space == Space::kHost;
-    const bool sends_b = tiling_.b.staged && product_.b.space == Space::kHost;
-    const bool sends_d = tiling_.d.staged && product_.d.space == Space::kHost;
+    const bool sends_a = Sends(product_.a, tiling_.a);
+    const bool sends_b = Sends(product_.b, tiling_.b);
+    const bool sends_d = Sends(product_.d, tiling_.d);
     const double sent = (sends_a ? line_bytes * Real(tiling_.rows) : 0) +
                         (sends_b ? line_bytes * Real(tiling_.cols) : 0) +
                         (sends_d ? d_bytes * area : 0);
@@ -264,22 +304,40 @@ class Tiler {
                                ? 1
                                : PanelsFor(sent / step_link_bytes_);
     const auto panel = [&](const Block& input, bool sends, int64_t size,
-                           int64_t multiple) {
+                           int64_t most, int64_t multiple) {
       // A thin operand is not worth cutting for the other's sake.
       const bool thin =
           line_bytes * Real(size) < kLeastPanelShare * step_link_bytes_;
       const int64_t share =
           sends && !thin
-              ? std::max<int64_t>(RoundUp(CeilDiv(size, panels), 128), 256)
+              ? std::max<int64_t>(
+                    RoundUp(CeilDiv(size, std::min(panels, most)), 128), 256)
               : size;
       return EvenCut(size,
                      std::min(share, Whole(StepBytes(input) / line_bytes)),
                      multiple);
     };
-    tiling_.panel_rows =
-        panel(product_.a, sends_a, tiling_.rows, tiling_.row_multiple);
+    tiling_.panel_rows = panel(product_.a, sends_a, tiling_.rows,
+                               overlap_.row_panels, tiling_.row_multiple);
+    // With a on the device, b's panels are the only ones.
     tiling_.panel_cols =
-        panel(product_.b, sends_b, tiling_.cols, tiling_.multiple);
+        panel(product_.b, sends_b, tiling_.cols,
+              tiling_.panel_rows < tiling_.rows ? overlap_.col_panels
+                                                : overlap_.row_panels,
+              tiling_.multiple);
+    tiling_.first_panel_rows = tiling_.panel_rows;
+    tiling_.first_panel_cols = tiling_.panel_cols;
+    if (overlap_.depth_parts > 1) {
+      // Its few panels are too large to wait for at either end.
+      tiling_.first_panel_rows = EvenCut(
+          tiling_.panel_rows, std::max<int64_t>(tiling_.panel_rows / 4, 256),
+          tiling_.row_multiple);
+      tiling_.first_panel_cols = EvenCut(
+          tiling_.panel_cols, std::max<int64_t>(tiling_.panel_cols / 4, 256),
+          tiling_.multiple);
+      tiling_.last_strip_tiles = sends_d ? 4 : 1;
+    }
+    tiling_.b_lead = overlap_.b_lead;
 
     double tile_area = std::min(step_flops_ / (2 * batch * Real(tiling_.depth)),
                                 StepBytes(product_.d) / d_bytes);
@@ -287,7 +345,9 @@ class Tiler {
     const bool strips = (sends_a && tiling_.panel_rows < tiling_.rows) ||
                         (sends_b && tiling_.panel_cols < tiling_.cols);
     if (sends_d && !strips)
-      tile_area = std::min(tile_area, std::ceil(area / Real(panels)));
+      tile_area = std::min(
+          tile_area,
+          std::ceil(area / Real(std::min(panels, kBalanced.col_panels))));
     tiling_.tile_area = Whole(tile_area);
     tiling_.tile_side = Whole(step_memory_bytes_ / line_bytes);
   }
@@ -301,6 +361,7 @@ class Tiler {
   const double step_flops_;
   const double step_link_bytes_;
   const double step_memory_bytes_;
+  Overlap overlap_ = kBalanced;
   Tiling tiling_;
 };
 

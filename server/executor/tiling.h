@@ -39,6 +39,16 @@ struct Tiling {
 
   int64_t panel_rows = 1;
   int64_t panel_cols = 1;
+  // The first block's panels start at these sizes and double, so that the
+  // device gets work sooner.
+  int64_t first_panel_rows = 1;
+  int64_t first_panel_cols = 1;
+  // How many times as fast as a's share of the block b's arrives.
+  int64_t b_lead = 1;
+  // How many tiles the last strip makes at least. Nothing hides the download of
+  // the last.
+  int64_t last_strip_tiles = 1;
+
   // The most elements of one matrix of d in a tile, and along one of its sides.
   int64_t tile_area = 1;
   int64_t tile_side = 1;

@@ -61,12 +61,25 @@ struct Result {
 
 // A request as one device runs it: products, in order, and what keeps their
 // memory alive.
+struct Work {
+  int device = 0;
+  absl::InlinedVector<Product, 1> products;
+  absl::InlinedVector<std::shared_ptr<const void>, 4> holds;
+  // Copies of stored tensors that it makes on its device.
+  absl::flat_hash_map<std::shared_ptr<StoredTensor>,
+                      std::shared_ptr<DeviceBuffer>>
+      replicas;
+  // It has no memory of its own, so several jobs may run it, even at once.
+  bool repeatable = true;
+};
+
+// One run of some work, for one caller.
 struct Job {
-  // Ends a job none of whose work is unfinished on the device.
+  // Ends a job none of whose steps is unfinished on the device.
   static void Complete(std::unique_ptr<Job> job, const Result& result) {
     if (result.status.ok()) {
-      for (auto& [tensor, buffer] : job->replicas)
-        tensor->AddBuffer(job->device, std::move(buffer));
+      for (const auto& [tensor, buffer] : job->work->replicas)
+        tensor->AddBuffer(result.device, buffer);
     }
     // Its memory is free by the time that the caller hears of it.
     auto done = std::move(job->done);
@@ -75,13 +88,7 @@ struct Job {
   }
 
   Caller caller;
-  int device = 0;
-  absl::InlinedVector<Product, 1> products;
-  absl::InlinedVector<std::shared_ptr<const void>, 4> holds;
-  // Copies of stored tensors that the job makes on its device.
-  absl::flat_hash_map<std::shared_ptr<StoredTensor>,
-                      std::shared_ptr<DeviceBuffer>>
-      replicas;
+  std::shared_ptr<const Work> work;
   Budget::Reservation queued_bytes;
   // Called once, with no lock held. It must not block.
   absl::AnyInvocable<void(const Result&)> done;

@@ -22,20 +22,28 @@ Block Rows(std::byte* data, DType dtype, int64_t rows, int64_t cols,
 
 }  // namespace
 
+absl::StatusOr<Budget::Reservation> ReserveQueued(Store& store, Tenant tenant,
+                                                  int64_t ops,
+                                                  int64_t message_bytes) {
+  // Such tensors are held twice: in their message, and pinned.
+  return store.budget.Reserve(store.queued, tenant,
+                              ops * kBytesPerOp + 2 * message_bytes);
+}
+
 JobBuilder::JobBuilder(Store& store, int device, const Caller& caller)
     : store_(store),
       heap_(*store.heaps[device]),
+      work_(std::make_shared<Work>()),
       job_(std::make_unique<Job>()) {
   job_->caller = caller;
-  job_->device = device;
+  work_->device = device;
+  job_->work = work_;
 }
 
 absl::Status JobBuilder::Reserve(int64_t ops, int64_t message_bytes) {
-  // Such tensors are held twice: in their message, and pinned.
   REMUL_ASSIGN_OR_RETURN(
       job_->queued_bytes,
-      store_.budget.Reserve(store_.queued, job_->caller.tenant,
-                            ops * kBytesPerOp + 2 * message_bytes));
+      ReserveQueued(store_, job_->caller.tenant, ops, message_bytes));
   return absl::OkStatus();
 }
 
@@ -52,7 +60,7 @@ void JobBuilder::ClearPadding(const StoredTensor& tensor, int64_t first_row) {
   if (geometry.zero_tail())
     AddMove(nullptr, all.Slice(kRows, {geometry.rows(), geometry.padded_rows() -
                                                             geometry.rows()}));
-  job_->holds.push_back(std::move(buffer));
+  work_->holds.push_back(std::move(buffer));
 }
 
 absl::Status JobBuilder::AddGemm(const GemmDesc& desc, const Source& a,
@@ -74,9 +82,9 @@ absl::Status JobBuilder::AddGemm(const GemmDesc& desc, const Source& a,
   const auto pointer = [](const std::optional<PlacedOperand>& operand) {
     return operand ? &*operand : nullptr;
   };
-  job_->products.push_back(Fold(desc.alpha(), pointer(placed_a),
-                                pointer(placed_b), desc.beta(),
-                                pointer(placed_c), placed_d));
+  work_->products.push_back(Fold(desc.alpha(), pointer(placed_a),
+                                 pointer(placed_b), desc.beta(),
+                                 pointer(placed_c), placed_d));
   return absl::OkStatus();
 }
 
@@ -86,7 +94,7 @@ absl::Status JobBuilder::AddCopy(const View& from, const View& to) {
                          Place(from.layout, from.source));
   REMUL_ASSIGN_OR_RETURN(const PlacedOperand destination,
                          Place(to.layout, to.source));
-  job_->products.push_back(Fold(0, nullptr, nullptr, 1, &source, destination));
+  work_->products.push_back(Fold(0, nullptr, nullptr, 1, &source, destination));
   return absl::OkStatus();
 }
 
@@ -97,6 +105,7 @@ absl::StatusOr<PlacedOperand> JobBuilder::Place(const Layout& layout,
   if (host == nullptr) {
     REMUL_ASSIGN_OR_RETURN(
         host, store_.staging.Take(static_cast<int64_t>(source.bytes.size())));
+    work_->repeatable = false;
     std::memcpy(host.get(), source.bytes.data(), source.bytes.size());
   }
   PlacedOperand placed{host.get(),
@@ -104,7 +113,7 @@ absl::StatusOr<PlacedOperand> JobBuilder::Place(const Layout& layout,
                        Space::kHost,
                        &layout.shape(),
                        {layout.offset(), layout.strides()}};
-  job_->holds.push_back(std::move(host));
+  work_->holds.push_back(std::move(host));
   return placed;
 }
 
@@ -138,11 +147,11 @@ absl::StatusOr<std::byte*> JobBuilder::Localize(
     const std::shared_ptr<StoredTensor>& tensor) {
   if (std::shared_ptr<DeviceBuffer> buffer = tensor->BufferOn(heap_.index())) {
     std::byte* data = buffer->data();
-    job_->holds.push_back(std::move(buffer));
+    work_->holds.push_back(std::move(buffer));
     return data;
   }
-  if (const auto made = job_->replicas.find(tensor);
-      made != job_->replicas.end())
+  if (const auto made = work_->replicas.find(tensor);
+      made != work_->replicas.end())
     return made->second->data();
 
   const Geometry& geometry = tensor->geometry();
@@ -155,22 +164,24 @@ absl::StatusOr<std::byte*> JobBuilder::Localize(
   original.data = tensor->BufferOn(tensor->Devices().front())->data();
   original.space = Space::kPeer;
   AddMove(&original, replica);
-  job_->replicas.emplace(tensor, std::move(buffer));
+  work_->repeatable = false;
+  work_->replicas.emplace(tensor, std::move(buffer));
   return replica.data;
 }
 
 absl::StatusOr<std::byte*> JobBuilder::NewTemporary(int64_t bytes) {
   REMUL_ASSIGN_OR_RETURN(auto buffer,
                          heap_.AllocateTensor(job_->caller.tenant, bytes));
-  job_->holds.push_back(buffer);
+  work_->repeatable = false;
+  work_->holds.push_back(buffer);
   return buffer->data();
 }
 
 void JobBuilder::AddMove(const Block* from, const Block& to) {
   if (to.elements() == 0) return;
-  job_->products.push_back({.c = from != nullptr ? *from : Block(),
-                            .d = to,
-                            .beta = from != nullptr ? 1.0 : 0.0});
+  work_->products.push_back({.c = from != nullptr ? *from : Block(),
+                             .d = to,
+                             .beta = from != nullptr ? 1.0 : 0.0});
 }
 
 }  // namespace remul::server

@@ -29,6 +29,12 @@ struct View {
   Source source;
 };
 
+// Counts a request against the queue's budget, with `message_bytes` of tensors
+// in it and its response.
+absl::StatusOr<Budget::Reservation> ReserveQueued(Store& store, Tenant tenant,
+                                                  int64_t ops,
+                                                  int64_t message_bytes);
+
 // Lowers checked ops to a job for one device, and takes the memory that they
 // need. Nothing is written until the job runs. After an error, drop the
 // builder.
@@ -38,8 +44,7 @@ class JobBuilder {
 
   DeviceHeap& heap() const { return heap_; }
 
-  // Counts the job against the queue's budget, with `message_bytes` of tensors
-  // in its request and response. Call it first.
+  // Counts the job by ReserveQueued. Call it first.
   absl::Status Reserve(int64_t ops, int64_t message_bytes);
 
   // Zeroes the padding of a tensor on this device, from `first_row` on. Due
@@ -51,7 +56,10 @@ class JobBuilder {
                        const Source& c, const View& d);
   absl::Status AddCopy(const View& from, const View& to);
 
-  std::unique_ptr<Job> Build() && { return std::move(job_); }
+  std::unique_ptr<Job> Build() && {
+    work_.reset();
+    return std::move(job_);
+  }
 
  private:
   // `layout` is not empty, and outlives the result.
@@ -68,6 +76,7 @@ class JobBuilder {
 
   Store& store_;
   DeviceHeap& heap_;
+  std::shared_ptr<Work> work_;
   std::unique_ptr<Job> job_;
 };
 

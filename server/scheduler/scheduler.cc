@@ -44,7 +44,7 @@ absl::StatusOr<int> Scheduler::ChooseDevice(
 
 void Scheduler::Submit(std::unique_ptr<Job> job) {
   job->estimated_seconds =
-      EstimateSeconds(*job, store_.heaps[job->device]->device().traits());
+      EstimateSeconds(*job, store_.heaps[job->work->device]->device().traits());
   const double limit =
       std::chrono::duration<double>(store_.limits.work).count();
   if (job->estimated_seconds > limit) {
@@ -54,7 +54,7 @@ void Scheduler::Submit(std::unique_ptr<Job> job) {
         job->estimated_seconds, limit))};
     return Job::Complete(std::move(job), refusal);
   }
-  DeviceWorker& worker = *workers_[job->device];
+  DeviceWorker& worker = *workers_[job->work->device];
   worker.Submit(std::move(job));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "common/wire.h"
@@ -23,6 +24,15 @@ int64_t Nanoseconds(Clock::duration time) {
 }
 
 }  // namespace
+
+void Encode(const Result& result, v1::Report& report) {
+  report.set_device(result.device);
+  report.set_queue_ns(Nanoseconds(result.queued));
+  report.set_run_ns(Nanoseconds(result.running));
+  report.set_copy_ns(Nanoseconds(result.copying));
+  report.set_compute_ns(Nanoseconds(result.computing));
+  report.set_merged(result.merged);
+}
 
 absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(
     const Scheduler& scheduler) {
@@ -61,7 +71,9 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(
                           ops[i].output.layout.ToString(), status.message()));
     }
   }
-  return std::move(builder).Build();
+  std::unique_ptr<Job> job = std::move(builder).Build();
+  repeatable_ &= job->work->repeatable;
+  return job;
 }
 
 absl::Status Execution::PlanResponse(std::span<const CheckedOp> ops,
@@ -81,6 +93,7 @@ absl::Status Execution::PlanResponse(std::span<const CheckedOp> ops,
     };
     v1::OutputResult& result = *response_.add_results()->add_outputs();
     bytes += kResultBytes;
+    repeatable_ &= output.tensor == nullptr && !output.IsInline();
     if (output.message->has_store()) {
       REMUL_RETURN_IF_ERROR(in_output(
           In("store", keeper_.Add(output.message->store(), output.tensor,
@@ -106,7 +119,7 @@ absl::Status Execution::PlanResponse(std::span<const CheckedOp> ops,
 }
 
 absl::StatusOr<int> Execution::ChooseDevice(std::span<const CheckedOp> ops,
-                                            const Scheduler& scheduler) const {
+                                            const Scheduler& scheduler) {
   absl::InlinedVector<const StoredTensor*, 4> operands;
   int64_t new_bytes = 0;
   for (const CheckedOp& op : ops) {
@@ -120,6 +133,11 @@ absl::StatusOr<int> Execution::ChooseDevice(std::span<const CheckedOp> ops,
   }
   std::sort(operands.begin(), operands.end());
   operands.erase(std::unique(operands.begin(), operands.end()), operands.end());
+  // Else the choice goes by load, and is to be made anew each time.
+  repeatable_ &= store_.heaps.size() == 1 || request_.has_device() ||
+                 absl::c_any_of(operands, [](const StoredTensor* tensor) {
+                   return tensor->Devices().size() == 1;
+                 });
   return scheduler.ChooseDevice(
       request_.has_device() ? std::optional(request_.device()) : std::nullopt,
       operands, new_bytes);
@@ -160,13 +178,7 @@ absl::Status Execution::Finish(const Result& result) {
     output.result->mutable_data()->assign(
         reinterpret_cast<const char*>(output.data.get()), output.bytes);
   }
-  v1::Report& report = *response_.mutable_report();
-  report.set_device(result.device);
-  report.set_queue_ns(Nanoseconds(result.queued));
-  report.set_run_ns(Nanoseconds(result.running));
-  report.set_copy_ns(Nanoseconds(result.copying));
-  report.set_compute_ns(Nanoseconds(result.computing));
-  report.set_merged(result.merged);
+  Encode(result, *response_.mutable_report());
   return absl::OkStatus();
 }
 

@@ -13,6 +13,9 @@
 
 namespace remul::server {
 
+// Fills in all of a report but its generations.
+void Encode(const Result& result, v1::Report& report);
+
 // One Execute call, from its request to a job and from the job's result to its
 // response. All that it is given outlives it.
 class Execution {
@@ -28,6 +31,10 @@ class Execution {
   // Checks the whole request, and only then takes memory for it.
   absl::StatusOr<std::unique_ptr<Job>> Prepare(const Scheduler& scheduler);
 
+  // After Prepare: whether an equal request may run the same work, for as long
+  // as
+  // no handle or name is dropped.
+  bool repeatable() const { return repeatable_; }
   // Bytes that Finish will copy.
   int64_t returned_bytes() const { return returned_bytes_; }
   // Stores the job's outputs and fills in the response.
@@ -45,7 +52,7 @@ class Execution {
   absl::Status PlanResponse(std::span<const CheckedOp> ops,
                             const Decoder& decoder);
   absl::StatusOr<int> ChooseDevice(std::span<const CheckedOp> ops,
-                                   const Scheduler& scheduler) const;
+                                   const Scheduler& scheduler);
   absl::Status Lower(const CheckedOp& op, v1::OutputResult& result,
                      JobBuilder& builder);
 
@@ -56,6 +63,7 @@ class Execution {
   Keeper keeper_;
   std::vector<Returned> returned_;
   int64_t returned_bytes_ = 0;
+  bool repeatable_ = true;
 };
 
 }  // namespace remul::server

@@ -35,6 +35,7 @@ Service::Service(Store& store, Scheduler& scheduler)
     : store_(store),
       scheduler_(scheduler),
       instance_(NewHandle()),
+      requests_(store),
       pool_(std::clamp(UsableCores(), 2, 8)) {}
 
 void Service::SetSocketPath(std::string path) {
@@ -45,6 +46,45 @@ void Service::SetSocketPath(std::string path) {
 void Service::Execute(const CallContext& context,
                       const v1::ExecuteRequest& request,
                       v1::ExecuteResponse& response, Done done) {
+  ExecuteAnew(context, request, {}, response, std::move(done));
+}
+
+void Service::ExecuteSerialized(const CallContext& context,
+                                std::string_view request,
+                                v1::ExecuteResponse& response, Done done) {
+  std::shared_ptr<const KnownRequest> known =
+      requests_.Find(context.caller.tenant, request);
+  if (known == nullptr) {
+    auto& parsed = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(
+        response.GetArena());
+    if (!parsed.ParseFromArray(request.data(),
+                               static_cast<int>(request.size())))
+      return done(absl::InvalidArgumentError(
+          "execute is not a remul.v1.ExecuteRequest"));
+    return ExecuteAnew(context, parsed, request, response, std::move(done));
+  }
+  auto queued_bytes = ReserveQueued(store_, context.caller.tenant,
+                                    known->response.results_size(), 0);
+  if (!queued_bytes.ok()) return done(queued_bytes.status());
+  auto job = std::make_unique<Job>(
+      Job{context.caller, known->work, *std::move(queued_bytes)});
+  // The response is made where it is sent, so that it stays in one core's
+  // cache.
+  job->done = [known = std::move(known), &response,
+               done = std::move(done)](const Result& result) mutable {
+    response.MergeFrom(known->response);
+    Encode(result, *response.mutable_report());
+    known.reset();
+    done(result.status);
+  };
+  scheduler_.Submit(std::move(job));
+}
+
+void Service::ExecuteAnew(const CallContext& context,
+                          const v1::ExecuteRequest& request,
+                          std::string_view key, v1::ExecuteResponse& response,
+                          Done done) {
+  const uint64_t epoch = requests_.epoch();
   auto execution =
       std::make_unique<Execution>(store_, context, request, response);
   absl::StatusOr<std::unique_ptr<Job>> job = execution->Prepare(scheduler_);
@@ -52,6 +92,8 @@ void Service::Execute(const CallContext& context,
     execution.reset();
     return done(job.status());
   }
+  if (!key.empty() && execution->repeatable())
+    requests_.Add(context.caller.tenant, key, epoch, (*job)->work, response);
   (*job)->done = [this, execution = std::move(execution),
                   done = std::move(done)](const Result& result) mutable {
     const bool quick = execution->returned_bytes() <= kQuickCopyBytes;

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "remul/v1/local.pb.h"
 #include "server/scheduler/scheduler.h"
 #include "server/service/call.h"
+#include "server/service/request_cache.h"
 #include "server/service/turns.h"
 #include "server/store/store.h"
 
@@ -54,6 +56,11 @@ class Service {
   // service.cc
   void Execute(const CallContext& context, const v1::ExecuteRequest& request,
                v1::ExecuteResponse& response, Done done);
+  // Execute, for a request that is still serialised. That saves parsing and
+  // checking one that has come before. `request` is free for reuse on return,
+  // and `response` is on an arena.
+  void ExecuteSerialized(const CallContext& context, std::string_view request,
+                         v1::ExecuteResponse& response, Done done);
   absl::Status GetServerInfo(const CallContext& context,
                              const v1::GetServerInfoRequest& request,
                              v1::GetServerInfoResponse& response);
@@ -110,6 +117,11 @@ class Service {
                  HostMemory& chunk, Done done);
 
  private:
+  // Remembers the work under `key`, if that is not empty and the work
+  // repeatable.
+  void ExecuteAnew(const CallContext& context,
+                   const v1::ExecuteRequest& request, std::string_view key,
+                   v1::ExecuteResponse& response, Done done);
   // Runs the job, if there is one, and calls `done` on the pool.
   void RunAside(absl::StatusOr<std::unique_ptr<Job>> job, Done done);
   void AppendInTurn(const CallContext& context,
@@ -121,6 +133,7 @@ class Service {
   const std::string instance_;
   absl::Mutex mutex_;
   std::string socket_path_ ABSL_GUARDED_BY(mutex_);
+  RequestCache requests_;
   Turns appends_;
   // For large copies, and for whatever else a device's thread has no time for.
   ThreadPool pool_;

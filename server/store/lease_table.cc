@@ -107,6 +107,7 @@ absl::StatusOr<LeaseTable::Lease*> LeaseTable::FindLease(
 }
 
 LeaseTable::Item LeaseTable::Extract(const std::string& handle) {
+  before_drop_();
   auto entry = entries_.extract(handle);
   leases_.at(entry.mapped().lease).handles.erase(entry.key());
   uploads_.erase(entry.key());
@@ -115,6 +116,7 @@ LeaseTable::Item LeaseTable::Extract(const std::string& handle) {
 
 void LeaseTable::End(const std::string& lease, std::vector<Item>& items) {
   const auto ended = leases_.extract(lease);
+  if (!ended.mapped().handles.empty()) before_drop_();
   for (const std::string& handle : ended.mapped().handles) {
     items.push_back(std::move(entries_.extract(handle).mapped().item));
     uploads_.erase(handle);

@@ -1,6 +1,7 @@
 #ifndef REMUL_SERVER_STORE_LEASE_TABLE_H_
 #define REMUL_SERVER_STORE_LEASE_TABLE_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <variant>
@@ -30,7 +31,9 @@ class LeaseTable {
   using Item = std::variant<HostMemory, std::shared_ptr<StoredTensor>,
                             std::shared_ptr<Upload>>;
 
-  explicit LeaseTable(const Limits& limits) : limits_(limits) {}
+  // Calls `before_drop`, with its lock held, before a handle stops working.
+  LeaseTable(const Limits& limits, const std::function<void()>& before_drop)
+      : limits_(limits), before_drop_(before_drop) {}
 
   // A new lease, with one holder.
   std::string Open(Tenant tenant) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -101,6 +104,7 @@ class LeaseTable {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Limits limits_;
+  const std::function<void()>& before_drop_;
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, Lease> leases_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);

@@ -105,6 +105,7 @@ absl::Status NameTable::CheckLocked(const Key& key,
 std::shared_ptr<StoredTensor> NameTable::Extract(const Key& key) {
   auto entry = names_.extract(key);
   if (entry.empty()) return nullptr;
+  before_drop_();
   by_expiry_.erase({entry.mapped().expiry, key});
   return std::move(entry.mapped().tensor);
 }

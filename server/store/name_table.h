@@ -2,6 +2,7 @@
 #define REMUL_SERVER_STORE_NAME_TABLE_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -43,6 +44,10 @@ absl::Status CheckGeneration(const std::string& name, uint64_t held,
 // "if_generation". Thread-safe.
 class NameTable {
  public:
+  // Calls `before_drop`, with its lock held, before a name loses its tensor.
+  explicit NameTable(const std::function<void()>& before_drop)
+      : before_drop_(before_drop) {}
+
   absl::StatusOr<NamedTensor> Find(Tenant tenant, const std::string& name) const
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Unless `generation` is 0, the name must hold that one.
@@ -76,6 +81,7 @@ class NameTable {
   std::shared_ptr<StoredTensor> Extract(const Key& key)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  const std::function<void()>& before_drop_;
   mutable absl::Mutex mutex_;
   absl::btree_map<Key, NamedTensor> names_ ABSL_GUARDED_BY(mutex_);
   absl::btree_set<std::pair<Time, Key>> by_expiry_ ABSL_GUARDED_BY(mutex_);

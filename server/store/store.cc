@@ -31,7 +31,8 @@ Store::Store(Device& first_device, const Limits& limits)
                          limits.queued_bytes)),
       pinner(first_device, budget, pinned),
       staging(pinner),
-      leases(limits) {}
+      leases(limits, before_drop),
+      names(before_drop) {}
 
 std::shared_ptr<StoredTensor> Store::NewTensor(Layout layout) const {
   return std::make_shared<StoredTensor>(

@@ -1,6 +1,7 @@
 #ifndef REMUL_SERVER_STORE_STORE_H_
 #define REMUL_SERVER_STORE_STORE_H_
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -37,6 +38,8 @@ struct Store {
   std::vector<std::unique_ptr<DeviceHeap>> heaps;
   Pinner pinner;
   Staging staging;
+  // Told before any handle or name loses its meaning. Set only while idle.
+  std::function<void()> before_drop = [] {};
   LeaseTable leases;
   NameTable names;
 };

@@ -41,6 +41,51 @@ TEST_F(DaemonTest, WorkInFlightOutlivesItsRegionAndItsTensor) {
       [&] { return wire->Info().pinned_bytes() == before.pinned_bytes(); }));
 }
 
+TEST_F(DaemonTest, ARepeatedRequestSeesNewValuesSwapsAndDrops) {
+  Start();
+  const v1::GetServerInfoResponse before = wire->Info();
+  const Region region = NewRegion(*local, 4096);
+  const auto store = [&](double value) {
+    return wire
+        ->Execute(Substitute(
+            "ops { copy { source { $0 } output { store { name: 'w' } } } }",
+            Inline(Filled({1, 1}, value))))
+        .value()
+        .results(0)
+        .outputs(0)
+        .stored()
+        .generation();
+  };
+  const std::string request = Substitute(
+      "execute { ops { gemm { a { $0 } b { stored { name: 'w' } } d { region { "
+      "$1 } } } } }",
+      region.Tensor("shape: [1, 1]"), region.Tensor("shape: [1, 1] offset: 1"));
+  for (const float weight : {2.0F, 3.0F}) {
+    const uint64_t generation = store(weight);
+    for (const float input : {5.0F, 7.0F, 11.0F}) {
+      region.floats()[0] = input;
+      REMUL_ASSERT_OK_AND_ASSIGN(const v1::LocalResponse response,
+                                 local->Call(request));
+      EXPECT_EQ(region.floats()[1], input * weight);
+      ASSERT_EQ(response.execute().report().generations_size(), 1);
+      EXPECT_EQ(response.execute().report().generations(0).generation(),
+                generation);
+    }
+  }
+  REMUL_ASSERT_OK(wire->Call(&Stub::DeleteTensor, "tensor { name: 'w' }"));
+  EXPECT_EQ(wire->Info().devices(0).used_bytes(),
+            before.devices(0).used_bytes());
+  EXPECT_THAT(local->Call(request),
+              FailsWith(Code::kNotFound, "b.stored.name"));
+  store(1);
+  REMUL_ASSERT_OK(local->Call(request));
+  REMUL_ASSERT_OK(local->Call(
+      Substitute("release_region { region: '$0' }", region.handle)));
+  EXPECT_THAT(local->Call(request), FailsWith(Code::kNotFound, "a.region"));
+  EXPECT_TRUE(Eventually(
+      [&] { return wire->Info().pinned_bytes() == before.pinned_bytes(); }));
+}
+
 TEST_F(DaemonTest, AClientThatVanishesInMidJobFreesEverything) {
   Start();
   const v1::GetServerInfoResponse before = wire->Info();

@@ -14,6 +14,8 @@
 namespace remul::server {
 namespace {
 
+constexpr int kWindowBytes = 4 * kMiB;
+
 using Rpc = v1::GemmService;
 using Handlers = Rpc::WithCallbackMethod_Execute<
     Rpc::WithCallbackMethod_GetServerInfo<Rpc::WithCallbackMethod_OpenLease<
@@ -109,6 +111,12 @@ class Transport final : public GrpcTransport {
         static_cast<int>(service_.limits().message_bytes));
     // Else a second daemon could share the port unnoticed.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // Left to itself, gRPC grows a stream's window to hundreds of MiB, which
+    // escape our budgets and the processor's caches.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
+                               kWindowBytes);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, kWindowBytes);
     // Pings find the clients that vanished, so that their leases end.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60000);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);

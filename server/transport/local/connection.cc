@@ -4,11 +4,14 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "google/protobuf/arena.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/wire_format_lite.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
 
@@ -19,19 +22,54 @@ namespace {
 constexpr int kPacketsPerTurn = 16;
 constexpr std::chrono::microseconds kLongestTimeout = std::chrono::years(1);
 
+// Reads a packet into `request`, all but an `execute`, whose bytes go to
+// `execute` instead.
+bool Parse(std::string_view packet, v1::LocalRequest& request,
+           std::optional<std::string_view>& execute) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream input(
+      reinterpret_cast<const uint8_t*>(packet.data()),
+      static_cast<int>(packet.size()));
+  bool usual = true;
+  while (usual && input.CurrentPosition() < std::ssize(packet)) {
+    const uint32_t tag = input.ReadTag();
+    uint64_t value = 0;
+    usual = input.ReadVarint64(&value);
+    if (tag == Wire::MakeTag(v1::LocalRequest::kIdFieldNumber,
+                             Wire::WIRETYPE_VARINT)) {
+      request.set_id(value);
+    } else if (tag == Wire::MakeTag(v1::LocalRequest::kTimeoutUsFieldNumber,
+                                    Wire::WIRETYPE_VARINT)) {
+      request.set_timeout_us(static_cast<int64_t>(value));
+    } else if (tag == Wire::MakeTag(v1::LocalRequest::kExecuteFieldNumber,
+                                    Wire::WIRETYPE_LENGTH_DELIMITED) &&
+               !execute && value <= packet.size() - input.CurrentPosition()) {
+      execute = packet.substr(input.CurrentPosition(), value);
+      input.Skip(static_cast<int>(value));
+    } else {
+      usual = false;
+    }
+  }
+  if (usual) return true;
+  execute.reset();
+  return request.ParseFromArray(packet.data(), static_cast<int>(packet.size()));
+}
+
 }  // namespace
 
 struct Connection::Call {
   // Leaves `block` uninitialised.
   Call() : arena(block, sizeof(block)) {}
 
-  // Enough for the messages of a single product.
-  alignas(8) char block[2560];
+  // Enough for the answer to a single product.
+  alignas(8) char block[768];
   google::protobuf::Arena arena;
   v1::LocalRequest& request =
       *google::protobuf::Arena::CreateMessage<v1::LocalRequest>(&arena);
   v1::LocalResponse& response =
       *google::protobuf::Arena::CreateMessage<v1::LocalResponse>(&arena);
+  // In the transport's buffer, until the call is dispatched.
+  std::optional<std::string_view> execute;
   std::atomic<bool> cancelled = false;
   CallContext context;
   bool admitted = false;
@@ -54,9 +92,7 @@ bool Connection::Read(std::span<char> buffer) {
 bool Connection::Handle(Frame frame) {
   auto call = std::make_unique<Call>();
   v1::LocalRequest& request = call->request;
-  if (!request.ParseFromArray(frame.bytes.data(),
-                              static_cast<int>(frame.bytes.size())) ||
-      request.id() == 0) {
+  if (!Parse(frame.bytes, request, call->execute) || request.id() == 0) {
     Answer(*call, absl::InvalidArgumentError(
                       "the packet is not a remul.v1.LocalRequest with an id"));
     return false;
@@ -114,6 +150,9 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
   v1::LocalResponse& response = call->response;
   Done done = [self = shared_from_this(), call = std::move(call)](
                   const absl::Status& status) { self->Answer(*call, status); };
+  if (state.execute)
+    return service_.ExecuteSerialized(
+        context, *state.execute, *response.mutable_execute(), std::move(done));
   const auto unary = [&](auto method, const auto& in, auto* out) {
     service_.Call(method, context, in, *out, std::move(done));
   };
