@@ -55,6 +55,13 @@ class GrpcQueue : public grpc::CompletionQueue {
     }
   }
 
+  // Whether the one operation in progress has ended. It does not wait.
+  bool HasEnded() {
+    void* tag;
+    bool ok;
+    return AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) == GOT_EVENT;
+  }
+
   // Waits for the one operation in progress, and tells whether it succeeded.
   bool Await() {
     void* tag;

@@ -1,6 +1,7 @@
 #include "client/cpp/grpc_connection.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "client/cpp/grpc_lease.h"
 #include "client/cpp/grpc_streams.h"
 #include "client/cpp/mutex.h"
+#include "common/cores.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
 
@@ -194,7 +196,7 @@ class Connection final : public GrpcConnection {
     };
     switch (in.call_case()) {
       case v1::LocalRequest::kExecute:
-        return call(&Stub::Execute, in.execute(), out.mutable_execute());
+        return Execute(exchange);
       case v1::LocalRequest::kGetServerInfo:
         return call(&Stub::GetServerInfo, in.get_server_info(),
                     out.mutable_get_server_info());
@@ -213,6 +215,27 @@ class Connection final : public GrpcConnection {
       default:
         return absl::InternalError("this call has no gRPC method");
     }
+  }
+
+  // A sleeping thread takes longer to wake than a small product to run, so one
+  // caller at a time polls for a moment first.
+  absl::Status Execute(Exchange& exchange) {
+    const std::shared_ptr<GrpcChannel> channel = Channel();
+    GrpcQueue queue;
+    grpc::ClientContext context;
+    context.set_deadline(ToGrpc(exchange.deadline()));
+    grpc::Status status;
+    const auto reader = channel->stub.AsyncExecute(
+        &context, exchange.message().execute(), &queue);
+    reader->Finish(exchange.response().mutable_execute(), &status, this);
+    bool ended = false;
+    if (may_spin_.exchange(false)) {
+      const Deadline stop = SteadyClock::now() + std::chrono::microseconds(500);
+      while (!ended && SteadyClock::now() < stop) ended = queue.HasEnded();
+      may_spin_ = true;
+    }
+    if (!ended) queue.Await();
+    return FromGrpc(status);
   }
 
   // Channel 0 carries everything but chunks.
@@ -252,6 +275,7 @@ class Connection final : public GrpcConnection {
 
   const std::string address_;
   const int64_t connections_;
+  std::atomic<bool> may_spin_ = HasCoresToSpare();
   Mutex mutex_;
   std::vector<std::shared_ptr<GrpcChannel>> channels_ ABSL_GUARDED_BY(mutex_);
   v1::GetServerInfoResponse server_ ABSL_GUARDED_BY(mutex_);

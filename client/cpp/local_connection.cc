@@ -19,12 +19,18 @@ using std::chrono::microseconds;
 
 // The server minds deadlines itself, so ours are a backstop and may be coarse.
 constexpr std::chrono::milliseconds kTick{20};
-// Longer than a small product takes, so that its caller never sleeps.
+// A core that sleeps can take half a millisecond to wake. So with cores to
+// spare a caller polls for a while, and on a GPU's server then naps, which
+// keeps its core ready at little cost.
 constexpr microseconds kSpin{300};
+constexpr microseconds kNap{50};
+constexpr std::chrono::milliseconds kNapTime{100};
 
-void AwaitSocket(int socket, int16_t events) {
+void AwaitSocket(int socket, int16_t events,
+                 std::chrono::nanoseconds most = kTick) {
   pollfd ready{socket, events};
-  poll(&ready, 1, kTick.count());
+  const timespec timeout{0, most.count()};
+  ppoll(&ready, 1, &timeout, nullptr);
 }
 
 // The id of a LocalResponse; 0 if it has none.
@@ -61,6 +67,9 @@ absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
   hello.message().mutable_hello()->set_version(kLocalLaneVersion);
   REMUL_RETURN_IF_ERROR(connection->Call(hello));
   connection->hello_ = hello.response().hello();
+  const auto& devices = connection->hello_.server().devices();
+  connection->naps_ =
+      connection->spins_ && !devices.empty() && devices[0].kind() != "cpu";
   const Lock lock(connection->mutex_);
   connection->window_ = std::max(connection->hello_.window(), 1);
   return connection;
@@ -68,7 +77,7 @@ absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
 
 LocalConnection::LocalConnection(UniqueFd socket)
     : socket_(std::move(socket)),
-      spin_(HasCoresToSpare() ? kSpin : microseconds(0)),
+      spins_(HasCoresToSpare()),
       reader_([this] { Read(); }) {}
 
 absl::Status LocalConnection::Call(Exchange& exchange, int attached) {
@@ -219,12 +228,15 @@ void LocalConnection::Step() {
     next_expiry_check_ = start + kTick;
     return Expire(start);
   }
-  do {
-    const absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
-    if (!frame.ok()) return Break(frame.status());
-    if (!frame->bytes.empty()) return Dispatch(frame->bytes);
-  } while (SteadyClock::now() - start < spin_);
-  AwaitSocket(socket_.get(), POLLIN);
+  const absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
+  if (!frame.ok()) return Break(frame.status());
+  if (!frame->bytes.empty()) {
+    quiet_since_ = start;
+    return Dispatch(frame->bytes);
+  }
+  const SteadyClock::duration quiet = start - quiet_since_;
+  if (spins_ && quiet < kSpin) return;
+  AwaitSocket(socket_.get(), POLLIN, naps_ && quiet < kNapTime ? kNap : kTick);
 }
 
 void LocalConnection::Dispatch(std::string_view frame) {

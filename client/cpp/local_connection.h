@@ -82,6 +82,7 @@ class LocalConnection {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     leading_ = true;
     lock.unlock();
+    quiet_since_ = SteadyClock::now();
     while (!enough()) Step();
     lock.lock();
     leading_ = false;
@@ -94,7 +95,8 @@ class LocalConnection {
   void Break(const absl::Status& why) ABSL_LOCKS_EXCLUDED(mutex_);
 
   const UniqueFd socket_;
-  const SteadyClock::duration spin_;
+  const bool spins_;
+  bool naps_ = false;
   v1::HelloResponse hello_;
   std::atomic<uint64_t> next_id_ = 1;
   std::atomic<bool> broken_ = false;
@@ -113,6 +115,7 @@ class LocalConnection {
 
   // The leader's.
   Deadline next_expiry_check_;
+  Deadline quiet_since_;
   std::array<char, kMaxFrameBytes> buffer_;
 
   std::jthread reader_;

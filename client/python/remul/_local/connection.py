@@ -82,6 +82,7 @@ class Connection:
             self.close()
             raise
         self._socket.window = hello.window
+        self._socket.server_uses_cpu = any(device.kind == "cpu" for device in hello.server.devices)
         self.lease = hello.lease
         self.server = hello.server
 

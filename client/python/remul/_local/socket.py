@@ -8,6 +8,7 @@ import array
 import collections
 import contextlib
 import itertools
+import os
 import queue
 import select
 import socket
@@ -25,8 +26,12 @@ MAX_PACKET_BYTES = 65536
 # What is left of a packet after its id and timeout.
 MAX_BODY_BYTES = MAX_PACKET_BYTES - 32
 
-# Waking from sleep adds tens of microseconds, so poll first where that starves nobody.
-_SPIN_SECONDS = 500e-6 if CORES >= 6 else 0.0
+# A core that sleeps can take half a millisecond to wake. So with cores to spare a caller polls for
+# a while, yielding to whatever else can run, and then naps, which keeps its core ready.
+_SPARE_CORES = CORES >= 6
+_SPIN_SECONDS = 200e-6
+_YIELD_SECONDS = 3e-3
+_NAP_SECONDS = 0.1
 _WINDOW_RECHECK_SECONDS = 0.002
 _CLOSE_SECONDS = 0.5
 
@@ -50,6 +55,8 @@ class PacketSocket:
         self.path = path
         # How many calls may await their reply.
         self.window = 1
+        # Whether the server needs the cores itself.
+        self.server_uses_cpu = True
         # Why the connection has ended, if it has.
         self.failure: Error | None = None
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -179,12 +186,18 @@ class PacketSocket:
 
     def _read_for(self, inbox: Inbox, until: Deadline, spin: bool) -> None:
         poll, clock = self._readable.poll, time.monotonic
-        spin_until = clock() + _SPIN_SECONDS if spin else 0.0
+        start = clock()
+        patience = _SPIN_SECONDS if self.server_uses_cpu else _NAP_SECONDS
+        spin_until = start + patience if spin and _SPARE_CORES else 0.0
         while not inbox.replies and self.failure is None:
             now = clock()
             if until is not None and now >= until:
                 return
             if now < spin_until and not self._followers:
+                if now - start > _YIELD_SECONDS:
+                    time.sleep(1e-6)
+                elif now - start > _SPIN_SECONDS:
+                    os.sched_yield()
                 ready = poll(0)
             else:
                 ready = poll(None if until is None else (until - now) * 1000)
