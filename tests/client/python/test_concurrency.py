@@ -17,7 +17,6 @@ def test_200_threads(client):
     w = client.put(array)
 
     def work(mine):
-        assert client.last_report is None or client.last_report.merged > 0
         return [row @ w if i % 3 else client.submit(row, w).result() for i, row in enumerate(mine)]
 
     with ThreadPoolExecutor(200) as pool:

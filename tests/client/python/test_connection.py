@@ -174,8 +174,7 @@ def test_dropped_arrays_and_clients_leave_nothing(start_daemon, lane):
         del array
         eventually(lambda: observer.info().pinned_bytes <= pinned - (64 << 20))
 
-        daemon.connect("grpc").close()  # gRPC keeps some descriptors for good.
-        kept = daemon.connect("grpc")
+        kept = daemon.connect("grpc")  # gRPC's own descriptors exist while any channel does.
         before, used = descriptors(), used_bytes(observer)
         for _ in range(10):
             client = daemon.connect("auto" if lane == "local" else lane)

@@ -139,3 +139,30 @@ def test_absurd_work_is_refused(client):
     with pytest.raises(remul.ResourceExhausted):
         client.matmul(endless, endless.T)
     assert client.matmul([2.0], [3.0]) == 6
+
+
+def test_what_the_server_will_not_pin_is_streamed(start_daemon):
+    daemon = start_daemon("--pinned-memory", "256MiB")
+    a, b = np.broadcast_to(whole((80_000, 1)), (80_000, 1000)).copy(), whole(1000)
+    with daemon.connect("local") as client:
+        assert_same(client.matmul(a, b, keep=True).numpy(), a @ b)
+        with pytest.raises(remul.ResourceExhausted, match="pinned"):
+            client.empty(a.shape, F32)
+    with (
+        remul.connect(transport="local", socket=daemon.socket) as client,
+        pytest.raises(remul.ResourceExhausted, match="pinned"),
+    ):
+        client.matmul(a, b)
+
+
+@pytest.mark.xfail(
+    raises=remul.ResourceExhausted,
+    reason="the server counts a released region until it is unpinned",
+)
+def test_cached_memory_gives_way_to_a_shared_array(start_daemon):
+    daemon = start_daemon("--pinned-memory", "512MiB")
+    with remul.connect(transport="local", socket=daemon.socket) as client:
+        before = client.info().pinned_bytes
+        client.matmul(np.ones((50_000, 1000), F32), np.ones(1000, F32))
+        assert client.info().pinned_bytes >= before + 200 * MB
+        assert client.empty(90 * MB, F32).nbytes == 360 * MB

@@ -12,7 +12,14 @@ from google.protobuf.message import Message
 
 from remul import _fork
 from remul._deadline import Deadline, remaining
-from remul.errors import Cancelled, Error, FailedPrecondition, Unavailable, from_status
+from remul.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    Unavailable,
+    from_status,
+)
 from remul.v1 import gemm_service_pb2
 
 # Streams of one tensor each get a connection. Connection 0 also carries the unary calls.
@@ -82,8 +89,11 @@ class Channels:
 
     def call(self, method: str, request: Message, deadline: Deadline) -> Any:
         stub, payload = self.stub(method), request.SerializeToString()
+        timeout = remaining(deadline)
+        if timeout == 0:  # gRPC would round it up, and might run the call.
+            raise DeadlineExceeded("the timeout passed before the call could be sent")
         try:
-            reply = stub(payload, timeout=remaining(deadline))
+            reply = stub(payload, timeout=timeout)
         except (grpc.RpcError, ValueError) as error:
             raise self.translate(error) from None
         return _describe(method)[2].FromString(reply)

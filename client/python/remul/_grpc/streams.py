@@ -1,5 +1,6 @@
 """Moves the bytes of one large tensor, in chunks over several connections."""
 
+import functools
 import math
 import queue
 import threading
@@ -37,6 +38,7 @@ def write(
     """Writes the elements of `source`, as `dtype` and in row-major order, to an upload."""
     events: _Events = queue.SimpleQueue()
     step = _CHUNK_BYTES // dtype.itemsize
+    _keep_chunk_memory()
 
     def chunks(part: range) -> Iterator[bytes]:
         try:
@@ -70,6 +72,7 @@ def read(
     """Fills `target` from a stored tensor of `dtype`, from its element `offset` on."""
     events: _Events = queue.SimpleQueue()
     readers = []
+    _keep_chunk_memory()
 
     def drain(call: Iterator[bytes], part: range) -> None:
         at = part.start
@@ -104,6 +107,15 @@ def read(
     finally:
         for reader in readers:  # Nothing may write `target` after this returns.
             reader.join()
+
+
+@functools.cache
+def _keep_chunk_memory() -> None:
+    """Stops glibc from returning each chunk's pages to the kernel, to be faulted in again.
+
+    It keeps free memory up to twice the largest block, below 32 MiB, that has ever been freed.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _run_streams(

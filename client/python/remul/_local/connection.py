@@ -64,6 +64,8 @@ class _Unattended:
     done: Done
     deadline: Deadline
     cancelled: bool = False
+    # While set, a failure is for the sender to report, since it alone knows if the call left.
+    sending: bool = False
 
 
 class Connection:
@@ -125,13 +127,15 @@ class Connection:
     def start(self, body: bytes, deadline: Deadline, done: Done) -> None:
         """Sends a call. Unless this raises, a background thread calls `done` exactly once."""
         call = self._socket.next_id()
-        entry = _Unattended(done, deadline)
+        entry = _Unattended(done, deadline, sending=True)
         self._watch(call, entry)
         try:
             self._socket.send(call, body, self._inbox, deadline)
         except Error:
-            if self._forget(call) is entry:
-                raise
+            self._forget(call)
+            raise
+        finally:
+            entry.sending = False
 
     def close(self) -> None:
         self._socket.close(Cancelled("the connection was closed during the call"))
@@ -208,7 +212,7 @@ class Connection:
     def _expire(self, ended: bool) -> None:
         now = time.monotonic()
         with self._lock:
-            entries = list(self._unattended.items())
+            entries = [item for item in self._unattended.items() if not item[1].sending]
         for call, entry in entries:
             late = -1.0 if entry.deadline is None else now - entry.deadline
             if ended or late > _GRACE_SECONDS:

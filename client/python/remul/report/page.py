@@ -19,7 +19,7 @@ polyline.p99 { stroke-dasharray: 5 5; stroke-width: 1.5 }
 circle.p50 { fill: currentColor } circle.p99 { fill: Canvas }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .45rem; text-align: right; white-space: nowrap }
+th, td { font-size: .9rem; padding: .3rem .45rem; text-align: right; white-space: nowrap }
 tr { border-bottom: 1px solid #8884 } tr > :first-child { text-align: left; padding-left: 0 }
 .bad { background: #e5393533 } p.bad { padding: .5rem .75rem; font-weight: 600 }
 """
