@@ -70,20 +70,24 @@ class DeleteTensorResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class DeviceInfo(_message.Message):
-    __slots__ = ["gemm_types", "kind", "library", "memory_bytes", "name", "used_bytes"]
+    __slots__ = ["gemm_types", "kind", "library", "memory_bytes", "name", "plans_tuned", "plans_waiting", "used_bytes"]
     GEMM_TYPES_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     LIBRARY_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    PLANS_TUNED_FIELD_NUMBER: _ClassVar[int]
+    PLANS_WAITING_FIELD_NUMBER: _ClassVar[int]
     USED_BYTES_FIELD_NUMBER: _ClassVar[int]
     gemm_types: _containers.RepeatedCompositeFieldContainer[GemmTypes]
     kind: str
     library: str
     memory_bytes: int
     name: str
+    plans_tuned: int
+    plans_waiting: int
     used_bytes: int
-    def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., library: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., gemm_types: _Optional[_Iterable[_Union[GemmTypes, _Mapping]]] = ...) -> None: ...
+    def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., library: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., gemm_types: _Optional[_Iterable[_Union[GemmTypes, _Mapping]]] = ..., plans_tuned: _Optional[int] = ..., plans_waiting: _Optional[int] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
     __slots__ = ["device", "lease", "ops"]
@@ -118,14 +122,16 @@ class FinishUploadResponse(_message.Message):
     def __init__(self, tensor: _Optional[_Union[_tensor_pb2.TensorInfo, _Mapping]] = ...) -> None: ...
 
 class GemmTypes(_message.Message):
-    __slots__ = ["a", "b", "d"]
+    __slots__ = ["a", "b", "d", "widened"]
     A_FIELD_NUMBER: _ClassVar[int]
     B_FIELD_NUMBER: _ClassVar[int]
     D_FIELD_NUMBER: _ClassVar[int]
+    WIDENED_FIELD_NUMBER: _ClassVar[int]
     a: _tensor_pb2.DataType
     b: _tensor_pb2.DataType
     d: _tensor_pb2.DataType
-    def __init__(self, a: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., b: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., d: _Optional[_Union[_tensor_pb2.DataType, str]] = ...) -> None: ...
+    widened: bool
+    def __init__(self, a: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., b: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., d: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., widened: bool = ...) -> None: ...
 
 class GetServerInfoRequest(_message.Message):
     __slots__ = []
@@ -152,7 +158,7 @@ class GetServerInfoResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., instance: _Optional[str] = ..., socket_path: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceInfo, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., pinned_bytes: _Optional[int] = ..., queued_bytes: _Optional[int] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ["lease_grace_ms", "max_message_bytes", "max_name_bytes", "max_ops", "max_pinned_bytes", "max_queued_bytes", "max_rank", "max_work_ms", "upload_idle_ms"]
+    __slots__ = ["lease_grace_ms", "max_message_bytes", "max_name_bytes", "max_ops", "max_pinned_bytes", "max_queued_bytes", "max_rank", "max_top_k", "max_work_ms", "upload_idle_ms"]
     LEASE_GRACE_MS_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_NAME_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -160,6 +166,7 @@ class Limits(_message.Message):
     MAX_PINNED_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_QUEUED_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOP_K_FIELD_NUMBER: _ClassVar[int]
     MAX_WORK_MS_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_IDLE_MS_FIELD_NUMBER: _ClassVar[int]
     lease_grace_ms: int
@@ -169,9 +176,10 @@ class Limits(_message.Message):
     max_pinned_bytes: int
     max_queued_bytes: int
     max_rank: int
+    max_top_k: int
     max_work_ms: int
     upload_idle_ms: int
-    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_ops: _Optional[int] = ..., max_name_bytes: _Optional[int] = ..., max_work_ms: _Optional[int] = ..., lease_grace_ms: _Optional[int] = ..., upload_idle_ms: _Optional[int] = ..., max_pinned_bytes: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_ops: _Optional[int] = ..., max_name_bytes: _Optional[int] = ..., max_work_ms: _Optional[int] = ..., lease_grace_ms: _Optional[int] = ..., upload_idle_ms: _Optional[int] = ..., max_pinned_bytes: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_top_k: _Optional[int] = ...) -> None: ...
 
 class ListTensorsRequest(_message.Message):
     __slots__ = ["page_token", "prefix"]
@@ -216,14 +224,16 @@ class OpenLeaseResponse(_message.Message):
     def __init__(self, lease: _Optional[str] = ...) -> None: ...
 
 class OutputResult(_message.Message):
-    __slots__ = ["data", "layout", "stored"]
+    __slots__ = ["algorithm", "data", "layout", "stored"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
+    algorithm: str
     data: bytes
     layout: _tensor_pb2.Layout
     stored: _tensor_pb2.TensorInfo
-    def __init__(self, layout: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., data: _Optional[bytes] = ..., stored: _Optional[_Union[_tensor_pb2.TensorInfo, _Mapping]] = ...) -> None: ...
+    def __init__(self, layout: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., data: _Optional[bytes] = ..., stored: _Optional[_Union[_tensor_pb2.TensorInfo, _Mapping]] = ..., algorithm: _Optional[str] = ...) -> None: ...
 
 class ReadTensorRequest(_message.Message):
     __slots__ = ["length", "offset", "tensor"]

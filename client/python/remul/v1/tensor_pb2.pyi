@@ -5,9 +5,16 @@ from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DATA_TYPE_BF16: DataType
+DATA_TYPE_C128: DataType
+DATA_TYPE_C64: DataType
 DATA_TYPE_F16: DataType
 DATA_TYPE_F32: DataType
 DATA_TYPE_F64: DataType
+DATA_TYPE_F8E4M3: DataType
+DATA_TYPE_F8E5M2: DataType
+DATA_TYPE_I32: DataType
+DATA_TYPE_I64: DataType
+DATA_TYPE_I8: DataType
 DATA_TYPE_UNSPECIFIED: DataType
 DESCRIPTOR: _descriptor.FileDescriptor
 
