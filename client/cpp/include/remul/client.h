@@ -15,9 +15,13 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "remul/array.h"
+#include "remul/call.h"
+#include "remul/chain.h"
 #include "remul/matmul.h"
+#include "remul/operand.h"
 #include "remul/remote_tensor.h"
 #include "remul/server_info.h"
+#include "remul/top_k.h"
 #include "remul/view.h"
 
 namespace remul {
@@ -74,7 +78,8 @@ class Client {
   // The lane in use: kGrpc or kLocal.
   Transport transport() const;
 
-  // Multiplies by the rules of numpy.matmul. A and B have the same type.
+  // Multiplies by the rules of numpy.matmul. A and B have the same type,
+  // except that the two 8-bit floats mix.
   absl::StatusOr<MatmulResult> Matmul(const Operand& a, const Operand& b,
                                       const MatmulOptions& options = {}) const;
 
@@ -82,6 +87,22 @@ class Client {
   // the call.
   absl::StatusOr<std::vector<MatmulResult>> MatmulMany(
       std::span<const Product> products, const CallOptions& options = {}) const;
+
+  // The gradients of Matmul(a, b), given `grad`, that of its result.
+  absl::StatusOr<BackwardResult> MatmulBackward(
+      const Operand& a, const Operand& b, const Operand& grad,
+      const BackwardOptions& options = {}) const;
+
+  // The `k` largest elements along the last axis, in descending order. Ties go
+  // to the lower index, and NaN ranks first. For those of a product, see
+  // MatmulOptions::top_k.
+  absl::StatusOr<TopKResult> TopK(const Operand& source, int k,
+                                  const TopKOptions& options = {}) const;
+
+  // Runs the ops of `chain` as one request. Each sees host memory as it was
+  // before the call.
+  absl::StatusOr<ChainResult> Run(const Chain& chain,
+                                  const CallOptions& options = {}) const;
 
   // Starts a Matmul, and blocks only while the connection is full. Borrowed
   // memory must stay valid and untouched until the result is ready.

@@ -41,6 +41,11 @@ class Geometry {
 
   // With the last two axes swapped; unchanged if there are fewer.
   Geometry Transposed() const;
+  // As numpy.transpose: axis i of the result is axis `axes[i]` of this one.
+  Geometry Permuted(const Dims& axes) const;
+  // The same elements in row-major order, as `shape`, of which one size may be
+  // -1 for whatever is left. A mistake where that would take a copy.
+  Geometry Reshaped(const Dims& shape) const;
   // Python's `begin:end:step` along `axis`, where -1 is the last axis.
   Geometry Slice(int axis, Bound begin, Bound end, int64_t step = 1) const;
   // With a new axis of size 1, whose index is `axis`, from 0 to rank().

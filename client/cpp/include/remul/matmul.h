@@ -1,55 +1,62 @@
 #ifndef REMUL_MATMUL_H_
 #define REMUL_MATMUL_H_
 
-// What goes into a product, and what comes out.
+// What goes into a product or its gradients, and what comes out.
 
+#include <complex>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
-#include <variant>
-#include <vector>
 
 #include "absl/time/time.h"
-#include "remul/array.h"
-#include "remul/remote_tensor.h"
-#include "remul/view.h"
+#include "remul/call.h"
+#include "remul/operand.h"
 
 namespace remul {
 
-// An input: host memory, which is borrowed, or a tensor on the server.
-class Operand {
- public:
-  // NOLINTBEGIN(*-explicit-constructor): each of these is an operand as it is.
-  Operand(View view) : value_(std::move(view)) {}
-  Operand(const MutableView& view) : value_(View(view)) {}
-  Operand(const Array& array) : value_(array.view()) {}
-  Operand(RemoteTensor tensor) : value_(std::move(tensor)) {}
-  // NOLINTEND(*-explicit-constructor)
+// What is done to the last two axes of an operand before it is multiplied.
+// kConjugate swaps them and conjugates; a vector is only conjugated.
+enum class Transpose : uint8_t { kNone, kTranspose, kConjugate };
 
-  // Exactly one of these is not null.
-  const View* host() const { return std::get_if<View>(&value_); }
-  const RemoteTensor* remote() const {
-    return std::get_if<RemoteTensor>(&value_);
-  }
+// GELU is the tanh form.
+enum class Activation : uint8_t { kNone, kRelu, kGelu, kSilu };
 
- private:
-  std::variant<View, RemoteTensor> value_;
-};
+// kTf32 lets a device keep only 10 bits of the fractions of f32 or c64.
+enum class Precision : uint8_t { kFull, kTf32 };
 
-// For D = alpha * A @ B + beta * C.
+// For D = activation(alpha * scale_a * scale_b * op_a(A) @ op_b(B) + beta * C +
+// bias). proto/remul/v1/op.proto says which types go together.
 struct MatmulOptions {
-  double alpha = 1;
+  Transpose op_a = Transpose::kNone;
+  Transpose op_b = Transpose::kNone;
+  std::complex<double> alpha = 1;
   // Default: 1 with `c`, else 0.
-  std::optional<double> beta;
+  std::optional<std::complex<double>> beta;
   // Of D's type; broadcasts to D's shape.
   std::optional<Operand> c;
+  // [N], of D's type or f32. It is added to each row, and is not scaled.
+  std::optional<Operand> bias;
+  Activation activation = Activation::kNone;
+  // Factors for the rows and for the columns of D: they broadcast to [..., M]
+  // and [..., N], so each may be a scalar. f64 for f64 operands, else f32.
+  std::optional<Operand> scale_a;
+  std::optional<Operand> scale_b;
   // Receives D, and has exactly its shape. It may be `c`, or overlap any input.
   std::optional<MutableView> out;
-  // D's type. Default: that of `out`, else that of A.
+  // D's type. Default: that of `out`, else DefaultOutputOf(A's).
   std::optional<DType> out_dtype;
   // Keeps D on the server. It is then fetched only if `out` is given too.
   bool keep = false;
+  Precision precision = Precision::kFull;
+  // The same bits whatever the load, the tuning and the layouts. It is slower.
+  bool deterministic = false;
+  // An earlier result's `algorithm`, to use again. Default: the best known.
+  std::string algorithm;
+  // Gives the `top_k` largest elements of each row of D in its place, and their
+  // `indices`; see Client::TopK. `out` and `keep` are then for those elements.
+  std::optional<int> top_k;
+  // Keeps A and B on the server for MatmulBackward, as `saved_a` and `saved_b`.
+  bool save = false;
   // The index of the device to use. Default: the server chooses.
   std::optional<int> device;
   absl::Duration timeout = kNoTimeout;
@@ -62,33 +69,50 @@ struct Product {
   MatmulOptions options;
 };
 
-// What holds for a whole request.
-struct CallOptions {
+// D, as `array` or `kept`, and its `algorithm`.
+struct MatmulResult : OutputResult {
+  CallReport report;
+  // With `top_k`: i64, of the shape of the elements that were chosen.
+  std::optional<Array> indices;
+  // With `save`. An operand that was a RemoteTensor comes back as it is, so one
+  // that follows a name still does.
+  std::optional<RemoteTensor> saved_a;
+  std::optional<RemoteTensor> saved_b;
+};
+
+// For one operand's gradient, which has that operand's shape and is summed over
+// the axes along which it was broadcast, plus beta * C.
+struct GradientOptions {
+  bool wanted = true;
+  // The rest are as in MatmulOptions.
+  std::optional<std::complex<double>> beta;
+  std::optional<Operand> c;
+  std::optional<MutableView> out;
+  // f16 and bf16 may give f32.
+  std::optional<DType> out_dtype;
+  bool keep = false;
+  std::string algorithm;
+};
+
+// For the gradients of alpha * op_a(A) @ op_b(B). Complex ones follow PyTorch's
+// convention.
+struct BackwardOptions {
+  Transpose op_a = Transpose::kNone;
+  Transpose op_b = Transpose::kNone;
+  std::complex<double> alpha = 1;
+  // At least one must be wanted.
+  GradientOptions da;
+  GradientOptions db;
+  Precision precision = Precision::kFull;
+  bool deterministic = false;
   std::optional<int> device;
   absl::Duration timeout = kNoTimeout;
 };
 
-// How the server ran a request.
-struct CallReport {
-  int device = 0;
-  // From admission until it began.
-  int64_t queue_ns = 0;
-  // From then until it ended. Copying and computing overlap within this time.
-  int64_t run_ns = 0;
-  // 0 for a small request, whose copies count as computing.
-  int64_t copy_ns = 0;
-  int64_t compute_ns = 0;
-  // How many requests ran as one, this one included.
-  int merged = 0;
-  // Each name that it read, and the generation that the name held.
-  std::vector<std::pair<std::string, uint64_t>> generations;
-};
-
-struct MatmulResult {
-  // D, in private memory. Holds no elements if `out` or `keep` was given.
-  Array array;
-  // D, if `keep` was given.
-  std::optional<RemoteTensor> kept;
+struct BackwardResult {
+  // Empty if not wanted.
+  OutputResult da;
+  OutputResult db;
   CallReport report;
 };
 

@@ -42,6 +42,8 @@ class RemoteTensor {
 
   // Views, which copy nothing; see Geometry. `step` must be positive.
   RemoteTensor Transposed() const;
+  RemoteTensor Permuted(const Dims& axes) const;
+  RemoteTensor Reshaped(const Dims& shape) const;
   RemoteTensor Slice(int axis, Bound begin, Bound end, int64_t step = 1) const;
 
   // The same view of the present values, whatever later becomes of the name.

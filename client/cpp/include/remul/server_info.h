@@ -16,6 +16,7 @@ struct ServerInfo {
     DType a;
     DType b;
     DType d;
+    bool widened = false;
   };
   struct Device {
     // "cpu" or "cuda".
@@ -26,6 +27,8 @@ struct ServerInfo {
     int64_t used_bytes = 0;
     // Those whose types this client knows.
     std::vector<GemmTypes> gemm_types;
+    int64_t plans_tuned = 0;
+    int64_t plans_waiting = 0;
   };
   struct Limits {
     int64_t max_message_bytes = 0;
@@ -37,6 +40,7 @@ struct ServerInfo {
     int64_t upload_idle_ms = 0;
     int64_t max_pinned_bytes = 0;
     int64_t max_queued_bytes = 0;
+    int max_top_k = 0;
   };
 
   std::string version;

@@ -1,6 +1,7 @@
 #ifndef REMUL_VIEW_H_
 #define REMUL_VIEW_H_
 
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -27,6 +28,18 @@ class BasicView {
       : BasicView(data, DType::kF32, std::move(shape), strides) {}
   BasicView(Pointer<double> data, Dims shape, const Dims& strides = {})
       : BasicView(data, DType::kF64, std::move(shape), strides) {}
+  BasicView(Pointer<std::complex<float>> data, Dims shape,
+            const Dims& strides = {})
+      : BasicView(data, DType::kC64, std::move(shape), strides) {}
+  BasicView(Pointer<std::complex<double>> data, Dims shape,
+            const Dims& strides = {})
+      : BasicView(data, DType::kC128, std::move(shape), strides) {}
+  BasicView(Pointer<int8_t> data, Dims shape, const Dims& strides = {})
+      : BasicView(data, DType::kI8, std::move(shape), strides) {}
+  BasicView(Pointer<int32_t> data, Dims shape, const Dims& strides = {})
+      : BasicView(data, DType::kI32, std::move(shape), strides) {}
+  BasicView(Pointer<int64_t> data, Dims shape, const Dims& strides = {})
+      : BasicView(data, DType::kI64, std::move(shape), strides) {}
 
   // A MutableView is also a View.
   template <bool kOther, typename = std::enable_if_t<kOther && !kMutable>>
@@ -46,6 +59,12 @@ class BasicView {
 
   // Other views of the same memory; see Geometry.
   BasicView Transposed() const { return {origin_, geometry_.Transposed()}; }
+  BasicView Permuted(const Dims& axes) const {
+    return {origin_, geometry_.Permuted(axes)};
+  }
+  BasicView Reshaped(const Dims& shape) const {
+    return {origin_, geometry_.Reshaped(shape)};
+  }
   BasicView Slice(int axis, Bound begin, Bound end, int64_t step = 1) const {
     return {origin_, geometry_.Slice(axis, begin, end, step)};
   }
