@@ -1,7 +1,8 @@
 """Finds the nearest tokens in GPT-2's embedding matrix, which the server holds.
 
-The matrix is sent once; each query then sends one row. The answers are checked against NumPy.
-Without --data, the model is downloaded, which needs huggingface_hub and safetensors.
+The matrix is sent once; each query then sends one row, and only the best few scores come back. The
+answers are checked against NumPy. Without --data, the model is downloaded, which needs
+huggingface_hub and safetensors.
 """
 
 import argparse
@@ -54,16 +55,19 @@ def search(matrix: Matrix, tokens: list[str], words: list[str]) -> bool:
         for word in words:
             row = tokens.index(SPACE + word)
             start = time.perf_counter()
-            scores = unit[row] @ stored.T
+            scores, best = client.matmul(unit[row], stored.T, top_k=min(NEIGHBOURS + 1, len(unit)))
             seconds = time.perf_counter() - start
 
             exact = reference @ reference[row]
-            best = np.argsort(-scores)[: NEIGHBOURS + 1]
             # Tokens that tie within rounding may come in either order.
             ranked = np.abs(exact[best] - np.sort(exact)[::-1][: len(best)]).max() <= 2 * tolerance
-            agrees = bool(ranked and np.abs(scores - exact).max() <= tolerance)
+            agrees = bool(ranked and np.abs(scores - exact[best]).max() <= tolerance)
             right &= agrees
-            found = [f"{tokens[i].replace(SPACE, ' ')!r} {scores[i]:.2f}" for i in best if i != row]
+            found = [
+                f"{tokens[index].replace(SPACE, ' ')!r} {score:.2f}"
+                for score, index in zip(scores, best, strict=True)
+                if index != row
+            ]
             print(
                 f"{word} ({seconds * 1e3:.2f} ms): {', '.join(found)}{'' if agrees else ' WRONG'}"
             )

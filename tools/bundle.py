@@ -15,6 +15,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 CACHE = ROOT / "build/bundle-cache"
@@ -33,7 +35,10 @@ FROM_HOST = re.compile(r"(lib(c|m|mvec|dl|rt|pthread|resolv|util)\.so|ld-linux|l
 # A row of 768 f32 values, and a little for its token.
 GPT2_ROW_BYTES = 3100
 # Rows go by this many, so that a small change in the programs keeps the saved matrix.
-GPT2_ROW_STEP = 512
+GPT2_ROW_STEP = 256
+# Of the 3072 hidden units of its first MLP block. Each has two rows, and the input has 32.
+GPT2_UNITS = 256
+GPT2_BLOCK_BYTES = (2 * GPT2_UNITS + 40) * GPT2_ROW_BYTES
 
 
 def output_of(*command: str | Path) -> str:
@@ -74,12 +79,19 @@ def contents() -> dict[str, Path]:
     return files | {name: ROOT / name for name in listed.split("\0") if (ROOT / name).is_file()}
 
 
-def gpt2_rows(rows: int) -> Path:
-    """Returns a file with that many rows of GPT-2's embedding matrix."""
-    saved = CACHE / f"gpt2-{rows}.npz"
+def gpt2_data(rows: int) -> Path:
+    """Returns one file with what both examples need of GPT-2, and that many embeddings."""
+    saved = CACHE / f"gpt2-{rows}-{GPT2_UNITS}.npz"
     if not saved.exists():
-        partial = CACHE / "partial.npz"
-        output_of(sys.executable, "examples/nearest_tokens.py", "--save", partial, f"--rows={rows}")
+        partial, arrays = CACHE / "partial.npz", {}
+        for example, size in (
+            ("examples/nearest_tokens.py", f"--rows={rows}"),
+            ("examples/mlp_block.py", f"--units={GPT2_UNITS}"),
+        ):
+            output_of(sys.executable, example, "--save", partial, size)
+            with np.load(partial) as data:
+                arrays.update(data)
+        np.savez_compressed(partial, **arrays)
         partial.rename(saved)
     return saved
 
@@ -93,12 +105,12 @@ def main() -> None:
         members = list(pool.map(packed, files, files.values()))
 
     size = sum(file.stat().st_size for file in members)
-    rows = (LIMIT - size) // GPT2_ROW_BYTES // GPT2_ROW_STEP * GPT2_ROW_STEP
+    rows = (LIMIT - size - GPT2_BLOCK_BYTES) // GPT2_ROW_BYTES // GPT2_ROW_STEP * GPT2_ROW_STEP
     if rows <= 0:
         sys.exit(f"dev: {size / 2**20:.1f} MiB of programs leave no room within {LIMIT >> 20} MiB")
-    matrix = gpt2_rows(rows)
-    members.append(packed("data/gpt2.npz", matrix))
-    for stale in set(CACHE.glob("*.*")) - {matrix, *members}:
+    weights = gpt2_data(rows)
+    members.append(packed("data/gpt2.npz", weights))
+    for stale in set(CACHE.glob("*.*")) - {weights, *members}:
         stale.unlink()
 
     commit = output_of("git", "describe", "--always", "--dirty")
@@ -107,7 +119,10 @@ def main() -> None:
     if len(archive) >= LIMIT:
         sys.exit(f"dev: the bundle has {len(archive)} bytes, over its limit of {LIMIT >> 20} MiB")
     BUNDLE.write_bytes(archive)
-    print(f"{BUNDLE.relative_to(ROOT)}: {len(archive) / 2**20:.1f} MiB, {rows} rows of GPT-2")
+    print(
+        f"{BUNDLE.relative_to(ROOT)}: {len(archive) / 2**20:.1f} MiB, with {rows} of GPT-2's "
+        f"embeddings and {GPT2_UNITS} hidden units of one MLP block"
+    )
 
 
 if __name__ == "__main__":

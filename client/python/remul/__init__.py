@@ -6,6 +6,7 @@ with remul.connect("localhost:7365") as client:
 """
 
 from remul import aio
+from remul.chain import Chain, Pending
 from remul.client import Client, connect, matmul
 from remul.errors import (
     Cancelled,
@@ -23,6 +24,7 @@ from remul.tensor import RemoteTensor
 
 __all__ = [
     "Cancelled",
+    "Chain",
     "Client",
     "DeadlineExceeded",
     "Error",
@@ -30,6 +32,7 @@ __all__ = [
     "Internal",
     "InvalidArgument",
     "NotFound",
+    "Pending",
     "RemoteTensor",
     "ResourceExhausted",
     "Unavailable",

@@ -1,6 +1,7 @@
 """The element types, and what users pass as arrays."""
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import ml_dtypes
@@ -17,33 +18,43 @@ F16: DType = np.dtype(np.float16)
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
+C64: DType = np.dtype(np.complex64)
+C128: DType = np.dtype(np.complex128)
+E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
+I8: DType = np.dtype(np.int8)
+I32: DType = np.dtype(np.int32)
+I64: DType = np.dtype(np.int64)
 
 TO_WIRE = {
     F16: tensor_pb2.DATA_TYPE_F16,
     BF16: tensor_pb2.DATA_TYPE_BF16,
     F32: tensor_pb2.DATA_TYPE_F32,
     F64: tensor_pb2.DATA_TYPE_F64,
+    C64: tensor_pb2.DATA_TYPE_C64,
+    C128: tensor_pb2.DATA_TYPE_C128,
+    E4M3: tensor_pb2.DATA_TYPE_F8E4M3,
+    E5M2: tensor_pb2.DATA_TYPE_F8E5M2,
+    I8: tensor_pb2.DATA_TYPE_I8,
+    I32: tensor_pb2.DATA_TYPE_I32,
+    I64: tensor_pb2.DATA_TYPE_I64,
 }
 FROM_WIRE = {wire: dtype for dtype, wire in TO_WIRE.items()}
 
+# PyTorch's types that NumPy itself lacks.
+_FROM_TORCH = {f"torch.{dtype}": dtype for dtype in (BF16, E4M3, E5M2)}
 
-def element_type(name: str, dtype: npt.DTypeLike) -> DType:
-    """Returns `dtype` in native byte order, if remul has it. `name` is for the error."""
+
+def element_type(name: str, dtype: npt.DTypeLike, offered: Collection[DType] = TO_WIRE) -> DType:
+    """Returns `dtype` in native byte order, if that is `offered`. `name` is for the error."""
     given = np.dtype(dtype)
     native = given if given.isnative else given.newbyteorder("=")
-    if native not in TO_WIRE:
-        offered = ", ".join(map(str, TO_WIRE))
+    if native not in offered:
         raise TypeError(
-            f"{name} is {given}, but remul takes {offered}; cast it, as with .astype(np.float32)"
+            f"{name} is {given}, but must be one of {', '.join(map(str, offered))}; cast it, as "
+            "with .astype(np.float32)"
         )
     return native
-
-
-def promote(first: DType, second: DType) -> DType:
-    """Returns the narrowest type that holds every value of both."""
-    if first == second:
-        return first
-    return F64 if F64 in (first, second) else F32
 
 
 def as_array(name: str, value: object) -> Array:
@@ -53,7 +64,8 @@ def as_array(name: str, value: object) -> Array:
         if value.device.type != "cpu":
             raise TypeError(f"{name} is on {value.device}; move it to the host with .cpu()")
         tensor = value.detach().resolve_conj().resolve_neg()
-        if tensor.dtype == torch.bfloat16:
-            return np.asarray(tensor.view(torch.int16).numpy()).view(BF16)
+        if (dtype := _FROM_TORCH.get(str(tensor.dtype))) is not None:
+            bits = torch.int16 if dtype == BF16 else torch.int8
+            return np.asarray(tensor.view(bits).numpy()).view(dtype)
         return np.asarray(tensor.numpy())
     return np.asarray(value)

@@ -76,7 +76,7 @@ def scatter(target: Array, start: int, flat: Array) -> None:
 
 
 def _assign(target: Array, source: Array) -> None:
-    if target.dtype == source.dtype:
+    if target.dtype == source.dtype and target.itemsize <= 2:
         # NumPy may hold the GIL while it copies a type that is not its own.
         bits = f"u{target.itemsize}"
         target, source = target.view(bits), source.view(bits)

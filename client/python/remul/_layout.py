@@ -13,6 +13,32 @@ def packed_strides(shape: Shape) -> Shape:
     return tuple(strides)
 
 
+def swap_last(values: Shape) -> Shape:
+    """Swaps the last two, if there are two."""
+    return values[:-2] + values[-2:][::-1]
+
+
+def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
+    """Returns the strides that give the same elements, in row-major order, another shape."""
+    if 0 in shape:
+        return packed_strides(new_shape)
+    runs: list[tuple[int, int]] = []  # Of evenly spaced elements: count and stride.
+    for size, stride in zip(shape, strides, strict=True):
+        if size > 1:
+            joins = runs and runs[-1][1] == size * stride
+            runs.append((runs.pop()[0] * size if joins else size, stride))
+    new_strides = []
+    left, stride = 1, 0
+    for size in reversed(new_shape):
+        if left == 1 < size:
+            left, stride = runs.pop()
+        if left % size:
+            return None
+        new_strides.append(stride)
+        left, stride = left // size, stride * size
+    return tuple(reversed(new_strides))
+
+
 def extent(shape: Shape, strides: Shape) -> int:
     """Returns the count of elements from the first to the last, of a shape that has some."""
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

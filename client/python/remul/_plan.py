@@ -8,11 +8,12 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from google.protobuf.message import Message
 
-from remul._arrays import Array, DType, Shape, element_type
-from remul._layout import packed_strides, write_layout
-from remul._views import Recipe, View, swap_last
+from remul._arrays import Array, DType, Shape
+from remul._layout import packed_strides, swap_last, write_layout
+from remul._views import Made, Recipe, Stored, View
 from remul.errors import InvalidArgument
 from remul.v1.gemm_service_pb2 import ExecuteRequest
 from remul.v1.tensor_pb2 import Layout
@@ -30,6 +31,14 @@ class Host(NamedTuple):
     writable: bool
     region: int  # The serial of the region that it lies in, or 0.
     byte_offset: int  # In that region.
+
+
+class Earlier(NamedTuple):
+    """What a signature tells of a result of an earlier step of its chain."""
+
+    step: int
+    number: int
+    recipe: Recipe
 
 
 Operand = Host | View
@@ -101,7 +110,7 @@ class Input(NamedTuple):
 
 
 class Output(NamedTuple):
-    """An `Output` field whose values go to a host array."""
+    """An `Output` field, and how the caller sees its values."""
 
     op: int
     number: int
@@ -110,8 +119,10 @@ class Output(NamedTuple):
     wire_shape: Shape
     dtype: DType
     shape: Shape
-    out: Host | None  # The caller's array for it, or None for a new one.
+    out: Host | None = None  # The caller's array for it, or None for a new one.
     updates: Path | None = None  # The input that may be the very same memory.
+    keep: bool = False
+    conjugated: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -119,28 +130,67 @@ class Output(NamedTuple):
 
     def returned(self, array: Array) -> Any:
         """Returns what the caller gets: as from NumPy, a new array without axes is a scalar."""
+        if self.conjugated:
+            np.conjugate(array, out=array)
         return array if self.shape or self.out is not None else array[()]
+
+    def recipe(self) -> Recipe:
+        """Returns what leads from the tensor on the server to the one that the caller sees."""
+        if self.dtype != self.wire_dtype:
+            raise TypeError(
+                f"the server makes this product as {self.wire_dtype} and cannot hold it as "
+                f"{self.dtype}; cast the operands with .astype({self.dtype.name!r})"
+            )
+        recipe: Recipe = () if self.shape == self.wire_shape else ((View.reshape, self.shape),)
+        return (*recipe, (View.conjugate, ())) if self.conjugated else recipe
+
+    def view(self, recipe: Recipe = ()) -> View:
+        """Returns it, or a view of it, as an operand for later ops."""
+        whole = Made(self.op, self.number, self.wire_dtype, self.wire_shape)
+        return View.of(whole, self.recipe() + recipe)
 
 
 class Kept(NamedTuple):
     """An output that stays on the server."""
 
-    position: int  # Among the call's results.
     op: int
     number: int
     recipe: Recipe
 
 
+class Echo(NamedTuple):
+    """A result that is one of the caller's own arguments."""
+
+    step: int
+    name: str
+
+
+# What one step of a call gives.
+Results = list[Output | Echo | None]
+# Where the value of a result is found. An integer counts among the plan's `outputs`.
+Place = int | Kept | Echo | None
+
+
 @dataclasses.dataclass(eq=False)
 class Plan:
-    """Filled in by the functions of `_ops`, and never changed afterwards."""
+    """Filled in by `_signature` and the kinds of call, and never changed afterwards."""
 
     method: str = "execute"
     request: Any = dataclasses.field(default_factory=ExecuteRequest)
+    steps: list[Results] = dataclasses.field(default_factory=list)
+    # What it reads: host arrays, stored tensors, and its own outputs.
     inputs: list[Input] = dataclasses.field(default_factory=list)
+    stored: list[Stored] = dataclasses.field(default_factory=list)
+    links: list[tuple[Path, Made]] = dataclasses.field(default_factory=list)
+    # What it returns to the host, and what it stores.
     outputs: list[Output] = dataclasses.field(default_factory=list)
-    kept: list[Kept] = dataclasses.field(default_factory=list)
-    views: list[View] = dataclasses.field(default_factory=list)
+    kept: dict[Path, Kept] = dataclasses.field(default_factory=dict)
+    # What the caller gets, with a list for a tuple. None stands for just `outputs`.
+    answers: list[Place | list[Place]] | None = None
+    # The op and number of each output that names an algorithm.
+    products: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    # How many outputs the response describes.
+    output_count: int = 0
     # Whether it may need the memory of tensors that the client has dropped.
     allocates: bool = False
 
@@ -153,6 +203,7 @@ class Plan:
         """Returns the index of a new op, and the path to its fields."""
         index = len(self.request.ops)
         getattr(self.request.ops.add(), kind).SetInParent()
+        self.output_count += 1 if kind in ("gemm", "copy") else 2
         return index, ("ops", index, kind)
 
     def read(self, path: Path, operand: Operand, dtype: DType, wire_shape: Shape) -> None:
@@ -167,23 +218,29 @@ class Plan:
                 f"{path[-1]} is stored as {operand.dtype}, but the call needs it as {dtype}; cast "
                 f"the other arrays with .astype({operand.dtype.name!r}), or store it as {dtype}"
             )
+        if operand.conjugated:
+            raise TypeError(f"{path[-1]} is a conjugated view, which only a and b may be")
         operand.write(follow(self.request, path), wire_shape)
-        self.views.append(operand)
+        if isinstance(operand.base, Made):
+            self.links.append((path, operand.base))
+        else:
+            self.stored.append(operand.base)
 
-    def write(self, output: Output) -> None:
-        """Returns an output to the host."""
-        out = output.out
+    def deliver(self, result: Output | Echo | None) -> Place:
+        """Stores an output or returns it to the host, as it says."""
+        if not isinstance(result, Output):
+            return result
+        if result.keep:
+            follow(self.request, result.path).store.SetInParent()
+            kept = self.kept[result.path] = Kept(result.op, result.number, result.recipe())
+            self.allocates = True
+            return kept
+        out = result.out
         if out is not None:
-            element_type("out", out.dtype)
-            if out.shape != output.shape:
-                raise InvalidArgument(f"out has shape {out.shape}, but the result {output.shape}")
+            if out.shape != result.shape:
+                raise InvalidArgument(f"out has shape {out.shape}, but the result {result.shape}")
             if not out.writable:
                 raise InvalidArgument("out is read-only; give a writable array")
-        self.outputs.append(output)
-        self.allocates |= output.nbytes > _SMALL_BYTES
-
-    def keep(self, op: int, number: int, path: Path, recipe: Recipe = ()) -> None:
-        """Stores the output at `path`. The caller sees it through `recipe`."""
-        follow(self.request, path).store.SetInParent()
-        self.kept.append(Kept(len(self.outputs) + len(self.kept), op, number, recipe))
-        self.allocates = True
+        self.outputs.append(result)
+        self.allocates |= result.nbytes > _SMALL_BYTES
+        return len(self.outputs) - 1

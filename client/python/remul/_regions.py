@@ -6,12 +6,13 @@ import functools
 import itertools
 import mmap
 import os
+import sys
 import threading
 import weakref
 
 from remul import _fork
 from remul._arrays import Array
-from remul.errors import ResourceExhausted
+from remul.errors import ResourceExhausted, Unavailable
 
 _MAP_FIXED = 0x10
 _MAP_FAILED = ctypes.c_void_p(-1).value
@@ -33,6 +34,19 @@ def _map(fd: int, size: int, flags: int, address: int | None = None) -> int:
     if mapped == _MAP_FAILED:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return mapped
+
+
+def check_supported() -> None:
+    """Raises unless this Python can make regions. One built for an old C library cannot."""
+    if sys.platform != "linux":
+        raise Unavailable("the local lane needs Linux; use transport='grpc'")
+    import fcntl
+
+    if not hasattr(os, "memfd_create") or not hasattr(fcntl, "F_ADD_SEALS"):
+        raise Unavailable(
+            "the local lane needs a Python with os.memfd_create and file seals; use "
+            "transport='grpc'"
+        )
 
 
 class Region:

@@ -11,9 +11,9 @@ from remul._arrays import Array
 from remul._deadline import Deadline
 from remul._janitor import deletion
 from remul._link import Lane, Link
-from remul._plan import Outcome, Plan
+from remul._plan import Echo, Kept, Outcome, Place, Plan
 from remul._progress import Progress
-from remul._signature import Op, prepare
+from remul._signature import PLANNING_ERRORS, Op, Wanted, prepare
 from remul.errors import FailedPrecondition
 from remul.tensor import RemoteTensor, _Source
 from remul.v1.gemm_service_pb2 import StatTensorRequest
@@ -22,14 +22,11 @@ from remul.v1.tensor_pb2 import TensorInfo
 if TYPE_CHECKING:
     from remul.client import Client
 
-# How planning fails when the shape or type that a name was last seen with is out of date.
-_PLANNING_ERRORS = (IndexError, TypeError, ValueError)
-
 
 class Call:
     """One call. If a name proves to hold another shape than was known, it is tried once more."""
 
-    __slots__ = ("_client", "_deadline", "_device", "_link", "_ops", "_progress")
+    __slots__ = ("_client", "_deadline", "_device", "_link", "_ops", "_progress", "_wanted", "plan")
 
     def __init__(
         self,
@@ -38,6 +35,7 @@ class Call:
         device: int | None,
         deadline: Deadline,
         progress: Progress | None,
+        wanted: Wanted = None,
     ) -> None:
         self._client = client
         self._link: Link = client._link
@@ -45,12 +43,14 @@ class Call:
         self._device = device
         self._deadline = deadline
         self._progress = progress
+        self._wanted = wanted
+        self.plan: Plan  # Set once `run` has succeeded.
 
     def run(self) -> Outcome:
-        """Returns a result for each output, and the server's response."""
+        """Returns the call's answers, and the server's response."""
         try:
-            plan, arrays = prepare(self._ops, self._device)
-        except _PLANNING_ERRORS:
+            plan, arrays = prepare(self._ops, self._device, self._wanted)
+        except PLANNING_ERRORS:  # What a name was last seen to hold may be out of date.
             if not self._followers():
                 raise
         else:
@@ -62,13 +62,13 @@ class Call:
         return self._run_held()
 
     def submit(self) -> Future[Any]:
-        """Returns the future of the first result, without waiting for anything."""
+        """Returns the future of the first answer, without waiting for anything."""
         self._link.check_open()
         future: Future[Any] = Future()
         lane = self._link.current
         try:
-            plan, arrays = prepare(self._ops, self._device)
-        except _PLANNING_ERRORS:
+            plan, arrays = prepare(self._ops, self._device, self._wanted)
+        except PLANNING_ERRORS:
             lane = None  # `run` raises it again, into the future.
 
         def done(outcome: Outcome | Exception) -> None:
@@ -109,14 +109,30 @@ class Call:
         if plan.allocates:
             self._link.janitor.sweep(self._deadline)
         outcome = lane.run(plan, arrays, self._deadline, self._progress)
-        return self._wrap(lane, plan, outcome) if plan.kept else outcome
+        self.plan = plan
+        return outcome if plan.answers is None else self._wrap(lane, plan, outcome)
 
     def _wrap(self, lane: Lane, plan: Plan, outcome: Outcome) -> Outcome:
-        results, response = outcome
-        for kept in plan.kept:
+        """Turns the values of the plan's outputs into its answers."""
+        if plan.answers is None:
+            return outcome
+        values, response = outcome
+        tensors = {}
+        for kept in plan.kept.values():
             info = response.results[kept.op].outputs[kept.number].stored
-            results.insert(kept.position, RemoteTensor(own(self._client, lane, info), kept.recipe))
-        return outcome
+            tensors[kept] = RemoteTensor(own(self._client, lane, info), kept.recipe)
+
+        def value(place: Place) -> Any:
+            if isinstance(place, int):
+                return values[place]
+            if isinstance(place, Echo):
+                return self._ops[place.step][1][place.name]
+            return tensors[place] if isinstance(place, Kept) else None
+
+        return [
+            tuple(map(value, answer)) if isinstance(answer, list) else value(answer)
+            for answer in plan.answers
+        ], response
 
     def _followers(self) -> list[RemoteTensor]:
         return [
@@ -137,11 +153,11 @@ class Call:
                 held[name] = hold(self._client, source, self._deadline)
             source.stored = held[name].stored._replace(handle="")
             snapshots[id(tensor)] = RemoteTensor(held[name], tensor._recipe)
-        ops = [
+        self._ops = [
             (kind, {key: snapshots.get(id(value), value) for key, value in arguments.items()})
             for kind, arguments in self._ops
         ]
-        plan, arrays = prepare(ops, self._device)
+        plan, arrays = prepare(self._ops, self._device, self._wanted)
         outcome = self._link.attempt(self._deadline, self._run_on, plan, arrays)
         if plan.method == "execute":
             for name, source in held.items():

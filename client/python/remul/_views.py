@@ -1,27 +1,20 @@
-"""Views of stored tensors, kept as recipes so that they outlast a change of shape."""
+"""Views of tensors on the server, kept as recipes so that they outlast a change of shape."""
 
-import enum
-import operator
+import math
+from collections.abc import Callable
 from types import EllipsisType
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import Any, NamedTuple, Self
 
 from remul._arrays import FROM_WIRE, DType, Shape
-from remul._layout import packed_strides, write_layout
+from remul._layout import packed_strides, reshaped_strides, swap_last, write_layout
 from remul.errors import InvalidArgument, Unimplemented
 from remul.v1.tensor_pb2 import Tensor, TensorInfo
 
-
-class Axes(enum.Enum):
-    """The steps that reorder axes."""
-
-    REVERSE = enum.auto()
-    SWAP_LAST = enum.auto()
-
-
-Index = int | slice | EllipsisType | None
-Recipe = tuple[Axes | tuple[Index, ...], ...]
+# An index, with a slice as its start, stop and step: slices have no hash before Python 3.12.
+Item = int | tuple[int | None, int | None, int | None] | EllipsisType | None
+# A method of View, and its arguments.
+Step = tuple[Callable[..., "View"], tuple[Any, ...]]
+Recipe = tuple[Step, ...]
 
 
 class Stored(NamedTuple):
@@ -45,57 +38,91 @@ class Stored(NamedTuple):
         return cls(info.handle, info.name, dtype, tuple(info.layout.shape), device)
 
 
-class View(NamedTuple):
-    """A layout over a stored tensor."""
+class Made(NamedTuple):
+    """A whole output of an earlier op of the request."""
 
-    stored: Stored
+    op: int
+    number: int
+    dtype: DType
+    shape: Shape
+
+
+class View(NamedTuple):
+    """A layout over a tensor on the server."""
+
+    base: Stored | Made
     shape: Shape
     strides: Shape
     offset: int
+    conjugated: bool  # Never for a real type.
 
     @classmethod
-    def of(cls, stored: Stored, recipe: Recipe) -> "View":
-        view = View(stored, stored.shape, packed_strides(stored.shape), 0)
-        for step in recipe:
-            view = view.after(step)
+    def of(cls, base: Stored | Made, recipe: Recipe) -> "View":
+        view = View(base, base.shape, packed_strides(base.shape), 0, False)
+        for method, arguments in recipe:
+            view = method(view, *arguments)
         return view
 
     @property
     def dtype(self) -> DType:
-        return self.stored.dtype
-
-    def after(self, step: Axes | tuple[Index, ...]) -> "View":
-        stored, shape, strides, offset = self
-        if step is Axes.REVERSE:
-            return View(stored, shape[::-1], strides[::-1], offset)
-        if step is Axes.SWAP_LAST:
-            if len(shape) < 2:
-                raise InvalidArgument(f"mT needs two axes or more, but the shape is {shape}")
-            return View(stored, swap_last(shape), swap_last(strides), offset)
-        return self._indexed(step)
+        return self.base.dtype
 
     def write(self, tensor: Tensor, wire_shape: Shape) -> None:
         """Makes `tensor` this view. Over a name it demands the shape that it was laid over."""
-        stored = self.stored
-        if stored.handle:
-            tensor.stored.handle = stored.handle
+        base, layout = self.base, tensor.layout
+        write_layout(layout, base.dtype, wire_shape, self.shape, self.strides, self.offset)
+        if isinstance(base, Made):
+            tensor.op_output.op, tensor.op_output.output = base.op, base.number
+            if wire_shape == base.shape and not layout.strides:
+                tensor.ClearField("layout")
+        elif base.handle:
+            tensor.stored.handle = base.handle
         else:
-            tensor.stored.name = stored.name
-            write_layout(tensor.stored.if_layout, stored.dtype, stored.shape)
-        write_layout(tensor.layout, stored.dtype, wire_shape, self.shape, self.strides, self.offset)
+            tensor.stored.name = base.name
+            write_layout(tensor.stored.if_layout, base.dtype, base.shape)
 
-    def _indexed(self, index: tuple[Index, ...]) -> "View":
-        spare = len(self.shape) - sum(isinstance(item, int | slice) for item in index)
+    def conjugate(self) -> "View":
+        return self._replace(conjugated=self.dtype.kind == "c" and not self.conjugated)
+
+    def swap_last(self) -> "View":
+        if len(self.shape) < 2:
+            raise InvalidArgument(f"mT needs two axes or more, but the shape is {self.shape}")
+        return self._laid(swap_last(self.shape), swap_last(self.strides))
+
+    def transpose(self, *axes: int) -> "View":
+        shape, strides = self.shape, self.strides
+        if not axes:
+            return self._laid(shape[::-1], strides[::-1])
+        if sorted(axis + len(shape) * (axis < 0) for axis in axes) != list(range(len(shape))):
+            raise InvalidArgument(f"axes are {axes}, but must name each axis of {shape} once")
+        return self._laid(tuple(shape[i] for i in axes), tuple(strides[i] for i in axes))
+
+    def reshape(self, *sizes: int) -> "View":
+        count, given = math.prod(self.shape), math.prod(size for size in sizes if size != -1)
+        shape = tuple(count // given if size == -1 and given else size for size in sizes)
+        if sizes.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != count:
+            raise InvalidArgument(f"a tensor of shape {self.shape} cannot take the shape {sizes}")
+        strides = reshaped_strides(self.shape, self.strides, shape)
+        if strides is None:
+            raise InvalidArgument(
+                f"this view of shape {self.shape} needs a copy to take the shape {sizes}; make "
+                "one with client.put(view) or chain.copy(view)"
+            )
+        return self._laid(shape, strides)
+
+    def select(self, *index: Item) -> "View":
+        """`index` has exactly one ellipsis."""
+        spare = len(self.shape) - sum(isinstance(item, int | tuple) for item in index)
         if spare < 0:
             raise IndexError(f"too many indices for a tensor of shape {self.shape}")
         at = index.index(...)
         old = zip(self.shape, self.strides, strict=True)
         new: list[tuple[int, int]] = []
-        offset = self.offset
-        for item in (*index[:at], *[slice(None)] * spare, *index[at + 1 :]):
-            if isinstance(item, slice):
+        offset = 0
+        for item in (*index[:at], *[(None, None, None)] * spare, *index[at + 1 :]):
+            if isinstance(item, tuple):
                 size, stride = next(old)
-                chosen = range(size)[item]
+                chosen = range(size)[slice(*item)]
                 offset += chosen.start * stride
                 new.append((len(chosen), chosen.step * stride))
             elif isinstance(item, int):
@@ -105,34 +132,7 @@ class View(NamedTuple):
                 offset += item % size * stride
             else:
                 new.append((1, 0))
-        shape = tuple(size for size, _ in new)
-        return View(self.stored, shape, tuple(stride for _, stride in new), offset)
+        return self._laid(tuple(size for size, _ in new), tuple(step for _, step in new), offset)
 
-
-def swap_last(values: Shape) -> Shape:
-    return (*values[:-2], values[-1], values[-2])
-
-
-def index_step(key: object) -> tuple[Index, ...]:
-    """Checks what stood in brackets, and returns it with exactly one ellipsis."""
-    index = tuple(map(_checked, key if isinstance(key, tuple) else (key,)))
-    if index.count(...) > 1:
-        raise IndexError("an index can have only one ellipsis")
-    return index if ... in index else (*index, ...)
-
-
-def _checked(item: object) -> Index:
-    if item is None or item is ...:
-        return item
-    if isinstance(item, slice):
-        if item.step is not None and item.step <= 0:
-            raise InvalidArgument(
-                f"the step is {item.step}, but a slice of a stored tensor needs one above 0"
-            )
-        return item
-    if isinstance(item, bool) or not isinstance(item, int | np.integer):
-        raise TypeError(
-            f"a stored tensor takes integers, slices, None and ... as indices, not "
-            f"{type(item).__name__}; fetch it with .numpy() first"
-        )
-    return operator.index(item)
+    def _laid(self, shape: Shape, strides: Shape, further: int = 0) -> "View":
+        return View(self.base, shape, strides, self.offset + further, self.conjugated)

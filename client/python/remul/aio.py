@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import numpy.typing as npt
 
 from remul import client as blocking
 from remul._arrays import Array
+from remul._options import CallOptions
 from remul._progress import Progress
+from remul.chain import Pending, Steps
 from remul.tensor import RemoteTensor
 
-__all__ = ["Client", "connect"]
+__all__ = ["Chain", "Client", "connect"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -31,6 +33,22 @@ def _on_thread(
 
     functools.update_wrapper(call, method)
     return call
+
+
+class Chain(Steps):
+    """`remul.Chain` with a `run` to await."""
+
+    async def run(
+        self,
+        *results: Pending,
+        keep: Pending | Iterable[Pending] = (),
+        device: int | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> tuple[Any, ...]:
+        """As `remul.Chain.run`."""
+        call = self._call(results, keep, device, timeout, progress)
+        return tuple(await asyncio.wrap_future(call.submit()))
 
 
 class Client:
@@ -47,12 +65,21 @@ class Client:
         /,
         *,
         keep: bool = False,
-        **options: Unpack[blocking.CallOptions],
+        top_k: int | None = None,
+        save: bool = False,
+        **options: Unpack[CallOptions],
     ) -> Any:
         """As `remul.Client.matmul`. Any number may be in flight."""
-        return await asyncio.wrap_future(self.blocking.submit(a, b, keep=keep, **options))
+        future = self.blocking.submit(a, b, keep=keep, top_k=top_k, save=save, **options)
+        return await asyncio.wrap_future(future)
+
+    def chain(self) -> Chain:
+        """As `remul.Client.chain`. Only its `run` is awaited."""
+        return Chain(self.blocking)
 
     matmul_many = _on_thread(blocking.Client.matmul_many)
+    matmul_backward = _on_thread(blocking.Client.matmul_backward)
+    top_k = _on_thread(blocking.Client.top_k)
     put = _on_thread(blocking.Client.put)
     append = _on_thread(blocking.Client.append)
     get = _on_thread(blocking.Client.get)

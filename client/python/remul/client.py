@@ -15,15 +15,22 @@ import numpy as np
 import numpy.typing as npt
 from google.protobuf.message import Message
 
-from remul import _ops
+from remul import _ops, _products
 from remul._arrays import Array, element_type
 from remul._deadline import Deadline, after
 from remul._link import Link
-from remul._ops import MatmulOptions
+from remul._options import (
+    CallOptions,
+    GradientOptions,
+    ProductOptions,
+    checked_name,
+    gradient_arguments,
+)
 from remul._progress import Progress
 from remul._runner import Call, hold
 from remul._signature import Op
 from remul._views import Stored
+from remul.chain import Chain
 from remul.errors import InvalidArgument
 from remul.tensor import RemoteTensor, _Source
 from remul.v1 import gemm_service_pb2 as messages
@@ -34,14 +41,6 @@ DEFAULT_ADDRESS = "localhost:7365"
 Transport = Literal["auto", "grpc", "local"]
 # (a, b) or (a, b, options).
 Product = Sequence[Any]
-
-
-class CallOptions(MatmulOptions, total=False):
-    """The options of a call that is one product."""
-
-    device: int | None
-    timeout: float | None
-    progress: Progress | None
 
 
 def connect(
@@ -90,10 +89,14 @@ def matmul(
 
     For repeated work, keep a client from `connect`.
     """
-    if dict(options).get("keep"):
-        raise InvalidArgument("keep needs a client that outlives the call; use remul.connect")
+    for name in "keep", "save":
+        if dict(options).get(name):
+            raise InvalidArgument(
+                f"{name} needs a client that outlives the call; use remul.connect"
+            )
     with connect(address) as client:
-        return client.matmul(a, b, **options)
+        result: Array = client.matmul(a, b, **options)
+        return result
 
 
 class Client:
@@ -130,6 +133,24 @@ class Client:
         **options: Unpack[CallOptions],
     ) -> RemoteTensor: ...
 
+    @overload
+    def matmul(
+        self, a: npt.ArrayLike, b: npt.ArrayLike, /, *, top_k: int, **options: Unpack[CallOptions]
+    ) -> tuple[Array, Array]: ...
+
+    @overload
+    def matmul(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        /,
+        *,
+        keep: bool = False,
+        top_k: int | None = None,
+        save: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> Any: ...
+
     def matmul(
         self,
         a: npt.ArrayLike,
@@ -141,16 +162,28 @@ class Client:
         progress: Progress | None = None,
         **options: Any,
     ) -> Any:
-        """Returns `alpha * (a @ b) + beta * c`, by the rules of `numpy.matmul`.
+        """Returns `activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)`.
 
         Args:
-            a, b: Arrays or RemoteTensors of float16, bfloat16, float32 or float64.
+            a, b: Arrays or RemoteTensors, of a float or complex type or int8, by the rules of
+                `numpy.matmul`.
+            adjoint_a, adjoint_b: True takes that operand's conjugate transpose.
             alpha: Default: 1.
             beta: Default: 1 with `c`, else 0.
             c: Broadcasts to the result's shape.
+            scale_a, scale_b: A number, or a factor for each row of `a` or column of `b`.
+            bias: A value for each column.
+            activation: "relu", "gelu" (the tanh form) or "silu".
             out: An array to write and return. It may be `c`, or overlap any operand.
-            out_dtype: The result's type. Default: that of `out`, else the operands'.
+            out_dtype: The result's type. Default: that of `out`, else the operands', but int32
+                for int8 and float32 for 8-bit floats.
+            precision: "tf32" lets a device round float32 and complex64 operands to 10 bits.
+            deterministic: True gives the same bits on one kind of device, whatever its load.
+            algorithm: A token from `last_algorithms`.
             keep: True leaves the result on the server and returns a RemoteTensor.
+            top_k: Returns `top_k` of the result in its place: values and indices.
+            save: True returns `a` and `b` as RemoteTensors after the result, for
+                `matmul_backward`.
             device: The index of the device to use. Default: the server's choice.
 
         Raises:
@@ -158,9 +191,8 @@ class Client:
             TypeError: A type is not offered, or a stored tensor would have to be widened.
         """
         options["a"], options["b"] = a, b
-        call = Call(self, [(_ops.matmul, options)], device, after(timeout), progress)
-        results, self._last.response = call.run()
-        return results[0]
+        call = Call(self, [(_products.matmul, options)], device, after(timeout), progress)
+        return self._run(call)[0]
 
     def matmul_many(
         self,
@@ -178,8 +210,59 @@ class Client:
         ops = [_product(index, product) for index, product in enumerate(products)]
         if not ops:
             return []
-        results, self._last.response = Call(self, ops, device, after(timeout), progress).run()
-        return results
+        return self._run(Call(self, ops, device, after(timeout), progress))
+
+    def matmul_backward(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        grad: npt.ArrayLike,
+        /,
+        *,
+        da: bool | GradientOptions = True,
+        db: bool | GradientOptions = True,
+        device: int | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+        **options: Unpack[ProductOptions],
+    ) -> tuple[Any, Any]:
+        """Returns the gradients of `alpha * (a @ b)`, in the shapes of `a` and `b`.
+
+        Args:
+            grad: The gradient of the product. Complex ones follow PyTorch's convention.
+            da, db: False gives None for that gradient. A dict holds its own `c`, `beta`, `out`,
+                `out_dtype`, `keep` and `algorithm`, as in `matmul`.
+            alpha, adjoint_a, adjoint_b, precision, deterministic: As in `matmul`.
+        """
+        arguments = {**options, "a": a, "b": b, "grad": grad, **gradient_arguments(da=da, db=db)}
+        op: Op = _products.matmul_backward, arguments
+        gradients: tuple[Any, Any] = self._run(Call(self, [op], device, after(timeout), progress))[
+            0
+        ]
+        return gradients
+
+    def top_k(
+        self,
+        tensor: npt.ArrayLike,
+        k: int,
+        /,
+        *,
+        keep: bool = False,
+        device: int | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> tuple[Any, Any]:
+        """Returns the `k` largest along the last axis, descending, and their int64 indices.
+
+        Ties go to the lower index, and NaN ranks first. `keep` leaves both on the server.
+        """
+        op: Op = _ops.top_k, {"tensor": tensor, "k": k, "keep": keep}
+        best: tuple[Any, Any] = self._run(Call(self, [op], device, after(timeout), progress))[0]
+        return best
+
+    def chain(self) -> Chain:
+        """Returns an empty chain: ops that read each other's results, sent as one request."""
+        return Chain(self)
 
     def submit(
         self,
@@ -188,6 +271,8 @@ class Client:
         /,
         *,
         keep: bool = False,
+        top_k: int | None = None,
+        save: bool = False,
         **options: Unpack[CallOptions],
     ) -> Future[Any]:
         """Starts `matmul` and returns at once. Leave its arrays alone until the future is done.
@@ -196,9 +281,11 @@ class Client:
         wait for one.
         """
         arguments: dict[str, Any] = {**options, "a": a, "b": b, "keep": keep}
+        if save or top_k is not None:
+            arguments.update(top_k=top_k, save=save)
         device, progress = arguments.pop("device", None), arguments.pop("progress", None)
         deadline = after(arguments.pop("timeout", None))
-        return Call(self, [(_ops.matmul, arguments)], device, deadline, progress).submit()
+        return Call(self, [(_products.matmul, arguments)], device, deadline, progress).submit()
 
     def put(
         self,
@@ -289,9 +376,16 @@ class Client:
 
     @property
     def last_report(self) -> messages.Report | None:
-        """How this thread's last successful `matmul` or `matmul_many` ran."""
-        response = getattr(self._last, "response", None)
+        """How this thread's last product, list, gradient, top-k or chain ran. Futures set none."""
+        response, _ = getattr(self._last, "call", (None, ()))
         return None if response is None else response.report
+
+    @property
+    def last_algorithms(self) -> builtins.list[str]:
+        """A token for `algorithm=` from each product and gradient of the `last_report`'s call."""
+        response: Any
+        response, products = getattr(self._last, "call", (None, ()))
+        return [response.results[op].outputs[number].algorithm for op, number in products]
 
     def close(self) -> None:
         """Frees the client's unnamed tensors, and fails its unfinished calls. Arrays stay valid."""
@@ -302,6 +396,11 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _run(self, call: Call) -> builtins.list[Any]:
+        answers, response = call.run()
+        self._last.call = response, call.plan.products
+        return answers
 
     def _call(self, method: str, request: Message, deadline: Deadline) -> Any:
         return self._link.attempt(deadline, lambda lane: lane.peer.call(method, request, deadline))
@@ -323,19 +422,19 @@ class Client:
     def _fetch(
         self, tensor: RemoteTensor, timeout: float | None, progress: Progress | None
     ) -> Array:
-        op: Op = _ops.fetch, {"tensor": tensor}
+        op: Op = _ops.copy, {"tensor": tensor}
         results, _ = Call(self, [op], None, after(timeout), progress).run()
         return np.asarray(results[0])
 
 
 def _named(name: str) -> StoredTensor:
-    return StoredTensor(name=_ops.checked_name(name))
+    return StoredTensor(name=checked_name(name))
 
 
 def _product(index: int, product: Product) -> Op:
     match product:
         case (a, b):
-            return _ops.matmul, {"a": a, "b": b}
+            return _products.matmul, {"a": a, "b": b}
         case (a, b, dict(options)):
-            return _ops.matmul, {**options, "a": a, "b": b}
+            return _products.matmul, {**options, "a": a, "b": b}
     raise TypeError(f"products[{index}] must be (a, b) or (a, b, options), with options a dict")

@@ -10,7 +10,8 @@ import numpy.typing as npt
 
 from remul._arrays import Array, DType, Shape
 from remul._progress import Progress
-from remul._views import Axes, Index, Recipe, Stored, View, index_step
+from remul._viewable import Viewable
+from remul._views import Recipe, Step, Stored, View
 from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class _Source:
         return StoredTensor(handle=handle) if handle else StoredTensor(name=name)
 
 
-class RemoteTensor:
+class RemoteTensor(Viewable):
     """A tensor on the server, or a view of one. Use it wherever an operand goes.
 
     One from `Client.get`, or from `Client.put` with a name, follows the name: it and its views
@@ -74,20 +75,6 @@ class RemoteTensor:
         view = self._present()
         return math.prod(view.shape) * view.dtype.itemsize
 
-    @property
-    def T(self) -> RemoteTensor:
-        """A view with the axes reversed."""
-        return self._after(Axes.REVERSE)
-
-    @property
-    def mT(self) -> RemoteTensor:
-        """A view with the last two axes swapped."""
-        return self._after(Axes.SWAP_LAST)
-
-    def __getitem__(self, key: Index | tuple[Index, ...]) -> RemoteTensor:
-        """Returns a view, by NumPy's basic indexing with steps above 0."""
-        return self._after(index_step(key))
-
     def __matmul__(self, other: npt.ArrayLike) -> Array:
         return self._source.client.matmul(self, other)
 
@@ -125,7 +112,7 @@ class RemoteTensor:
     def _view(self) -> View:
         """Returns the view over the tensor as it was last seen."""
         known, stored = self._known, self._source.stored
-        if known.stored is not stored:
+        if known.base is not stored:
             known = self._known = View.of(stored, self._recipe)
         return known
 
@@ -134,7 +121,7 @@ class RemoteTensor:
             self._source.client._refresh(self._source)
         return self._view()
 
-    def _after(self, step: Axes | tuple[Index, ...]) -> RemoteTensor:
+    def _after(self, step: Step) -> RemoteTensor:
         recipe = (*self._recipe, step)
         try:
             return RemoteTensor(self._source, recipe)

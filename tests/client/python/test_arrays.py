@@ -168,5 +168,9 @@ def test_torch_tensors(client):
     negated = torch.complex(a, a).conj().imag
     for x, y in (a.T, b), (negated.T, b), (a.bfloat16().T, b.bfloat16().requires_grad_()):
         assert_same(client.matmul(x, y).astype(F32), (x @ y).detach().float().numpy())
+    z = torch.complex(a, a.flip(0))
+    assert_same(client.matmul(z.mH, z), (z.mH @ z).numpy())
+    x, y = a.to(torch.float8_e4m3fn).T, b.to(torch.float8_e5m2)
+    assert_same(client.matmul(x, y), (a.T @ b).numpy())
     with pytest.raises(TypeError, match=r"\.cpu\(\)"):
         client.matmul(a.T.to("meta"), b)

@@ -32,6 +32,16 @@ def test_a_socket_alone_needs_no_grpc(daemon):
     assert daemon.run_script(script, daemon.socket) == "[6.] [[2.]] []\n"
 
 
+@pytest.mark.parametrize("missing", ["os.memfd_create", "fcntl.F_ADD_SEALS"])
+def test_a_python_without_shared_memory_falls_to_grpc(daemon, monkeypatch, missing):
+    monkeypatch.delattr(missing)
+    with daemon.connect() as client:
+        assert client.transport == "grpc"
+        assert client.matmul([2.0], [3.0]) == 6
+    with pytest.raises(remul.Unavailable, match="memfd_create"):
+        daemon.connect("local")
+
+
 def test_proxies_are_ignored(daemon):
     script = "import remul; print(remul.connect(transport='grpc').matmul([2.0], [3.0]))"
     with socket.socket() as unserved:

@@ -5,11 +5,12 @@ import socket
 
 import numpy as np
 import pytest
-from reference import F16, F32, F64, assert_same, whole
+from reference import E4M3, F16, F32, F64, assert_same, whole
 
 import remul
 
 A, B = np.ones((2, 3), F32), np.ones((3, 4), F32)
+A8, B8 = A.astype(np.int8), B.astype(np.int8)
 INVALID = remul.InvalidArgument
 
 BAD_PRODUCTS = [
@@ -39,6 +40,34 @@ BAD_PRODUCTS = [
     (A, B, {"timeout": float("nan")}, INVALID, "timeout is nan"),
     (A, B, {"timeout": 0}, remul.DeadlineExceeded, "(?i)timeout|deadline"),
     (A, B, {"alhpa": 2}, TypeError, "alhpa"),
+    (A.astype(np.uint8), B, {}, TypeError, "a is uint8.*astype"),
+    (A, B.astype(np.int32), {}, TypeError, "b is int32.*astype"),
+    (A, B, {"out_dtype": np.int8}, TypeError, "only int8 operands"),
+    (A, B, {"out_dtype": E4M3}, TypeError, "out_dtype is float8_e4m3fn"),
+    (A * 1j, B, {"out_dtype": F32}, TypeError, "imaginary"),
+    (A * 1j, B, {"scale_a": 2}, INVALID, "scale_a"),
+    (A * 1j, B, {"activation": "relu"}, INVALID, "activation"),
+    (A8, B8, {"scale_b": 0.5}, INVALID, "no scale_b.*out_dtype"),
+    (A8, B8, {"alpha": 2}, INVALID, "no alpha.*out_dtype"),
+    (A8, B8, {"c": B[0], "out_dtype": np.int8}, TypeError, "c is float32"),
+    (A, B, {"adjoint_a": True}, INVALID, r"\(3, 2\).*adjoint.*inner sizes"),
+    (A, B, {"bias": np.ones(2)}, INVALID, r"bias has shape \(2,\).*4 columns"),
+    (A, B, {"bias": np.ones((2, 4))}, INVALID, "bias has shape.*as c"),
+    (A, B, {"bias": 1.0}, INVALID, "bias has shape"),
+    (A, B, {"bias": B[0] * 1j}, TypeError, "bias is complex64"),
+    (A, B, {"scale_a": np.ones(3)}, INVALID, r"scale_a has shape \(3,\).*\(2, 1\)"),
+    (A, B, {"scale_a": np.ones((1, 2))}, INVALID, "scale_a has shape"),
+    (A, B, {"scale_b": np.ones((4, 1))}, INVALID, r"scale_b has shape.*\(1, 4\)"),
+    (A, B, {"scale_b": "2"}, TypeError, "scale_b is <U1"),
+    (A, B, {"activation": "tanh"}, INVALID, "'tanh'.*'gelu'"),
+    (A, B, {"precision": "half"}, INVALID, "'half'.*'tf32'"),
+    (A, B, {"algorithm": ["x"]}, TypeError, "algorithm"),
+    (A, B, {"top_k": 0}, INVALID, "top_k is 0"),
+    (A, B, {"top_k": 5}, INVALID, r"top_k is 5.*\(2, 4\)"),
+    (A, B, {"top_k": 1.5}, TypeError, "top_k is 1.5"),
+    (A[0], B[:, 0], {"top_k": 1}, INVALID, "last axis"),
+    (A * 1j, B, {"top_k": 1}, TypeError, "rank is complex64"),
+    (A, B, {"top_k": 4, "out": np.ones((2, 4), F32)}, INVALID, "out and top_k"),
 ]
 
 

@@ -9,8 +9,9 @@ import pytest
 from reference import normal
 from remuld import PATIENCE, ROOT
 
+NEED_GPT2 = {"mlp_block", "nearest_tokens"}
 EXAMPLES = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem == "nearest_tokens"))
+    pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem in NEED_GPT2))
     for path in sorted((ROOT / "examples").glob("*.py"))
 ]
 
@@ -45,3 +46,13 @@ def test_nearest_tokens_from_a_saved_file(daemon, tmp_path):
     assert run(daemon, example, "--data", full, "--save", part, "--rows", "20").returncode == 0
     assert "' w7' 1.00" in run(daemon, example, "--data", part, "w2").stdout
     assert "not among these 20 tokens: w30" in run(daemon, example, "--data", part, "w30").stderr
+
+
+def test_mlp_block_from_a_saved_file(daemon, tmp_path):
+    example, full, part = ROOT / "examples/mlp_block.py", tmp_path / "a.npz", tmp_path / "b.npz"
+    shapes = {"c_fc.weight": (8, 32), "c_fc.bias": 32, "c_proj.weight": (32, 8), "c_proj.bias": 8}
+    np.savez(full, x=normal((3, 8)), **{name: normal(shape) for name, shape in shapes.items()})
+    assert run(daemon, example, "--data", full, "--save", part, "--units", "20").returncode == 0
+    assert re.search("(?s)first 20 of.*matches NumPy", run(daemon, example, "--data", part).stdout)
+    np.savez(part, x=normal((3, 8)))
+    assert "lacks the block" in run(daemon, example, "--data", part).stderr

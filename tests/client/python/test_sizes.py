@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from reference import F32, F64, assert_same, whole
+from reference import F32, F64, assert_same, assert_top, whole
 from remuld import eventually, used_bytes
 
 import remul
@@ -88,6 +88,35 @@ def test_a_request_larger_than_a_packet(client):
 def test_a_request_larger_than_a_packet_with_only_a_socket(daemon):
     with remul.connect(transport="local", socket=daemon.socket) as client:
         check_a_request_larger_than_a_packet(client)
+
+
+def test_parts_of_a_request_keep_dependent_ops_together(daemon):
+    with remul.connect(transport="local", socket=daemon.socket) as client:
+        b, queries = whole((3, 9)), whole((330, 2, 3))
+        w = client.put(b, "parts")
+        found = client.matmul_many([(a, w, {"top_k": 2, "save": True}) for a in queries])
+        for (*best, saved, _), a in zip(found, queries, strict=True):
+            assert_top(best, a @ b, 2)
+            assert_same(saved.numpy(), a)
+        assert [each.name for each in client.last_report.generations] == ["parts"]
+        w.delete()
+
+
+def test_a_chain_larger_than_a_packet(daemon):
+    def count(client):
+        chain, one = client.chain(), np.ones((1, 1))
+        total = one
+        for _ in range(600):
+            total = chain.matmul(total, one, c=one)
+        return chain.run(total)[0]
+
+    with daemon.connect("local") as client:
+        assert count(client) == 601
+    with (
+        remul.connect(transport="local", socket=daemon.socket) as client,
+        pytest.raises(remul.ResourceExhausted, match=r"600 ops.*address"),
+    ):
+        count(client)
 
 
 @pytest.mark.parametrize("rows", [0, 10, 30_000])

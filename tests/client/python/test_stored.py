@@ -1,6 +1,7 @@
 """Stored tensors: views, names, generations and lifetimes."""
 
 import gc
+import itertools
 import threading
 
 import numpy as np
@@ -36,9 +37,32 @@ def test_views_index_as_numpy_does(client):
         lambda x: x[4:2],
         lambda x: x[:, 100:],
         lambda x: x[1, 2, 3, ...],
+        lambda x: x.transpose(1, -1, 0),
+        lambda x: x.reshape(2, 3, 7, -1, 4).transpose((0, 3, 1, 2, 4))[1],
+        lambda x: x[::2, :, :4].reshape((3, 1, 7, 2, 2)),
+        lambda x: x[4:2].T.reshape(0, 5),
     ]:
         assert view(stored).shape == view(array).shape
         assert_same(np.asarray(view(stored)), view(array))
+
+
+def test_reshape_gives_a_view_wherever_numpy_does(client):
+    array = whole((4, 6, 2))
+    stored = client.put(array)
+    for axes, step in itertools.product(itertools.permutations(range(3)), (1, 2)):
+        ours, theirs = (x.transpose(axes)[:, ::step] for x in (stored, array))
+        for shape in (-1,), (2, -1), (-1, 2), (4, -1), (-1, 1, 6), (2, 2, -1), (3, -1, 2):
+            if np.shares_memory(theirs.reshape(shape), array):
+                assert_same(ours.reshape(shape).numpy(), theirs.reshape(shape))
+            else:
+                with pytest.raises(remul.InvalidArgument, match="needs a copy"):
+                    ours.reshape(shape)
+    for shape in (5, -1), (-1, -1), (-2, -24), (0, -1), (47,):
+        with pytest.raises(remul.InvalidArgument, match="cannot take the shape"):
+            stored.reshape(shape)
+    for axes in (0, 1), (0, 1, 1), (0, 1, 3), (0, 1, -4):
+        with pytest.raises(remul.InvalidArgument, match="each axis"):
+            stored.transpose(axes)
 
 
 def test_bad_indices(client):

@@ -86,7 +86,7 @@ class GrpcLane:
 
     def _choose_streamed(self, plan: Plan) -> set[Packing | Path]:
         """Returns the inputs, and the paths of the outputs, that do not travel inline."""
-        fields = len(plan.inputs) + len(plan.outputs) + len(plan.kept) + len(plan.views)
+        fields = len(plan.inputs) + len(plan.kept) + plan.output_count
         room = self._max_message_bytes - plan.request.ByteSize() - _FIELD_BYTES * (fields + 4)
         sent: dict[Any, int] = collections.Counter()
         for each in plan.inputs:

@@ -50,9 +50,10 @@ class Transfer:
         try:
             if streamed and plan.method == "execute" and _is_one_copy(plan):
                 # The streams are a copy in themselves, and the device need not hold two.
-                if plan.kept:
+                if not plan.outputs:
                     return self._put(plan, arrays, progress)
-                if not plan.request.ops[0].copy.source.layout.strides:
+                strided = plan.request.ops[0].copy.source.layout.strides
+                if plan.stored and not plan.kept and not strided:
                     return self._fetch(plan, progress)
             return self._execute(plan, arrays, streamed, progress)
         finally:
@@ -78,7 +79,7 @@ class Transfer:
         result = self.results.empty(output.shape, output.dtype)
         meter, offset = Meter(progress, output.nbytes), source.layout.offset
         streams.read(self.channels, handle, offset, result, output.dtype, self.deadline, meter)
-        return [result], ExecuteResponse()
+        return [output.returned(result)], ExecuteResponse()
 
     def _execute(
         self,
@@ -95,8 +96,8 @@ class Transfer:
             request.lease = self.lease
 
         device = _named_device(plan)
-        if device is None and plan.views:
-            device = max(plan.views, key=lambda view: np.prod(view.stored.shape)).stored.device
+        if device is None and plan.stored:
+            device = max(plan.stored, key=lambda stored: np.prod(stored.shape)).device
         handles = {}
         for packing in packings:
             if packing in streamed:
@@ -114,17 +115,26 @@ class Transfer:
         for output in plan.outputs:
             if output.path in streamed:
                 follow(request, output.path).store.SetInParent()
+            else:
+                follow(request, output.path).inline_data = True
 
         response = self.channels.call(plan.method, request, self.deadline)
         try:
             meter.add(sum(packing.nbytes for packing in packings if packing not in handles))
-            return self._receive(plan, arrays, response, meter), response
+            return self._receive(plan, arrays, streamed, response, meter), response
         except BaseException:
             if plan.method == "execute":
                 self.janitor.post_stored(self.channels, response)
             raise
 
-    def _receive(self, plan: Plan, arrays: list[Array], response: Any, meter: Meter) -> list[Any]:
+    def _receive(
+        self,
+        plan: Plan,
+        arrays: list[Array],
+        streamed: set[Packing | Path],
+        response: Any,
+        meter: Meter,
+    ) -> list[Any]:
         results = []
         held_back: list[tuple[Array, Array]] = []
         room = _HELD_BACK_BYTES
@@ -142,9 +152,10 @@ class Transfer:
                         held_back.append((result, target))
                     else:
                         target, touched = np.asarray(result), True
-                if handle := given.stored.handle:
-                    self._temporaries.append(handle)
-                    dtype = output.wire_dtype
+                if output.path in streamed:
+                    handle, dtype = given.stored.handle, output.wire_dtype
+                    if output.path not in plan.kept:
+                        self._temporaries.append(handle)
                     streams.read(self.channels, handle, 0, target, dtype, self.deadline, meter)
                 else:
                     copy(target, np.frombuffer(given.data, output.wire_dtype).reshape(output.shape))

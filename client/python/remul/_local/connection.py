@@ -2,7 +2,6 @@
 
 import dataclasses
 import queue
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,12 +13,12 @@ from remul._deadline import Deadline, after
 from remul._framing import field_header
 from remul._janitor import Janitor, deletion
 from remul._local.socket import MAX_BODY_BYTES, Inbox, PacketSocket
+from remul._regions import check_supported
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
     Error,
     InvalidArgument,
-    Unavailable,
     from_status,
 )
 from remul.v1.local_pb2 import (
@@ -70,8 +69,7 @@ class _Unattended:
 
 class Connection:
     def __init__(self, path: str, janitor: Janitor, deadline: Deadline) -> None:
-        if sys.platform != "linux":
-            raise Unavailable("the local lane needs Linux; use transport='grpc'")
+        check_supported()
         self._socket = PacketSocket(path)
         self._janitor = janitor
         self._inbox = Inbox()

@@ -14,9 +14,10 @@ from remul._grpc.channels import Channels
 from remul._grpc.lane import GrpcLane
 from remul._janitor import Janitor
 from remul._local.connection import Connection, decode, release
+from remul._local.parts import cut, packet_share
 from remul._local.slots import Slot, SlotPool, slot_size
-from remul._local.socket import MAX_BODY_BYTES, NotSent
-from remul._local.staging import Binding, Staging, packet_share, staging_of
+from remul._local.socket import NotSent
+from remul._local.staging import Binding, Staging, staging_of
 from remul._plan import Host, Outcome, Plan
 from remul._progress import Meter, Progress
 from remul._regions import Region, locate, publish
@@ -180,20 +181,16 @@ class LocalLane:
         request = ExecuteRequest(lease=self.peer.lease)
         request.MergeFrom(binding.request)
         limit = self.peer.server.limits.max_message_bytes
-        size = packet_share(len(binding.body), len(plan.kept) + 1)
+        size = packet_share(len(binding.body), plan.output_count, len(plan.kept))
         if self._channels is not None and self._channels.usable and size < limit:
             return self._channels.call("execute", request, deadline)
-        return self._send_in_parts(request, deadline)
+        return self._send_in_parts(cut(plan, request), deadline)
 
-    def _send_in_parts(self, request: ExecuteRequest, deadline: Deadline) -> ExecuteResponse:
-        ops = list(request.ops)
-        count = max(MAX_BODY_BYTES // max(packet_share(op.ByteSize() + 4, 1) for op in ops) - 1, 1)
+    def _send_in_parts(self, parts: list[ExecuteRequest], deadline: Deadline) -> ExecuteResponse:
         response = ExecuteResponse()
         try:
-            for start in range(0, len(ops), count):
-                del request.ops[:]
-                request.ops.extend(ops[start : start + count])
-                response.MergeFrom(self.peer.call("execute", request, deadline))
+            for part in parts:
+                response.MergeFrom(self.peer.call("execute", part, deadline))
         except Error as error:
             self._janitor.post_stored(self.peer, response)
             if isinstance(error, NotSent):  # Earlier parts have run, so no second try.

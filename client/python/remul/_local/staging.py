@@ -10,14 +10,13 @@ import numpy as np
 from remul._arrays import Array, DType, Shape
 from remul._layout import extent, is_writable, write_layout
 from remul._local.connection import encode
+from remul._local.parts import packet_share
 from remul._local.slots import Slot, slot_size
 from remul._local.socket import MAX_BODY_BYTES
 from remul._plan import Host, Output, Packing, Path, Plan, follow
 from remul.v1.tensor_pb2 import Tensor
 
 _ALIGNMENT = 256
-# More than a response says of one stored output, beyond what its request said.
-_STORED_INFO_BYTES = 160
 
 
 class _Place(NamedTuple):
@@ -110,16 +109,11 @@ class Staging:
             outputs.append((output, np.ndarray(output.shape, dtype, slot.memory, at)))
 
         body = encode(plan.method, request)
-        fits = packet_share(len(body), len(plan.kept) + 1) <= MAX_BODY_BYTES
+        fits = packet_share(len(body), plan.output_count, len(plan.kept)) <= MAX_BODY_BYTES
         return Binding(request, body, fits, list(inputs.items()), outputs)
 
 
 staging_of = functools.lru_cache(maxsize=512)(Staging)
-
-
-def packet_share(request_bytes: int, stored_outputs: int) -> int:
-    """Returns a bound on the bytes of both a request and its response."""
-    return request_bytes + stored_outputs * _STORED_INFO_BYTES
 
 
 def _in_place(plan: Plan) -> dict[Path, _Place]:
