@@ -45,10 +45,12 @@ void CopyAxes(std::span<const Axis> axes, int64_t run, const std::byte* from,
     }
     return;
   }
-  const auto copy = run == 2   ? CopyPlane<2>
-                    : run == 4 ? CopyPlane<4>
-                    : run == 8 ? CopyPlane<8>
-                               : CopyPlane<0>;
+  const auto copy = run == 1    ? CopyPlane<1>
+                    : run == 2  ? CopyPlane<2>
+                    : run == 4  ? CopyPlane<4>
+                    : run == 8  ? CopyPlane<8>
+                    : run == 16 ? CopyPlane<16>
+                                : CopyPlane<0>;
   copy(axes[1], axes[0], run, from, to);
 }
 
@@ -74,6 +76,13 @@ void CopyStrided(std::span<const int64_t> shape, int64_t element_bytes,
     axes.erase(axes.begin());
   }
   if (axes.size() < 2) axes.resize(2);
+  // A square's other side is the axis along which the source is densest.
+  const auto densest = std::min_element(
+      axes.begin() + 1, axes.end(), [](const Axis& a, const Axis& b) {
+        return std::abs(a.from) < std::abs(b.from);
+      });
+  if (std::abs(densest->from) < std::abs(axes[0].from))
+    std::rotate(axes.begin() + 1, densest, densest + 1);
   CopyAxes(axes, run, source, destination);
 }
 

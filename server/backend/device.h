@@ -28,11 +28,22 @@ using Mark = uint64_t;
 
 // What the code above a device needs to know in order to plan for it.
 struct DeviceTraits {
-  double FlopsPerSecond(DType input) const {
-    return input == DType::kF64   ? f64_flops
-           : input == DType::kF32 ? f32_flops
-                                  : half_flops;
+  // Counts a complex multiplication and addition as two, like a real one.
+  double FlopsPerSecond(DType input, bool tf32 = false) const {
+    const double real = input == DType::kF64 || input == DType::kC128
+                            ? f64_flops
+                        : SizeOf(input) < 4 ? half_flops
+                        : tf32 && !is_host  ? half_flops / 2
+                                            : f32_flops;
+    return IsComplex(input) ? real / 4 : real;
   }
+  // Whether Gemm takes such operands as they are. Else they go as f16.
+  bool Takes(DType a, DType b) const {
+    return is_host || !IsFp8(a) ||
+           (has_fp8 && (a == DType::kF8E4M3 || b == DType::kF8E4M3));
+  }
+  // What it has taken for itself: a workspace for each stream that multiplies.
+  int64_t own_bytes() const { return 2 * workspace_bytes; }
   // Bytes from `address` to the end of its pinned piece.
   int64_t BytesToPieceEnd(const std::byte* address) const {
     return pin_piece_bytes -
@@ -44,14 +55,20 @@ struct DeviceTraits {
   std::string library;
   // What the server uses of it by default.
   int64_t memory_bytes = 0;
-  // What it has taken for itself.
+  // What one Gemm may use besides its operands.
   int64_t workspace_bytes = 0;
+  // The most algorithms that a plan has.
+  int algorithms = 1;
   // Gemm wants addresses, strides and contiguous sizes to be multiples of this
   // many bytes. A power of two.
   int64_t alignment = 1;
   // It is the host: Gemm takes host memory, Pin and Transfer are not needed,
-  // and it calls its waker.
+  // and it calls its waker. On any other device, 8-bit operands must be
+  // contiguous along k, and n must then be a multiple of 4.
   bool is_host = false;
+  bool has_fp8 = false;
+  // Gemm can add a bias and apply an activation.
+  bool fuses = false;
   // Host memory is pinned in pieces that end at addresses which are multiples
   // of this, and no Transfer crosses such an address.
   int64_t pin_piece_bytes = 0;
@@ -72,11 +89,15 @@ struct DeviceTraits {
 using DeviceResource =
     std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-// A way to run one GemmShape, which only the device that made it understands.
-// It may be dropped while work that uses it is unfinished.
+// The ways to run one GemmShape, which only the device that made it
+// understands. It may be dropped while work that uses it is unfinished.
 class GemmPlan {
  public:
   virtual ~GemmPlan() = default;
+
+  // One or more, the most promising first. Devices of one name, library and
+  // number of algorithms list the same ones.
+  virtual int algorithms() const { return 1; }
 };
 
 // Memory, and ordered streams of work on it. A device decides nothing and
@@ -105,6 +126,8 @@ class Device {
   virtual absl::Status Repack(Stream stream, const StridedCopy& copy) = 0;
   virtual absl::Status Combine(Stream stream,
                                const Combination& combination) = 0;
+  virtual absl::Status Select(Stream stream, const Selection& selection) = 0;
+  virtual absl::Status Rank(Stream stream, const Ranking& ranking) = 0;
 
   // Slow: cache the result.
   virtual absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(

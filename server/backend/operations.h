@@ -25,7 +25,8 @@ struct PitchedCopy {
   int64_t to_pitch;
 };
 
-// Runs of `width` bytes along three axes, for each of several arrays.
+// Runs of `width` bytes along three axes, for each of several arrays. It
+// transposes if the two sides are contiguous along different axes.
 struct StridedCopy {
   static constexpr int kMaxParts = 128;
 
@@ -49,19 +50,70 @@ struct StridedCopy {
   std::span<const Part> parts;
 };
 
-// d = alpha * sums + beta * c, element by element and rounded once. `sums` has
-// the accumulator's type and `c` has that of `d`, which it may be. An operand
-// with null data is left out.
+// d = activation(alpha * row_scale * col_scale * sums + beta * c + bias),
+// element by element, from left to right and rounded once. An operand with null
+// data is left out. All have d's sizes, any strides and no stack.
+//
+// `sums` has an accumulator's type, and the scales are f32, or f64 if d is.
+// `bias` is f32 or of d's type. `c` is of d's type and may be d; or else it is
+// fp8, d is f16, beta is 1 and there is nothing more. It computes in f64 if d
+// is i8, in f32 if d is otherwise narrower, and else in d's type, which is not
+// i32 or i64. A beta of 1 multiplies nothing, and nor does such an alpha.
 struct Combination {
   Block sums;
   Block c;
   Block d;
-  double alpha;
-  double beta;
+  Block bias;
+  Block row_scale;
+  Block col_scale;
+  Scalar alpha;
+  Scalar beta;
+  Activation activation = Activation::kNone;
 };
 
-// Everything that decides a product's algorithm. Sizes are from 1 to 2^31 - 1,
+// The best elements so far of each row of a batch of matrices, in device
+// memory. A row has several lists, so that several workers can scan it at once.
+// Better means larger, with NaN largest and -0 equal to 0, and among equals the
+// lower index.
+struct Shortlists {
+  // For a value and its index, in any form that the device likes.
+  static constexpr int64_t kEntryBytes = 16;
+  static constexpr int kMostEntries = 1024;
+
+  int64_t row_bytes() const { return kEntryBytes * k * lists; }
+
+  // The first row's lists, aligned to kEntryBytes. The next row's follow them.
+  std::byte* data;
+  // Rows from one matrix to the next.
+  int64_t batch_rows;
+  // Entries in a list, and lists in a row.
+  int k;
+  int lists;
+};
+
+// Enters `scores` in the shortlists of their rows. They are f16, bf16, f32,
+// f64, i8 or i32, with any strides, and may be in pinned memory.
+struct Selection {
+  Block scores;
+  // The index of their first column. With 0 the lists hold anything, and start
+  // anew. A row's columns come in order.
+  int64_t first_index;
+  Shortlists lists;
+};
+
+// Writes out each row's best k, best first. The row has had k scores or more.
+// `values` has the scores' type and their very bits; `indices` is i64.
+struct Ranking {
+  Shortlists lists;
+  Block values;
+  Block indices;
+};
+
+// Everything that decides a product's algorithms. Sizes are from 1 to 2^31 - 1,
 // and the batch is at most 32768.
+//
+// d has the accumulator's type, or that of 16-bit operands, or is f16 or bf16
+// for fp8 ones. DeviceTraits has further rules.
 struct GemmShape {
   struct Matrix {
     bool operator==(const Matrix&) const = default;
@@ -70,6 +122,8 @@ struct GemmShape {
     // Elements between rows, or between columns if column-major.
     int64_t leading;
     int64_t batch_stride;
+    // Only for a complex operand that is column-major.
+    bool conjugate = false;
   };
 
   bool operator==(const GemmShape&) const = default;
@@ -90,17 +144,30 @@ struct GemmShape {
   Matrix b;
   // Row-major.
   Matrix d;
+  // f32 and c64 operands may be cut to TF32.
+  bool tf32 = false;
+  // Only with DeviceTraits::fuses, for real floats, and not for SiLU.
+  bool bias = false;
+  Activation activation = Activation::kNone;
+  // The most that an algorithm may use, up to DeviceTraits::workspace_bytes.
+  int64_t workspace_bytes = 0;
 };
 
-// d = alpha * a @ b + beta * d. alpha is not 0; with beta = 0, d is not read.
-// beta is 0 unless d has the accumulator's type, because cuBLASLt may round a
-// product to d's type before it adds to it.
+// d = activation(alpha * a @ b + beta * d + bias). alpha is not 0; with
+// beta = 0, d is not read. beta is 0 unless d has the accumulator's type,
+// because cuBLASLt may round a product to d's type before it adds to it. For
+// i8, alpha is 1, beta is 0 or 1, and the result is exact.
 struct GemmArgs {
   const std::byte* a;
   const std::byte* b;
   std::byte* d;
-  double alpha;
-  double beta;
+  Scalar alpha;
+  Scalar beta;
+  // n packed elements of d's type, aligned and on the device, for all the
+  // batch.
+  const std::byte* bias = nullptr;
+  // Below GemmPlan::algorithms().
+  int algorithm = 0;
 };
 
 }  // namespace remul::server

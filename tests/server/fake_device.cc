@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstring>
 #include <new>
 #include <utility>
@@ -63,6 +64,109 @@ MemoryMap& Memory() {
   return *map;
 }
 
+bool IsAmong(DType dtype, std::initializer_list<DType> choices) {
+  return std::find(choices.begin(), choices.end(), dtype) != choices.end();
+}
+
+// Fails the test if the block exists and is not as a kernel expects it.
+void ExpectOperand(const char* name, const Block& block,
+                   std::array<int64_t, 3> size,
+                   std::initializer_list<DType> types) {
+  if (block.data == nullptr) return;
+  EXPECT_TRUE(IsAmong(block.dtype, types))
+      << name << " is " << DTypeName(block.dtype);
+  EXPECT_EQ(block.size, size) << name;
+  EXPECT_GT(block.elements(), 0) << name;
+  EXPECT_EQ(block.stack, nullptr) << name;
+  const int64_t alignment =
+      SizeOf(block.dtype) / (IsComplex(block.dtype) ? 2 : 1);
+  EXPECT_EQ(reinterpret_cast<intptr_t>(block.data) % alignment, 0) << name;
+}
+
+void ExpectValid(const Combination& combination) {
+  using enum DType;
+  const auto& [sums, c, d, bias, row_scale, col_scale, alpha, beta,
+               activation] = combination;
+  EXPECT_NE(d.data, nullptr);
+  if (c.data != nullptr && IsFp8(c.dtype)) {
+    ExpectOperand("d", d, c.size, {kF16});
+    EXPECT_TRUE(beta == 1.0 && sums.data == nullptr && bias.data == nullptr &&
+                activation == Activation::kNone && c.stack == nullptr);
+    return;
+  }
+  ExpectOperand("d", d, d.size, {kF32, kF64, kF16, kBF16, kC64, kC128, kI8});
+  ExpectOperand("c", c, d.size, {d.dtype});
+  const bool wide = SizeOf(d.dtype) > 4;
+  const DType narrowest = wide ? d.dtype : kF32;
+  ExpectOperand("sums", sums, d.size,
+                {AccumulatorOf(d.dtype), wide ? d.dtype : kI32});
+  ExpectOperand("bias", bias, d.size, {d.dtype, narrowest});
+  ExpectOperand("row_scale", row_scale, d.size, {narrowest});
+  ExpectOperand("col_scale", col_scale, d.size, {narrowest});
+  if (IsComplex(d.dtype)) {
+    EXPECT_TRUE(row_scale.data == nullptr && col_scale.data == nullptr &&
+                activation == Activation::kNone);
+  } else {
+    EXPECT_TRUE(alpha.imag() == 0 && beta.imag() == 0);
+  }
+}
+
+void ExpectScores(const Block& scores, const Shortlists& lists) {
+  using enum DType;
+  EXPECT_NE(scores.data, nullptr);
+  ExpectOperand("scores", scores, scores.size,
+                {kF16, kBF16, kF32, kF64, kI8, kI32});
+  EXPECT_TRUE(lists.k >= 1 && lists.k <= Shortlists::kMostEntries);
+  EXPECT_GE(lists.lists, 1);
+  EXPECT_TRUE(scores.size[kBatch] == 1 ||
+              lists.batch_rows >= scores.size[kRows]);
+  EXPECT_EQ(reinterpret_cast<intptr_t>(lists.data) % Shortlists::kEntryBytes,
+            0);
+}
+
+void ExpectValid(const GemmShape& shape, const DeviceTraits& traits) {
+  const auto [a, b, d] = shape.types;
+  for (const int64_t size : {shape.m, shape.n, shape.k})
+    EXPECT_TRUE(size >= 1 && size <= INT32_MAX) << size;
+  EXPECT_TRUE(shape.batch >= 1 && shape.batch <= 32768) << shape.batch;
+  EXPECT_TRUE(IsOffered(shape.types) && traits.Takes(a, b) &&
+              (a != DType::kI8 || d == DType::kI32))
+      << DTypeName(a) << " by " << DTypeName(b) << " to " << DTypeName(d);
+  if (SizeOf(a) == 1) {
+    EXPECT_TRUE(!shape.a.column_major && shape.b.column_major)
+        << "8-bit operands must be contiguous along k";
+    EXPECT_EQ(shape.n % 4, 0);
+  }
+  for (const GemmShape::Matrix& matrix : {shape.a, shape.b})
+    EXPECT_TRUE(!matrix.conjugate || (IsComplex(a) && matrix.column_major));
+  EXPECT_FALSE(shape.d.column_major || shape.d.conjugate);
+  EXPECT_TRUE(!shape.tf32 || IsAmong(a, {DType::kF32, DType::kC64}));
+  if (shape.bias || shape.activation != Activation::kNone) {
+    EXPECT_TRUE(traits.fuses && !IsComplex(a) && a != DType::kI8 &&
+                shape.activation != Activation::kSilu);
+  }
+  EXPECT_TRUE(shape.workspace_bytes >= 0 &&
+              shape.workspace_bytes <= traits.workspace_bytes);
+}
+
+void ExpectValid(const GemmShape& shape, const GemmArgs& args) {
+  const GemmTypes types = shape.types;
+  EXPECT_NE(args.alpha, 0.0);
+  EXPECT_TRUE(args.beta == 0.0 || types.d == AccumulatorOf(types.a));
+  EXPECT_TRUE(IsComplex(types.a) ||
+              (args.alpha.imag() == 0 && args.beta.imag() == 0));
+  EXPECT_TRUE(types.a != DType::kI8 ||
+              (args.alpha == 1.0 && (args.beta == 0.0 || args.beta == 1.0)));
+  EXPECT_EQ(args.bias != nullptr, shape.bias);
+}
+
+// Whether the lists of all the rows of `block` are in device memory.
+bool Reachable(const Shortlists& lists, const Block& block) {
+  const int64_t rows =
+      (block.size[kBatch] - 1) * lists.batch_rows + block.size[kRows];
+  return Memory().Check(lists.data, rows * lists.row_bytes(), Need::kDevice);
+}
+
 bool Reachable(const Block& block) {
   int64_t elements = 1;
   for (const int axis : {kBatch, kRows, kCols})
@@ -89,9 +193,43 @@ bool FitsGemm(const std::byte* data, DType dtype, int64_t batch, int64_t rows,
       need);
 }
 
+// Multiplies, and adds the bias and applies the activation before rounding.
+void FusedGemm(const GemmShape& shape, const GemmArgs& args,
+               std::vector<float>& workspace) {
+  if (!shape.bias && shape.activation == Activation::kNone)
+    return HostGemm(shape, args, workspace);
+  const std::array size = {shape.batch, shape.m, shape.n};
+  GemmShape plain = shape;
+  plain.types.d = AccumulatorOf(shape.types.a);
+  plain.d = {false, shape.n, shape.m * shape.n};
+  std::vector<std::byte> sums(shape.batch * shape.m * shape.n *
+                              SizeOf(plain.types.d));
+  HostGemm(plain, {args.a, args.b, sums.data(), 1, 0}, workspace);
+  const Block d{.data = args.d,
+                .dtype = shape.types.d,
+                .size = size,
+                .stride = {shape.d.batch_stride, shape.d.leading, 1}};
+  HostCombine({.sums = {.data = sums.data(),
+                        .dtype = plain.types.d,
+                        .size = size,
+                        .stride = {plain.d.batch_stride, shape.n, 1}},
+               .c = args.beta == 0.0 ? Block() : d,
+               .d = d,
+               .bias = {.data = const_cast<std::byte*>(args.bias),
+                        .dtype = d.dtype,
+                        .size = size,
+                        .stride = {0, 0, 1}},
+               .alpha = args.alpha,
+               .beta = args.beta,
+               .activation = shape.activation});
+}
+
 struct FakePlan final : GemmPlan {
-  explicit FakePlan(const GemmShape& shape) : shape(shape) {}
+  FakePlan(const GemmShape& shape, int count) : shape(shape), count(count) {}
+  int algorithms() const override { return count; }
+
   GemmShape shape;
+  int count;
 };
 
 }  // namespace
@@ -100,7 +238,10 @@ FakeDevice::FakeDevice() {
   mutable_traits() = {.kind = "fake",
                       .name = "fake",
                       .memory_bytes = kGiB,
+                      .algorithms = 3,
                       .alignment = 16,
+                      .has_fp8 = true,
+                      .fuses = true,
                       .pin_piece_bytes = 4 * kMiB,
                       .f64_flops = 50e12,
                       .f32_flops = 50e12,
@@ -168,37 +309,62 @@ absl::Status FakeDevice::Repack(Stream stream, const StridedCopy& copy) {
 
 absl::Status FakeDevice::Combine(Stream stream,
                                  const Combination& combination) {
+  ExpectValid(combination);
   return Launch(stream, [combination] {
     if (Reachable(combination.sums) && Reachable(combination.c) &&
-        Reachable(combination.d))
+        Reachable(combination.d) && Reachable(combination.bias) &&
+        Reachable(combination.row_scale) && Reachable(combination.col_scale))
       HostCombine(combination);
+  });
+}
+
+absl::Status FakeDevice::Select(Stream stream, const Selection& selection) {
+  ExpectScores(selection.scores, selection.lists);
+  return Launch(stream, [selection] {
+    if (Reachable(selection.scores) &&
+        Reachable(selection.lists, selection.scores))
+      HostSelect(selection);
+  });
+}
+
+absl::Status FakeDevice::Rank(Stream stream, const Ranking& ranking) {
+  ExpectScores(ranking.values, ranking.lists);
+  EXPECT_EQ(ranking.values.size[kCols], ranking.lists.k);
+  EXPECT_NE(ranking.indices.data, nullptr);
+  ExpectOperand("indices", ranking.indices, ranking.values.size, {DType::kI64});
+  return Launch(stream, [ranking] {
+    if (Reachable(ranking.values) && Reachable(ranking.indices) &&
+        Reachable(ranking.lists, ranking.values))
+      HostRank(ranking);
   });
 }
 
 absl::StatusOr<std::unique_ptr<GemmPlan>> FakeDevice::Plan(
     const GemmShape& shape) {
   ++counts_.plans;
-  EXPECT_LE(shape.batch, 32768);
-  return std::make_unique<FakePlan>(shape);
+  ExpectValid(shape, traits());
+  return std::make_unique<FakePlan>(shape, traits().algorithms);
 }
 
 absl::Status FakeDevice::Gemm(Stream stream, const GemmPlan& plan,
                               const GemmArgs& args) {
+  counts_.last_algorithm = args.algorithm;
   ++counts_.gemms;
-  const GemmTypes types = static_cast<const FakePlan&>(plan).shape.types;
-  EXPECT_TRUE(args.beta == 0 || types.d == AccumulatorOf(types.a));
+  const GemmShape& shape = static_cast<const FakePlan&>(plan).shape;
+  ExpectValid(shape, args);
+  EXPECT_TRUE(args.algorithm >= 0 && args.algorithm < plan.algorithms());
   EXPECT_TRUE(stream == Stream::kCompute || stream == Stream::kExpress);
-  return Launch(stream,
-                [this, shape = static_cast<const FakePlan&>(plan).shape, args] {
-                  if (FitsGemm(args.a, shape.types.a, shape.batch, shape.m,
-                               shape.k, shape.a) &&
-                      FitsGemm(args.b, shape.types.b, shape.batch, shape.k,
-                               shape.n, shape.b) &&
-                      FitsGemm(args.d, shape.types.d, shape.batch, shape.m,
-                               shape.n, shape.d, Need::kAny)) {
-                    HostGemm(shape, args, workspace_);
-                  }
-                });
+  return Launch(stream, [this, shape, args] {
+    const auto [a, b, d] = shape.types;
+    if (FitsGemm(args.a, a, shape.batch, shape.m, shape.k, shape.a) &&
+        FitsGemm(args.b, b, shape.batch, shape.k, shape.n, shape.b) &&
+        FitsGemm(args.d, d, shape.batch, shape.m, shape.n, shape.d,
+                 Need::kAny) &&
+        (!shape.bias ||
+         FitsGemm(args.bias, d, 1, 1, shape.n, {false, shape.n, 0}))) {
+      FusedGemm(shape, args, workspace_);
+    }
+  });
 }
 
 absl::StatusOr<Mark> FakeDevice::Record(Stream stream) {

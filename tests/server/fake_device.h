@@ -26,6 +26,8 @@ class FakeDevice final : public Device {
     std::atomic<int> plans = 0;
     std::atomic<int> copies = 0;
     std::atomic<int> gemms = 0;
+    // That of the latest Gemm to be queued.
+    std::atomic<int> last_algorithm = 0;
   };
   // Each holds for as long as it is set.
   struct Faults {
@@ -46,6 +48,8 @@ class FakeDevice final : public Device {
   absl::Status Transfer(Stream stream, const PitchedCopy& copy) override;
   absl::Status Repack(Stream stream, const StridedCopy& copy) override;
   absl::Status Combine(Stream stream, const Combination& combination) override;
+  absl::Status Select(Stream stream, const Selection& selection) override;
+  absl::Status Rank(Stream stream, const Ranking& ranking) override;
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) override;
   absl::Status Gemm(Stream stream, const GemmPlan& plan,

@@ -78,6 +78,14 @@ class CpuDevice final : public Device {
     return Queue(stream, [combination] { HostCombine(combination); });
   }
 
+  absl::Status Select(Stream stream, const Selection& selection) override {
+    return Queue(stream, [selection] { HostSelect(selection); });
+  }
+
+  absl::Status Rank(Stream stream, const Ranking& ranking) override {
+    return Queue(stream, [ranking] { HostRank(ranking); });
+  }
+
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) override {
     return std::make_unique<CpuPlan>(shape);

@@ -5,16 +5,20 @@
 
 #include <vector>
 
-#include "server/backend/device.h"
+#include "server/backend/operations.h"
 
 namespace remul::server {
 
 void HostTransfer(const PitchedCopy& copy);
 void HostRepack(const StridedCopy& copy);
 void HostCombine(const Combination& combination);
+// These use the first list of each row alone.
+void HostSelect(const Selection& selection);
+void HostRank(const Ranking& ranking);
 
-// Multiplies by OpenBLAS. Half types are widened to f32 block by block, in
-// `workspace`, which grows to 48 MiB at most.
+// Multiplies by OpenBLAS. Narrower types are widened to f32 block by block, in
+// `workspace`, which grows to 48 MiB at most. It adds no bias and applies no
+// activation.
 void HostGemm(const GemmShape& shape, const GemmArgs& args,
               std::vector<float>& workspace);
 
