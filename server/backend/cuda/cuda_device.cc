@@ -15,9 +15,8 @@
 namespace remul::server {
 namespace {
 
-constexpr int64_t kWorkspaceBytes = 32 * kMiB;
-
-DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes) {
+DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes,
+                      const CudaOptions& options) {
   // Rates are for one multiprocessor. Only the x.0 chips have quick f64.
   const double units = properties.multiProcessorCount;
   const bool hopper = properties.major >= 9;
@@ -29,8 +28,11 @@ DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes) {
       .library = absl::StrFormat("cuBLASLt %d.%d.%d", version / 10000,
                                  version / 100 % 100, version % 100),
       .memory_bytes = free_bytes / 10 * 9,
-      .workspace_bytes = 2 * kWorkspaceBytes,
+      .workspace_bytes = options.workspace_bytes,
+      .algorithms = options.algorithms,
       .alignment = kCudaAlignment,
+      .has_fp8 = 10 * properties.major + properties.minor >= 89,
+      .fuses = true,
       .pin_piece_bytes = 32 * kMiB,
       .f64_flops = units * (data_centre ? (hopper ? 450e9 : 160e9) : 7e9),
       .f32_flops = units * (hopper ? 390e9 : 200e9),
@@ -48,7 +50,7 @@ class CudaDevice final : public Device {
   explicit CudaDevice(int ordinal) : ordinal_(ordinal) {}
   ~CudaDevice() override { Enter(); }
 
-  absl::Status Open() {
+  absl::Status Open(const CudaOptions& options) {
     REMUL_RETURN_IF_ERROR(Check(Enter(), "open the GPU"));
     cudaDeviceProp properties{};
     REMUL_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal_),
@@ -61,7 +63,8 @@ class CudaDevice final : public Device {
     size_t total_bytes = 0;
     REMUL_RETURN_IF_ERROR(
         Check(cudaMemGetInfo(&free_bytes, &total_bytes), "measure its memory"));
-    mutable_traits() = TraitsOf(properties, static_cast<int64_t>(free_bytes));
+    mutable_traits() =
+        TraitsOf(properties, static_cast<int64_t>(free_bytes), options);
 
     int low = 0;
     int high = 0;
@@ -85,7 +88,8 @@ class CudaDevice final : public Device {
                                       cudaMemPoolAttrReleaseThreshold, &keep),
               "configure a memory pool"));
     for (DeviceResource& workspace : workspaces_) {
-      REMUL_ASSIGN_OR_RETURN(workspace, Allocate(kWorkspaceBytes));
+      if (options.workspace_bytes == 0) break;
+      REMUL_ASSIGN_OR_RETURN(workspace, Allocate(options.workspace_bytes));
     }
     return Check(cublasLtCreate(lt_.out()), "start");
   }
@@ -140,18 +144,27 @@ class CudaDevice final : public Device {
     return Check(LaunchCombine(combination, Use(stream).get()), "launch a sum");
   }
 
+  absl::Status Select(Stream stream, const Selection& selection) override {
+    return Check(LaunchSelect(selection, Use(stream).get()),
+                 "launch a selection");
+  }
+
+  absl::Status Rank(Stream stream, const Ranking& ranking) override {
+    return Check(LaunchRank(ranking, Use(stream).get()), "launch a ranking");
+  }
+
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) override {
     Enter();
-    return LtPlan::Create(lt_.get(), shape, kWorkspaceBytes);
+    return LtPlan::Create(lt_.get(), shape, traits().algorithms);
   }
 
   absl::Status Gemm(Stream stream, const GemmPlan& plan,
                     const GemmArgs& args) override {
     std::byte* workspace =
         workspaces_[stream == Stream::kExpress ? 1 : 0].get();
-    return static_cast<const LtPlan&>(plan).Run(
-        lt_.get(), args, {workspace, kWorkspaceBytes}, Use(stream).get());
+    return static_cast<const LtPlan&>(plan).Run(lt_.get(), args, workspace,
+                                                Use(stream).get());
   }
 
   absl::StatusOr<Mark> Record(Stream stream) override {
@@ -216,10 +229,11 @@ class Module final : public CudaModule {
     return count;
   }
 
-  absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal) override {
+  absl::StatusOr<std::unique_ptr<Device>> Open(
+      int ordinal, const CudaOptions& options) override {
     REMUL_RETURN_IF_ERROR(environment_);
     auto device = std::make_unique<CudaDevice>(ordinal);
-    REMUL_RETURN_IF_ERROR(device->Open());
+    REMUL_RETURN_IF_ERROR(device->Open(options));
     return device;
   }
 

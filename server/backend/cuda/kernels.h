@@ -11,6 +11,8 @@ namespace remul::server {
 
 cudaError_t LaunchRepack(const StridedCopy& copy, cudaStream_t stream);
 cudaError_t LaunchCombine(const Combination& combination, cudaStream_t stream);
+cudaError_t LaunchSelect(const Selection& selection, cudaStream_t stream);
+cudaError_t LaunchRank(const Ranking& ranking, cudaStream_t stream);
 
 }  // namespace remul::server
 
