@@ -1,7 +1,7 @@
 add_library(remul_client STATIC
-  array.cc client.cc geometry.cc grpc_connection.cc grpc_lane.cc grpc_lease.cc
-  grpc_streams.cc local_connection.cc local_lane.cc ops.cc packing.cc regions.cc
-  request.cc session.cc staging.cc stored.cc)
+  array.cc chain.cc client.cc geometry.cc grpc_connection.cc grpc_lane.cc grpc_lease.cc
+  grpc_streams.cc local_connection.cc local_lane.cc ops.cc packing.cc products.cc
+  regions.cc repeats.cc request.cc session.cc staging.cc stored.cc)
 add_library(remul::client ALIAS remul_client)
 target_include_directories(remul_client PUBLIC include ${PROJECT_SOURCE_DIR}/common/include)
 target_link_libraries(remul_client

@@ -1,6 +1,5 @@
 #include "remul/array.h"
 
-#include "common/layout.h"
 #include "common/mapping.h"
 #include "common/status_macros.h"
 
@@ -19,15 +18,17 @@ Array::Array() : view_(NoElements()) {}
 absl::StatusOr<Array> Array::Create(DType dtype, Dims shape) {
   // From here up, huge pages save more than a mapping costs.
   constexpr int64_t kMapFromBytes = 4 << 20;
-  REMUL_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(dtype, shape));
-  if (layout.bytes() < kMapFromBytes) {
+  Geometry geometry(dtype, std::move(shape));
+  REMUL_RETURN_IF_ERROR(geometry.status());
+  const int64_t bytes = geometry.bytes();
+  if (bytes < kMapFromBytes) {
     return Array(std::make_shared_for_overwrite<std::max_align_t[]>(
-                     layout.bytes() / sizeof(std::max_align_t) + 1),
-                 dtype, std::move(shape));
+                     bytes / sizeof(std::max_align_t) + 1),
+                 std::move(geometry));
   }
-  REMUL_ASSIGN_OR_RETURN(Mapping pages, Mapping::Anonymous(layout.bytes()));
+  REMUL_ASSIGN_OR_RETURN(Mapping pages, Mapping::Anonymous(bytes));
   const auto owner = std::make_shared<Mapping>(std::move(pages));
-  return Array({owner, owner->data()}, dtype, std::move(shape));
+  return Array({owner, owner->data()}, std::move(geometry));
 }
 
 }  // namespace remul

@@ -1,11 +1,14 @@
 #include "remul/client.h"
 
 #include <cstdlib>
+#include <type_traits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/cpp/chain_ops.h"
 #include "client/cpp/ops.h"
+#include "client/cpp/products.h"
 #include "client/cpp/session.h"
 #include "common/status_macros.h"
 #include "common/wire.h"
@@ -20,42 +23,54 @@ using internal::Session;
 using internal::Stored;
 using internal::StoredView;
 
-absl::Status EncodeMatmul(const Operand& a, const Operand& b,
-                          const MatmulOptions& options, Request& request) {
-  SetDevice(options.device, request);
-  return AddMatmul(a, b, options, request);
+absl::Status DecodeMatmul(const Operand& a, const Operand& b,
+                          const MatmulOptions& options, Session& session,
+                          Request& request, MatmulResult& result) {
+  result.report = ReportOf(request);
+  int index = 0;
+  return TakeProduct(a, b, options, session, request, index, result);
 }
 
-absl::StatusOr<MatmulResult> DecodeMatmul(Session& session, Request& request) {
-  absl::StatusOr<MatmulResult> result =
-      TakeProduct(session, request, request.outputs()[0]);
-  if (result.ok()) result->report = ReportOf(request);
-  return result;
-}
+using Promise = std::promise<absl::StatusOr<MatmulResult>>;
 
+// `Receiver` is a Callback or a Promise.
+template <typename Receiver>
 class SubmittedMatmul final : public internal::AsyncCall {
  public:
   SubmittedMatmul(Session& session, Operand&& a, Operand&& b,
-                  MatmulOptions&& options, Client::Callback&& done)
+                  MatmulOptions&& options, Receiver&& receiver)
       : session_(session),
-        product_{std::move(a), std::move(b), std::move(options)},
-        done_(std::move(done)) {}
+        a_(std::move(a)),
+        b_(std::move(b)),
+        options_(std::move(options)),
+        receiver_(std::move(receiver)) {}
 
   absl::Status Encode(Request& request) override {
-    return EncodeMatmul(product_.a, product_.b, product_.options, request);
+    return EncodeMatmul(a_, b_, options_, request);
   }
   absl::Status Decode(Request& request) override {
-    return result_.emplace(DecodeMatmul(session_, request)).status();
+    return DecodeMatmul(a_, b_, options_, session_, request, result_.emplace());
   }
   void Finish(absl::Status status) override {
-    done_(status.ok() ? *std::move(result_) : std::move(status));
+    status.ok() ? Deliver(*std::move(result_)) : Deliver(std::move(status));
   }
 
  private:
+  template <typename Result>
+  void Deliver(Result&& result) {
+    if constexpr (std::is_same_v<Receiver, Promise>) {
+      receiver_.set_value(std::forward<Result>(result));
+    } else {
+      receiver_(std::forward<Result>(result));
+    }
+  }
+
   Session& session_;
-  const Product product_;
-  const Client::Callback done_;
-  std::optional<absl::StatusOr<MatmulResult>> result_;
+  const Operand a_;
+  const Operand b_;
+  const MatmulOptions options_;
+  Receiver receiver_;
+  std::optional<MatmulResult> result_;
 };
 
 absl::StatusOr<RemoteTensor> Follow(Session& session,
@@ -74,19 +89,24 @@ ServerInfo ToServerInfo(const v1::GetServerInfoResponse& from) {
                              limits.max_ops(), limits.max_name_bytes(),
                              limits.max_work_ms(), limits.lease_grace_ms(),
                              limits.upload_idle_ms(), limits.max_pinned_bytes(),
-                             limits.max_queued_bytes()},
+                             limits.max_queued_bytes(), limits.max_top_k()},
                   .features = {from.features().begin(), from.features().end()},
                   .pinned_bytes = from.pinned_bytes(),
                   .queued_bytes = from.queued_bytes()};
   for (const v1::DeviceInfo& device : from.devices()) {
-    info.devices.push_back({device.kind(), device.name(), device.library(),
-                            device.memory_bytes(), device.used_bytes()});
+    info.devices.push_back({.kind = device.kind(),
+                            .name = device.name(),
+                            .library = device.library(),
+                            .memory_bytes = device.memory_bytes(),
+                            .used_bytes = device.used_bytes(),
+                            .plans_tuned = device.plans_tuned(),
+                            .plans_waiting = device.plans_waiting()});
     for (const v1::GemmTypes& types : device.gemm_types()) {
       const auto a = FromWire(types.a(), "a");
       const auto b = FromWire(types.b(), "b");
       const auto d = FromWire(types.d(), "d");
       if (a.ok() && b.ok() && d.ok())
-        info.devices.back().gemm_types.push_back({*a, *b, *d});
+        info.devices.back().gemm_types.push_back({*a, *b, *d, types.widened()});
     }
   }
   return info;
@@ -138,7 +158,12 @@ absl::StatusOr<MatmulResult> Client::Matmul(
   return session_->Call(
       After(options.timeout),
       [&](Request& request) { return EncodeMatmul(a, b, options, request); },
-      [&](Request& request) { return DecodeMatmul(*session_, request); });
+      [&](Request& request) -> absl::StatusOr<MatmulResult> {
+        MatmulResult result;
+        REMUL_RETURN_IF_ERROR(
+            DecodeMatmul(a, b, options, *session_, request, result));
+        return result;
+      });
 }
 
 absl::StatusOr<std::vector<MatmulResult>> Client::MatmulMany(
@@ -148,17 +173,10 @@ absl::StatusOr<std::vector<MatmulResult>> Client::MatmulMany(
     SetDevice(options.device, request);
     for (size_t i = 0; i < products.size(); ++i) {
       const auto& [a, b, own] = products[i];
-      const absl::Status status =
-          own.device || own.timeout != kNoTimeout
-              ? absl::InvalidArgumentError(
-                    "device and timeout hold for the whole request; give them "
-                    "to MatmulMany")
-              : AddMatmul(a, b, own, request);
-      if (!status.ok()) {
-        return absl::Status(
-            status.code(),
-            absl::StrCat("products[", i, "]: ", status.message()));
-      }
+      absl::Status status = internal::CheckNoCallOptions(own, "MatmulMany");
+      if (status.ok()) status = AddMatmul(a, b, own, request);
+      if (!status.ok())
+        return internal::Within(absl::StrCat("products[", i, "]"), status);
     }
     return absl::OkStatus();
   };
@@ -167,9 +185,10 @@ absl::StatusOr<std::vector<MatmulResult>> Client::MatmulMany(
     const CallReport report = ReportOf(request);
     std::vector<MatmulResult> results;
     results.reserve(products.size());
-    for (Request::Output& output : request.outputs()) {
-      REMUL_ASSIGN_OR_RETURN(results.emplace_back(),
-                             TakeProduct(*session_, request, output));
+    int index = 0;
+    for (const auto& [a, b, own] : products) {
+      REMUL_RETURN_IF_ERROR(TakeProduct(a, b, own, *session_, request, index,
+                                        results.emplace_back()));
       results.back().report = report;
     }
     return results;
@@ -177,23 +196,73 @@ absl::StatusOr<std::vector<MatmulResult>> Client::MatmulMany(
   return session_->Call(After(options.timeout), encode, decode);
 }
 
+absl::StatusOr<BackwardResult> Client::MatmulBackward(
+    const Operand& a, const Operand& b, const Operand& grad,
+    const BackwardOptions& options) const {
+  return session_->Call(
+      After(options.timeout),
+      [&](Request& request) {
+        SetDevice(options.device, request);
+        return AddBackward(a, b, grad, options, request);
+      },
+      [&](Request& request) -> absl::StatusOr<BackwardResult> {
+        BackwardResult result{.report = ReportOf(request)};
+        for (int i = 0; i <= request.last_output(); ++i) {
+          REMUL_RETURN_IF_ERROR(TakeOutput(
+              *session_, request, i,
+              request.outputs()[i].number == 0 ? result.da : result.db));
+        }
+        return result;
+      });
+}
+
+absl::StatusOr<TopKResult> Client::TopK(const Operand& source, int k,
+                                        const TopKOptions& options) const {
+  return session_->Call(
+      After(options.timeout),
+      [&](Request& request) {
+        SetDevice(options.device, request);
+        return AddTopK(source, k, options, request);
+      },
+      [&](Request& request) -> absl::StatusOr<TopKResult> {
+        TopKResult result{.report = ReportOf(request)};
+        REMUL_RETURN_IF_ERROR(TakeOutput(*session_, request, 0, result.values));
+        REMUL_RETURN_IF_ERROR(
+            TakeOutput(*session_, request, 1, result.indices));
+        return result;
+      });
+}
+
+absl::StatusOr<ChainResult> Client::Run(const Chain& chain,
+                                        const CallOptions& options) const {
+  const internal::ChainOps& ops = internal::ChainOps::Of(chain);
+  if (ops.empty()) return ChainResult();
+  return session_->Call(
+      After(options.timeout),
+      [&](Request& request) {
+        SetDevice(options.device, request);
+        return ops.Encode(request);
+      },
+      [&](Request& request) { return ops.Decode(*session_, request); });
+}
+
 std::future<absl::StatusOr<MatmulResult>> Client::Submit(
     Operand a, Operand b, MatmulOptions options) const {
-  auto promise = std::make_shared<std::promise<absl::StatusOr<MatmulResult>>>();
-  auto future = promise->get_future();
-  Submit(std::move(a), std::move(b), std::move(options),
-         [promise = std::move(promise)](absl::StatusOr<MatmulResult> result) {
-           promise->set_value(std::move(result));
-         });
+  const internal::Deadline deadline = After(options.timeout);
+  Promise promise;
+  auto future = promise.get_future();
+  session_->Submit<SubmittedMatmul<Promise>>(deadline, *session_, std::move(a),
+                                             std::move(b), std::move(options),
+                                             std::move(promise));
   return future;
 }
 
 void Client::Submit(Operand a, Operand b, MatmulOptions options,
                     Callback done) const {
   const internal::Deadline deadline = After(options.timeout);
-  session_->Submit(deadline, std::make_unique<SubmittedMatmul>(
-                                 *session_, std::move(a), std::move(b),
-                                 std::move(options), std::move(done)));
+  session_->Submit<SubmittedMatmul<Callback>>(deadline, *session_, std::move(a),
+                                              std::move(b), std::move(options),
+                                              std::move(done));
 }
 
 absl::StatusOr<RemoteTensor> Client::Put(const Operand& source,
@@ -204,9 +273,7 @@ absl::StatusOr<RemoteTensor> Client::Put(const Operand& source,
         SetDevice(options.device, request);
         return AddStore(source, options, request);
       },
-      [&](Request& request) {
-        return TakeStored(*session_, request, request.outputs()[0]);
-      });
+      [&](Request& request) { return TakeStored(*session_, request, 0); });
 }
 
 absl::StatusOr<RemoteTensor> Client::Get(const std::string& name,

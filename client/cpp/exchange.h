@@ -4,6 +4,10 @@
 #include <google/protobuf/arena.h>
 
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -26,27 +30,42 @@ using Done = absl::AnyInvocable<void(absl::Status)>;
 // also say which gRPC method is meant. A small call needs no heap for them.
 class Exchange {
  public:
-  explicit Exchange(Deadline deadline)
-      : deadline_(deadline),
-        arena_(block_, sizeof(block_)),
-        message_(Arena::CreateMessage<v1::LocalRequest>(&arena_)),
-        response_(Arena::CreateMessage<v1::LocalResponse>(&arena_)) {}
+  explicit Exchange(Deadline deadline) : deadline_(deadline) {}
 
   Deadline deadline() const { return deadline_; }
-  v1::LocalRequest& message() { return *message_; }
-  v1::LocalResponse& response() { return *response_; }
+  // It has no id or timeout, which are the connection's to add.
+  v1::LocalRequest& message() { return Made(message_); }
+  v1::LocalResponse& response() { return Made(response_); }
   Fate fate() const { return fate_; }
   void set_fate(Fate fate) { fate_ = fate; }
+
+  // Bytes that the local lane is to send, once, in place of message().
+  using Serialized = std::shared_ptr<const std::string>;
+  bool is_serialized() const { return serialized_ != nullptr; }
+  void set_serialized(Serialized bytes) { serialized_ = std::move(bytes); }
+  Serialized TakeSerialized() { return std::move(serialized_); }
 
  private:
   using Arena = google::protobuf::Arena;
 
+  // An arena's first block serves only the thread that made the arena, so that
+  // is left to the first thread that needs one.
+  template <typename Message>
+  Message& Made(Message*& message) {
+    if (message == nullptr) {
+      if (!arena_) arena_.emplace(block_, sizeof(block_));
+      message = Arena::CreateMessage<Message>(&*arena_);
+    }
+    return *message;
+  }
+
   const Deadline deadline_;
   Fate fate_ = Fate::kNotStarted;
+  Serialized serialized_;
+  v1::LocalRequest* message_ = nullptr;
+  v1::LocalResponse* response_ = nullptr;
   alignas(8) char block_[2560];
-  Arena arena_;
-  v1::LocalRequest* const message_;
-  v1::LocalResponse* const response_;
+  std::optional<Arena> arena_;
 };
 
 }  // namespace remul::internal

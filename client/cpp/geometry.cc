@@ -1,6 +1,7 @@
 #include "remul/geometry.h"
 
 #include <algorithm>
+#include <bitset>
 #include <cstdlib>
 #include <limits>
 #include <utility>
@@ -39,6 +40,67 @@ Geometry Geometry::Transposed() const {
   if (rank() >= 2) {
     std::swap(result.shape_[rank() - 1], result.shape_[rank() - 2]);
     std::swap(result.strides_[rank() - 1], result.strides_[rank() - 2]);
+  }
+  return result;
+}
+
+Geometry Geometry::Permuted(const Dims& axes) const {
+  Geometry result = *this;
+  bool valid = axes.size() == shape_.size();
+  std::bitset<kMaxRank> used;
+  for (int i = 0; valid && i < rank(); ++i) {
+    const int64_t axis = axes[i] < 0 ? axes[i] + rank() : axes[i];
+    valid = axis >= 0 && axis < rank() && !used[axis];
+    if (!valid) break;
+    used[axis] = true;
+    result.shape_[i] = shape_[axis];
+    result.strides_[i] = strides_[axis];
+  }
+  if (!valid) {
+    result.Fail(absl::InvalidArgumentError(absl::StrFormat(
+        "cannot permute the shape %s by %s; give each of its axes once",
+        DimsToString(shape_), DimsToString(axes))));
+  }
+  return result;
+}
+
+Geometry Geometry::Reshaped(const Dims& shape) const {
+  const auto refuse = [&](absl::string_view why) {
+    Geometry failed = *this;
+    failed.Fail(absl::InvalidArgumentError(absl::StrFormat(
+        "cannot reshape %s with strides %s to %s; %s", DimsToString(shape_),
+        DimsToString(strides_), DimsToString(shape), why)));
+    return failed;
+  };
+  if (!status_.ok()) return *this;
+  Dims sizes = shape;
+  if (const auto open = std::find(sizes.begin(), sizes.end(), -1);
+      open != sizes.end()) {
+    *open = 1;
+    const int64_t others = Geometry(dtype_, sizes).elements();
+    *open = others > 0 ? elements() / others : 0;
+  }
+  Geometry result(dtype_, sizes);
+  if (!result.status_.ok()) return refuse(result.status_.message());
+  if (result.elements() != elements())
+    return refuse("the number of elements must stay the same");
+  if (elements() == 0) return result;
+  result.offset_ = offset_;
+  // From the innermost, each new axis takes its share of a run of `left`
+  // elements that are `stride` apart. Old axes join the run as it needs them.
+  int64_t left = 1;
+  int64_t stride = 1;
+  for (int old = rank(), i = result.rank(); i-- > 0;) {
+    if (sizes[i] == 1) continue;
+    while (left % sizes[i] != 0) {
+      if (shape_[--old] == 1) continue;
+      if (left == 1) stride = strides_[old];
+      if (strides_[old] != stride * left) return refuse("that needs a copy");
+      left *= shape_[old];
+    }
+    result.strides_[i] = stride;
+    stride *= sizes[i];
+    left /= sizes[i];
   }
   return result;
 }

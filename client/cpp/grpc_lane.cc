@@ -106,6 +106,7 @@ class Transfer {
     if (copy && !streamed.inputs.empty() && !request_.outputs()[0].fetch) {
       status = Store();
     } else if (copy && !streamed.outputs.empty() &&
+               !request_.outputs()[0].keep &&
                execute.ops(0).copy().source().has_stored() &&
                execute.ops(0).copy().source().layout().strides().empty()) {
       status = Fetch(execute.ops(0).copy().source());
@@ -258,11 +259,12 @@ class GrpcLane final : public Lane {
     if (request.LeaseField() != nullptr || request.ChangesNames() ||
         !BindInline(request, server_.limits().max_message_bytes()).none())
       return false;
-    grpc_.Start(request, [this, &request,
-                          done = std::move(done)](absl::Status status) mutable {
-      done(status.ok() ? CollectInline(request) : Checked(std::move(status)));
-    });
+    grpc_.Start(request, std::move(done));
     return true;
+  }
+
+  absl::Status Collect(Request& request, absl::Status status) override {
+    return status.ok() ? CollectInline(request) : Checked(std::move(status));
   }
 
   absl::StatusOr<Array> Empty(const Geometry& geometry,

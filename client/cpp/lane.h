@@ -19,11 +19,16 @@ class Lane {
   // True once the server was lost. Such a lane is replaced.
   virtual bool broken() const = 0;
 
+  // For the requests that it is to send. Null if it keeps none.
+  virtual Repeats* repeats() { return nullptr; }
+
   virtual absl::Status Run(Request& request) = 0;
-  // Like Run, but calls `done` once, perhaps before it returns. It returns
-  // false instead if the request is more than one brief exchange; the request
-  // has then not started, and cannot be used again.
+  // The first half of Run. It calls `done` once, perhaps before it returns. It
+  // returns false instead if the request is more than one brief exchange; the
+  // request has then not started, and cannot be used again.
   virtual bool Start(Request& request, Done done) = 0;
+  // The second half, given the status that `done` was.
+  virtual absl::Status Collect(Request& request, absl::Status status) = 0;
 
   // See Client::Empty.
   virtual absl::StatusOr<Array> Empty(const Geometry& geometry,

@@ -1,10 +1,12 @@
 #include "client/cpp/local_connection.h"
 
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/container/fixed_array.h"
@@ -45,6 +47,18 @@ uint64_t IdOf(std::string_view frame) {
     return id;
   v1::LocalResponse response;
   return response.ParseFromArray(frame.data(), size) ? response.id() : 0;
+}
+
+// The most that WriteHeader writes.
+constexpr size_t kHeaderBytes = 22;
+
+// Begins a LocalRequest, and returns where its other fields are to follow.
+uint8_t* WriteHeader(uint64_t id, int64_t timeout_us, uint8_t* to) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  to = Wire::WriteUInt64ToArray(v1::LocalRequest::kIdFieldNumber, id, to);
+  if (timeout_us == 0) return to;
+  return Wire::WriteInt64ToArray(v1::LocalRequest::kTimeoutUsFieldNumber,
+                                 timeout_us, to);
 }
 
 absl::Status Parse(std::string_view frame, v1::LocalResponse& response) {
@@ -96,6 +110,8 @@ absl::Status LocalConnection::Call(Exchange& exchange, int attached) {
 
 void LocalConnection::Start(Exchange& exchange, Done done) {
   Send({.exchange = &exchange, .done = std::move(done)}, -1);
+  // A leader finds the next one when it stops.
+  if (leading_) return;
   const Lock lock(mutex_);
   FindLeader();
 }
@@ -123,22 +139,25 @@ void LocalConnection::Close() {
 
 void LocalConnection::Send(Pending call, int attached) {
   const uint64_t id = next_id_++;
-  const Deadline deadline = call.deadline = call.exchange->deadline();
-  v1::LocalRequest& message = call.exchange->message();
-  message.set_id(id);
+  Exchange& exchange = *call.exchange;
+  const Deadline deadline = call.deadline = exchange.deadline();
+  microseconds left{0};
   if (deadline != kNever) {
-    const auto left =
-        std::chrono::ceil<microseconds>(deadline - SteadyClock::now());
+    left = std::chrono::ceil<microseconds>(deadline - SteadyClock::now());
     if (left.count() <= 0) return Finish(call, TimedOut());
-    message.set_timeout_us(left.count());
   }
   // Once admitted, the exchange may end at any moment.
-  absl::FixedArray<char, 1024> frame(message.ByteSizeLong());
-  message.SerializeWithCachedSizesToArray(
-      reinterpret_cast<uint8_t*>(frame.data()));
+  const Exchange::Serialized body = exchange.TakeSerialized();
+  absl::FixedArray<uint8_t, 1024> frame(
+      kHeaderBytes + (body ? body->size() : exchange.message().ByteSizeLong()));
+  uint8_t* end = WriteHeader(id, left.count(), frame.data());
+  end = body ? static_cast<uint8_t*>(mempcpy(end, body->data(), body->size()))
+             : exchange.message().SerializeWithCachedSizesToArray(end);
   absl::Status status = Admit(id, call);
   if (!status.ok()) return Finish(call, std::move(status));
-  status = Write({frame.data(), frame.size()}, attached, deadline);
+  status = Write({reinterpret_cast<const char*>(frame.data()),
+                  static_cast<size_t>(end - frame.data())},
+                 attached, deadline);
   if (status.ok()) return;
   call = Remove(id);
   if (call.exchange != nullptr) call.exchange->set_fate(Fate::kNotStarted);

@@ -102,13 +102,14 @@ class LocalConnection {
   std::atomic<bool> broken_ = false;
   // Pending calls without a waiter, and notices. Changed with `mutex_` held.
   std::atomic<int> unattended_ = 0;
+  // Changed with `mutex_` held too.
+  std::atomic<bool> leading_ = false;
 
   Mutex mutex_;
   size_t window_ ABSL_GUARDED_BY(mutex_) = 1;
   absl::flat_hash_map<uint64_t, Pending> pending_ ABSL_GUARDED_BY(mutex_);
   std::deque<v1::LocalRequest> notices_ ABSL_GUARDED_BY(mutex_);
   std::vector<Waiter*> followers_ ABSL_GUARDED_BY(mutex_);
-  bool leading_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   std::condition_variable room_;
   std::condition_variable wake_reader_;

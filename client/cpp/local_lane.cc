@@ -1,9 +1,11 @@
 #include "client/cpp/local_lane.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/repeats.h"
 #include "client/cpp/staging.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
@@ -19,28 +21,6 @@ constexpr int64_t kAlignment = 256;
 // More copying than this would hold up the other replies.
 constexpr int64_t kMaxBriefBytes = 1 << 20;
 
-// Where a request's host arrays go.
-struct Placement {
-  // In place if `region` is set, else at `offset` in the block if that is not
-  // negative. An output that is not fetched has neither.
-  struct Place {
-    Region* region = nullptr;
-    int64_t offset = -1;
-  };
-
-  // Returns the offset of `size` more bytes in the block.
-  int64_t Stage(int64_t size) {
-    // Saturates far above any limit, so that the sum cannot wrap.
-    return std::exchange(
-        bytes, std::min(bytes + RoundUp(size, kAlignment), int64_t{1} << 61));
-  }
-
-  absl::InlinedVector<Place, 3> inputs;
-  absl::InlinedVector<Place, 1> outputs;
-  int64_t bytes = 0;
-  Staging::Block block;
-};
-
 // The region in which the server can use an array as it lies, or null.
 Region* RegionOf(SharedArrays& arrays, const std::byte* data,
                  const Geometry& geometry) {
@@ -50,7 +30,8 @@ Region* RegionOf(SharedArrays& arrays, const std::byte* data,
   for (int i = 0; i < geometry.rank(); ++i) {
     if (geometry.strides()[i] < 0 && geometry.shape()[i] > 1) return nullptr;
   }
-  return arrays.Find(Extent(data, geometry));
+  const Extent extent(data, geometry);
+  return arrays.Find(data, static_cast<int64_t>(extent.end - extent.begin));
 }
 
 bool AreIdentical(const Input& c, const Output& d) {
@@ -66,24 +47,22 @@ bool AreIdentical(const Input& c, const Output& d) {
 
 // Finds the arrays that can be used in place. An output cannot if it meets
 // another such array, other than its own identical C.
-void FindInPlace(SharedArrays& arrays, Request& request, Placement& placement) {
+void FindInPlace(SharedArrays& arrays, Request& request) {
   struct Span {
     Extent extent;
-    Placement::Place* output;
+    Request::Place* output;
   };
   absl::InlinedVector<Span, 4> spans;
-  for (size_t i = 0; i < request.outputs().size(); ++i) {
-    const Output& output = request.outputs()[i];
-    Placement::Place& place = placement.outputs[i];
-    place.region = RegionOf(arrays, output.data, output.geometry);
-    if (place.region) spans.push_back({{output.data, output.geometry}, &place});
+  for (Output& output : request.outputs()) {
+    output.place.region = RegionOf(arrays, output.data, output.geometry);
+    if (output.place.region)
+      spans.push_back({{output.data, output.geometry}, &output.place});
   }
-  for (size_t i = 0; i < request.inputs().size(); ++i) {
-    const Input& input = request.inputs()[i];
-    Placement::Place& place = placement.inputs[i];
-    place.region = RegionOf(arrays, input.data, input.geometry);
+  for (Input& input : request.inputs()) {
+    input.place.region = RegionOf(arrays, input.data, input.geometry);
     const int d = input.accumulates_into;
-    if (place.region && (d < 0 || !AreIdentical(input, request.outputs()[d])))
+    if (input.place.region &&
+        (d < 0 || !AreIdentical(input, request.outputs()[d])))
       spans.push_back({{input.data, input.geometry}, nullptr});
   }
   std::sort(spans.begin(), spans.end(), [](const Span& a, const Span& b) {
@@ -99,52 +78,53 @@ void FindInPlace(SharedArrays& arrays, Request& request, Placement& placement) {
   }
 }
 
-Placement Place(SharedArrays& arrays, Request& request) {
-  Placement placement;
-  placement.inputs.resize(request.inputs().size());
-  placement.outputs.resize(request.outputs().size());
-  if (!arrays.empty()) FindInPlace(arrays, request, placement);
-  for (size_t i = 0; i < request.inputs().size(); ++i) {
-    const Input& input = request.inputs()[i];
-    if (placement.inputs[i].region != nullptr) continue;
-    const int64_t known = placement.inputs[input.original].offset;
-    placement.inputs[i].offset =
-        known >= 0 ? known : placement.Stage(input.packing.bytes());
+// Gives each host array its place, and returns the bytes that the block needs.
+int64_t Place(SharedArrays& arrays, Request& request) {
+  if (!arrays.empty()) FindInPlace(arrays, request);
+  int64_t bytes = 0;
+  const auto stage = [&bytes](int64_t size) {
+    // Saturates far above any limit, so that the sum cannot wrap.
+    return std::exchange(
+        bytes, std::min(bytes + RoundUp(size, kAlignment), int64_t{1} << 61));
+  };
+  for (Input& input : request.inputs()) {
+    if (input.place.region != nullptr) continue;
+    const int64_t known = request.inputs()[input.original].place.offset;
+    input.place.offset = known >= 0 ? known : stage(input.packing.bytes());
   }
-  for (size_t i = 0; i < request.outputs().size(); ++i) {
-    const Output& output = request.outputs()[i];
+  for (Output& output : request.outputs()) {
     if (output.fetch && output.geometry.elements() > 0 &&
-        placement.outputs[i].region == nullptr)
-      placement.outputs[i].offset = placement.Stage(output.geometry.bytes());
+        output.place.region == nullptr)
+      output.place.offset = stage(output.geometry.bytes());
   }
-  return placement;
+  return bytes;
 }
 
-// True if the request and its response each fit a packet. The names and shapes
-// in a response come from the request; the rest is bounded here.
+// True if the request and its response each fit a packet. The names in a
+// response come from the request; the rest is bounded here. An output that is
+// stored, or is empty and so comes inline, has its shape there.
 bool FitsPacket(Request& request) {
   size_t bytes = request.message().ByteSizeLong() + 256;
   for (const Output& output : request.outputs())
-    bytes += output.message->has_store() ? 256 : 16;
+    bytes += output.keep || output.geometry.elements() == 0 ? 256 : 32;
   return bytes <= kMaxFrameBytes;
 }
 
-// Copies the staged outputs out if `status` is OK, and gives back the block.
-absl::Status Collect(Request& request, Placement& placement,
-                     absl::Status status) {
-  for (size_t i = 0; status.ok() && i < request.outputs().size(); ++i) {
-    Output& output = request.outputs()[i];
-    if (!output.fetch) continue;
-    const absl::StatusOr<std::byte*> data = Request::Destination(output);
-    status = data.status();
-    const int64_t offset = placement.outputs[i].offset;
-    if (status.ok() && offset >= 0) {
-      Packing::Natural(output.geometry)
-          .Unpack(placement.block.data() + offset, *data);
-    }
+// Copies a fetched output out of the block, if it is there.
+absl::Status Unstage(Output& output, const Staging::Block& block) {
+  REMUL_ASSIGN_OR_RETURN(std::byte * host, Request::Destination(output));
+  if (output.place.offset < 0) return absl::OkStatus();
+  const Geometry& geometry = output.geometry;
+  const std::byte* const staged = block.data() + output.place.offset;
+  // Making a Packing takes longer than copying a small result does.
+  if (const int64_t bytes = geometry.bytes();
+      bytes <= kMaxBriefBytes &&
+      IsPacked(geometry.shape(), geometry.strides())) {
+    std::memcpy(host, staged, bytes);
+  } else {
+    Packing::Natural(geometry).Unpack(staged, host);
   }
-  placement.block.Return(/*reusable=*/request.fate() != Fate::kUnknown);
-  return status;
+  return absl::OkStatus();
 }
 
 class LocalLane final : public Lane {
@@ -154,13 +134,15 @@ class LocalLane final : public Lane {
       : connection_(std::move(connection)),
         arrays_(std::move(arrays)),
         grpc_(grpc),
-        staging_(connection_, staging_bytes) {}
+        staging_(connection_, staging_bytes),
+        repeats_(*arrays_, staging_) {}
 
   Transport transport() const override { return Transport::kLocal; }
   const v1::GetServerInfoResponse& server() const override {
     return connection_->hello().server();
   }
   bool broken() const override { return connection_->broken(); }
+  Repeats* repeats() override { return &repeats_; }
 
   absl::Status RegisterFirstRegion(Deadline deadline) {
     // The size of a typical small call.
@@ -168,25 +150,37 @@ class LocalLane final : public Lane {
   }
 
   absl::Status Run(Request& request) override {
-    Placement placement = Place(*arrays_, request);
-    REMUL_RETURN_IF_ERROR(Bind(request, placement, request.deadline()));
-    return Collect(
-        request, placement,
-        FitsPacket(request) ? connection_->Call(request) : CallByGrpc(request));
+    if (!request.is_serialized()) {
+      const int64_t bytes = Place(*arrays_, request);
+      REMUL_RETURN_IF_ERROR(Bind(request, bytes, request.deadline()));
+      if (!FitsPacket(request)) return Collect(request, CallByGrpc(request));
+      // Start takes any request that was recalled for a brief one.
+      if (bytes <= kMaxBriefBytes) repeats_.Remember(request, bytes);
+    }
+    return Collect(request, connection_->Call(request));
   }
 
   bool Start(Request& request, Done done) override {
-    Placement placement = Place(*arrays_, request);
-    // A deadline in the past makes Bind fail where it would wait for a region.
-    if (placement.bytes > kMaxBriefBytes ||
-        !Bind(request, placement, Deadline()).ok() || !FitsPacket(request))
-      return false;
-    connection_->Start(request,
-                       [&request, placement = std::move(placement),
-                        done = std::move(done)](absl::Status status) mutable {
-                         done(Collect(request, placement, std::move(status)));
-                       });
+    if (!request.is_serialized()) {
+      const int64_t bytes = Place(*arrays_, request);
+      // A deadline in the past makes Bind fail where it would wait for a
+      // region.
+      if (bytes > kMaxBriefBytes || !Bind(request, bytes, Deadline()).ok() ||
+          !FitsPacket(request))
+        return false;
+      repeats_.Remember(request, bytes);
+    }
+    connection_->Start(request, std::move(done));
     return true;
+  }
+
+  absl::Status Collect(Request& request, absl::Status status) override {
+    for (Output& output : request.outputs()) {
+      if (status.ok() && output.fetch)
+        status = Unstage(output, request.block());
+    }
+    request.block().Return(/*reusable=*/request.fate() != Fate::kUnknown);
+    return status;
   }
 
   absl::StatusOr<Array> Empty(const Geometry& geometry,
@@ -204,20 +198,20 @@ class LocalLane final : public Lane {
 
  private:
   // Copies the staged inputs in, and writes every place into the message.
-  absl::Status Bind(Request& request, Placement& placement, Deadline deadline) {
-    if (placement.bytes > 0) {
-      REMUL_ASSIGN_OR_RETURN(placement.block,
-                             staging_.Take(placement.bytes, deadline));
+  absl::Status Bind(Request& request, int64_t bytes, Deadline deadline) {
+    Staging::Block& block = request.block();
+    if (bytes > 0) {
+      REMUL_ASSIGN_OR_RETURN(block, staging_.Take(bytes, deadline));
     }
-    const auto describe = [&](const Placement::Place& place,
+    const auto describe = [&](const Request::Place& place,
                               const std::byte* data, const Geometry& geometry,
                               const Packing& packing,
                               v1::Tensor& message) -> absl::Status {
       const int64_t element_bytes = SizeOf(geometry.dtype());
       if (place.region == nullptr) {
-        message.set_region(placement.block.region());
+        message.set_region(block.region());
         SetLayout(geometry, packing.strides(),
-                  (placement.block.offset() + place.offset) / element_bytes,
+                  (block.offset() + place.offset) / element_bytes,
                   *message.mutable_layout());
         return absl::OkStatus();
       }
@@ -228,17 +222,16 @@ class LocalLane final : public Lane {
                 *message.mutable_layout());
       return absl::OkStatus();
     };
-    for (int i = 0; i < std::ssize(placement.inputs); ++i) {
+    for (int i = 0; i < std::ssize(request.inputs()); ++i) {
       const Input& input = request.inputs()[i];
-      const Placement::Place& place = placement.inputs[i];
+      const Request::Place& place = input.place;
       REMUL_RETURN_IF_ERROR(describe(place, input.data, input.geometry,
                                      input.packing, *input.message));
       if (place.region == nullptr && input.original == i)
-        input.packing.Pack(input.data, placement.block.data() + place.offset);
+        input.packing.Pack(input.data, block.data() + place.offset);
     }
-    for (int i = 0; i < std::ssize(placement.outputs); ++i) {
-      const Output& output = request.outputs()[i];
-      const Placement::Place& place = placement.outputs[i];
+    for (const Output& output : request.outputs()) {
+      const Request::Place& place = output.place;
       if (place.region == nullptr && place.offset < 0) continue;
       REMUL_RETURN_IF_ERROR(describe(place, output.data, output.geometry,
                                      Packing::Natural(output.geometry),
@@ -269,6 +262,7 @@ class LocalLane final : public Lane {
   const std::shared_ptr<SharedArrays> arrays_;
   GrpcConnection& grpc_;
   Staging staging_;
+  Repeats repeats_;
 };
 
 }  // namespace

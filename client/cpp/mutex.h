@@ -4,13 +4,19 @@
 // std::mutex with lock annotations. absl::Mutex would do slow deadlock
 // detection in programs that do not turn it off.
 
+#include <pthread.h>
+
 #include <mutex>
 
 #include "absl/base/thread_annotations.h"
 
 namespace remul::internal {
 
-class ABSL_LOCKABLE Mutex : public std::mutex {};
+class ABSL_LOCKABLE Mutex : public std::mutex {
+ public:
+  // It is held for far less time than sleeping takes, so a waiter spins first.
+  Mutex() { *native_handle() = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; }
+};
 
 class ABSL_SCOPED_LOCKABLE Lock : public std::unique_lock<std::mutex> {
  public:

@@ -89,11 +89,12 @@ Array SharedArrays::Adopt(std::unique_ptr<Region> region,
   return {{data, forget}, geometry.dtype(), geometry.shape()};
 }
 
-Region* SharedArrays::Find(const Extent& extent) {
+Region* SharedArrays::Find(const std::byte* data, int64_t bytes) {
+  const auto begin = reinterpret_cast<uintptr_t>(data);
   const Lock lock(mutex_);
-  const auto entry = by_end_.lower_bound(extent.end);
+  const auto entry = by_end_.lower_bound(begin + bytes);
   if (entry == by_end_.end() ||
-      extent.begin < reinterpret_cast<uintptr_t>(entry->second->data()))
+      begin < reinterpret_cast<uintptr_t>(entry->second->data()))
     return nullptr;
   return entry->second.get();
 }

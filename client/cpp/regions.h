@@ -14,7 +14,7 @@
 #include "client/cpp/deadline.h"
 #include "client/cpp/local_connection.h"
 #include "client/cpp/mutex.h"
-#include "client/cpp/packing.h"
+#include "client/cpp/serial.h"
 #include "common/mapping.h"
 #include "remul/array.h"
 
@@ -33,6 +33,7 @@ class Region {
 
   std::byte* data() const { return pages_.data(); }
   int64_t size() const { return pages_.size(); }
+  int64_t serial() const { return serial_; }
 
   // Its handle on `connection`, where it is registered if need be.
   absl::StatusOr<std::string> Handle(
@@ -44,6 +45,7 @@ class Region {
  private:
   UniqueFd fd_;
   const Mapping pages_;
+  const int64_t serial_ = NextSerial();
   Mutex mutex_;
   std::weak_ptr<LocalConnection> connection_ ABSL_GUARDED_BY(mutex_);
   std::string handle_ ABSL_GUARDED_BY(mutex_);
@@ -57,9 +59,10 @@ class SharedArrays : public std::enable_shared_from_this<SharedArrays> {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   bool empty() const { return empty_; }
-  // The region that holds all of `extent`, or null. It lives as long as the
-  // array does.
-  Region* Find(const Extent& extent) ABSL_LOCKS_EXCLUDED(mutex_);
+  // The region that holds all the `bytes` from `data`, or null. It lives as
+  // long as the array does.
+  Region* Find(const std::byte* data, int64_t bytes)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   std::atomic<bool> empty_ = true;

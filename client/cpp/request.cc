@@ -5,10 +5,25 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/cpp/chain_ops.h"
+#include "client/cpp/repeats.h"
 #include "common/status_macros.h"
 #include "common/wire.h"
 
 namespace remul::internal {
+
+absl::Status Within(absl::string_view place, const absl::Status& status) {
+  return {status.code(), absl::StrCat(place, ": ", status.message())};
+}
+
+bool IsPacked(const Dims& shape, std::span<const int64_t> strides) {
+  // The stride of an axis of size 1 is moot, and may be negative.
+  bool packed = true;
+  int64_t count = 1;
+  for (size_t i = strides.size(); i-- > 0; count *= shape[i])
+    packed &= shape[i] == 1 || strides[i] == count;
+  return packed;
+}
 
 void SetLayout(const Geometry& geometry, std::span<const int64_t> strides,
                int64_t offset, v1::Layout& message) {
@@ -17,30 +32,75 @@ void SetLayout(const Geometry& geometry, std::span<const int64_t> strides,
   message.mutable_shape()->Assign(shape.begin(), shape.end());
   if (geometry.elements() == 0) return;
   message.set_offset(offset);
-  // The stride of an axis of size 1 is moot, and may be negative.
-  bool packed = true;
-  int64_t count = 1;
-  for (size_t i = strides.size(); i-- > 0; count *= shape[i])
-    packed &= shape[i] == 1 || strides[i] == count;
-  for (size_t i = 0; !packed && i < strides.size(); ++i)
+  if (IsPacked(shape, strides)) return;
+  for (size_t i = 0; i < strides.size(); ++i)
     message.add_strides(shape[i] == 1 ? 0 : strides[i]);
+}
+
+void Request::Sign(const Operand& operand) {
+  if (const View* view = operand.host()) return signature_.AddArray(*view);
+  if (operand.remote() == nullptr) return signature_.Spoil();
+  const StoredView& view = StoredView::Of(*operand.remote());
+  if (view.stored().follows()) followers_.push_back(&view.stored());
+  // Negative, unlike the first number of a host array.
+  signature_.AddNumber(-view.stored().serial());
+  signature_.AddNumber(std::ssize(view.steps().steps()));
+  for (const auto& [kind, arguments] : view.steps().steps()) {
+    signature_.AddNumber(static_cast<int64_t>(kind));
+    signature_.AddList(arguments);
+  }
+}
+
+bool Request::Recall() {
+  if (repeats_->Recall(*this)) return true;
+  followers_.clear();
+  return false;
 }
 
 absl::StatusOr<Request::Source> Request::Resolve(const char* field,
                                                  const Operand& operand) {
-  const auto refuse = [field](const absl::Status& status) {
-    return absl::Status(status.code(),
-                        absl::StrCat(field, ": ", status.message()));
+  const auto refuse = [field](const std::string& why) {
+    return Within(field, absl::InvalidArgumentError(why));
   };
   if (const View* view = operand.host()) {
     const Geometry& geometry = view->geometry();
-    if (!geometry.status().ok()) return refuse(geometry.status());
+    if (!geometry.status().ok()) return Within(field, geometry.status());
     if (view->data() == nullptr && geometry.elements() > 0)
-      return refuse(absl::InvalidArgumentError("data is a null pointer"));
+      return refuse("data is a null pointer");
     return Source{geometry, view->data()};
   }
 
-  const StoredView& view = StoredView::Of(*operand.remote());
+  const ChainValue* value = operand.chained();
+  const int output = value != nullptr ? ChainOps::OutputOf(*value, *this) : 0;
+  if (output < 0) {
+    return refuse(
+        "this value is of a chain that is not being run, or is a gradient that "
+        "is not wanted");
+  }
+  Source source =
+      value != nullptr ? SourceOf(output) : SourceOf(*operand.remote());
+  Geometry& geometry = source.geometry;
+  if (value != nullptr) geometry = ChainOps::Apply(*value, std::move(geometry));
+  if (!geometry.status().ok()) return Within(field, geometry.status());
+  for (int i = 0; i < geometry.rank(); ++i) {
+    if (geometry.strides()[i] < 0 && geometry.shape()[i] > 1) {
+      return refuse(absl::StrFormat(
+          "axis %d runs backwards; slice a tensor on the server with a "
+          "positive step",
+          i));
+    }
+  }
+  return source;
+}
+
+Request::Source Request::SourceOf(int index) const {
+  const Output& output = outputs_[index];
+  return {.geometry = Geometry(output.geometry.dtype(), output.shape),
+          .output = index};
+}
+
+Request::Source Request::SourceOf(const RemoteTensor& tensor) {
+  const StoredView& view = StoredView::Of(tensor);
   Stored* stored = &view.stored();
   if (stored->follows()) {
     followers_.push_back(stored);
@@ -50,22 +110,32 @@ absl::StatusOr<Request::Source> Request::Resolve(const char* field,
     }
   }
   Stored::Version version = stored->version();
-  Geometry geometry = view.Apply(version.whole);
-  if (!geometry.status().ok()) return refuse(geometry.status());
-  for (int i = 0; i < geometry.rank(); ++i) {
-    if (geometry.strides()[i] < 0 && geometry.shape()[i] > 1) {
-      return refuse(absl::InvalidArgumentError(absl::StrFormat(
-          "axis %d runs backwards; slice a stored tensor with a positive step",
-          i)));
-    }
-  }
   if (!home_device_) home_device_ = version.device;
-  return Source{std::move(geometry), nullptr, stored, std::move(version)};
+  return {view.steps().Apply(version.whole), nullptr, stored,
+          std::move(version)};
+}
+
+bool Request::IsWholeOutput(const Source& source) const {
+  const Geometry& geometry = source.geometry;
+  return source.output >= 0 && IsPacked(geometry.shape(), geometry.strides()) &&
+         geometry.elements() == outputs_[source.output].geometry.elements();
 }
 
 void Request::AddInput(const Source& source, v1::Tensor& message,
                        int accumulates_into) {
   const Geometry& geometry = source.geometry;
+  if (source.output >= 0) {
+    Output& output = outputs_[source.output];
+    if (output.data == nullptr) output.fetch = false;
+    message.mutable_op_output()->set_op(output.op);
+    message.mutable_op_output()->set_output(output.number);
+    // Without a layout, the server may fuse the two ops.
+    if (!IsWholeOutput(source) || geometry.shape() != output.geometry.shape()) {
+      SetLayout(geometry, geometry.strides(), geometry.offset(),
+                *message.mutable_layout());
+    }
+    return;
+  }
   if (source.stored != nullptr) {
     SetLayout(geometry, geometry.strides(), geometry.offset(),
               *message.mutable_layout());
@@ -91,11 +161,6 @@ void Request::AddInput(const Source& source, v1::Tensor& message,
   }
   inputs_.push_back({source.data, geometry, Packing::Natural(geometry),
                      &message, original, accumulates_into});
-}
-
-int Request::AddOutput(Output output) {
-  outputs_.push_back(std::move(output));
-  return static_cast<int>(outputs_.size()) - 1;
 }
 
 bool Request::ChangesNames() {
@@ -128,7 +193,7 @@ absl::StatusOr<std::byte*> Request::Destination(Output& output) {
   if (output.data != nullptr) return output.data;
   REMUL_ASSIGN_OR_RETURN(output.array,
                          Array::Create(output.geometry.dtype(), output.shape));
-  return output.array.data();
+  return output.array->data();
 }
 
 void Request::NoteGenerations() {

@@ -88,7 +88,7 @@ absl::Status Session::Attempt(Deadline deadline, Stage encode, Stage decode,
   while (true) {
     if (HasPassed(deadline)) return TimedOut();
     REMUL_ASSIGN_OR_RETURN(const std::shared_ptr<Lane> lane, GetLane(deadline));
-    Request request(deadline, &remedies.snapshots);
+    Request request(deadline, lane->repeats(), &remedies.snapshots);
     absl::Status status = encode(request);
     if (status.ok()) status = lane->Run(request);
     if (status.ok()) {
@@ -129,23 +129,26 @@ absl::Status Session::Remedy(absl::Status failure, const Lane& lane,
   return held_more ? absl::OkStatus() : failure;
 }
 
-void Session::Submit(Deadline deadline, std::unique_ptr<AsyncCall> call) {
-  if (absl::Status status = Enter(); !status.ok())
-    return call->Finish(std::move(status));
+void Session::Admit(Deadline deadline, AsyncCall* call) {
+  if (absl::Status status = Enter(); !status.ok()) {
+    call->Finish(std::move(status));
+    return Destroy(call);
+  }
   call->deadline_ = deadline;
-  if (finishing) return Post([this, call = call.release()] { Start(call); });
-  Start(call.release());
+  if (finishing) return Post([this, call] { Start(call); });
+  Start(call);
 }
 
 void Session::Start(AsyncCall* call) {
   // The call may end, and drop its own reference, while the lane still runs.
   const std::shared_ptr<Lane> lane = call->lane_ = WorkingLane();
   if (lane != nullptr) {
-    Request& request = call->request_.emplace(call->deadline_);
+    Request& request = call->request_.emplace(call->deadline_, lane->repeats());
     if (absl::Status status = call->Encode(request); !status.ok())
       return Resolve(call, std::move(status));
     if (lane->Start(request, [this, call](absl::Status status) {
-          Resolve(call, std::move(status));
+          Resolve(call,
+                  call->lane_->Collect(*call->request_, std::move(status)));
         }))
       return;
     call->request_.reset();
@@ -182,9 +185,16 @@ void Session::Continue(AsyncCall* call, absl::Status failure) {
 
 void Session::Finish(AsyncCall* call, absl::Status status) {
   const bool was_finishing = std::exchange(finishing, true);
-  std::unique_ptr<AsyncCall>(call)->Finish(std::move(status));
+  call->Finish(std::move(status));
+  Destroy(call);
   finishing = was_finishing;
   Leave();
+}
+
+void Session::Destroy(AsyncCall* call) {
+  void* const memory = dynamic_cast<void*>(call);
+  std::destroy_at(call);
+  calls_.Return(memory);
 }
 
 void Session::Post(absl::AnyInvocable<void()> task) {

@@ -7,12 +7,14 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/cpp/grpc_connection.h"
 #include "client/cpp/lane.h"
 #include "client/cpp/mutex.h"
+#include "client/cpp/recycler.h"
 #include "client/cpp/request.h"
 #include "common/thread_pool.h"
 #include "remul/client.h"
@@ -68,7 +70,13 @@ class Session : public std::enable_shared_from_this<Session> {
     return status.ok() ? *std::move(result) : Result(std::move(status));
   }
 
-  void Submit(Deadline deadline, std::unique_ptr<AsyncCall> call);
+  // Makes an AsyncCall of the type `Submitted`, and starts it.
+  template <typename Submitted, typename... Arguments>
+  void Submit(Deadline deadline, Arguments&&... arguments) {
+    static_assert(sizeof(Submitted) <= Recycler::kBytes);
+    Admit(deadline,
+          new (calls_.Take()) Submitted(std::forward<Arguments>(arguments)...));
+  }
 
   absl::StatusOr<Array> Empty(const Geometry& geometry, Deadline deadline);
 
@@ -96,10 +104,12 @@ class Session : public std::enable_shared_from_this<Session> {
                       Remedies& remedies);
 
   // These own `call`, and end in Finish.
+  void Admit(Deadline deadline, AsyncCall* call);
   void Start(AsyncCall* call);
   void Resolve(AsyncCall* call, absl::Status status);
   void Continue(AsyncCall* call, absl::Status failure);
   void Finish(AsyncCall* call, absl::Status status);
+  void Destroy(AsyncCall* call);
   // Runs `task` where it may block.
   void Post(absl::AnyInvocable<void()> task);
 
@@ -116,6 +126,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::atomic<Transport> transport_ = Transport::kGrpc;
   // Negative once closed.
   std::atomic<int> in_flight_ = 0;
+
+  Recycler calls_;
 
   std::timed_mutex connecting_;
   Mutex mutex_;

@@ -21,16 +21,20 @@ int64_t BlockBytes(int64_t bytes) {
 
 }  // namespace
 
-absl::StatusOr<Staging::Block> Staging::Take(int64_t bytes, Deadline deadline) {
+Staging::Block Staging::TakeIdle(int64_t bytes) {
   const int64_t block_bytes = BlockBytes(bytes);
-  {
-    const Lock lock(mutex_);
-    for (auto slab = slabs_.begin(); slab != slabs_.end(); ++slab) {
-      if (!slab->free.empty() && !slab->retired && slab->block_bytes >= bytes &&
-          slab->block_bytes / 2 <= block_bytes)
-        return TakeFrom(slab);
-    }
+  const Lock lock(mutex_);
+  for (auto slab = slabs_.begin(); slab != slabs_.end(); ++slab) {
+    if (!slab->free.empty() && !slab->retired && slab->block_bytes >= bytes &&
+        slab->block_bytes / 2 <= block_bytes)
+      return TakeFrom(slab);
   }
+  return {};
+}
+
+absl::StatusOr<Staging::Block> Staging::Take(int64_t bytes, Deadline deadline) {
+  if (Block block = TakeIdle(bytes); block.owner_ != nullptr) return block;
+  const int64_t block_bytes = BlockBytes(bytes);
   if (HasPassed(deadline)) return TimedOut();
   Slab slab{.block_bytes = block_bytes};
   REMUL_ASSIGN_OR_RETURN(

@@ -34,6 +34,9 @@ class Staging {
   // Part of a region, or nothing. It must not outlive the Staging.
   class Block {
    public:
+    // Its region's serial and its offset; zeros for nothing.
+    using Id = std::pair<int64_t, int64_t>;
+
     Block() = default;
     Block(Block&& other) noexcept { *this = std::move(other); }
     Block& operator=(Block&& other) noexcept {
@@ -44,6 +47,9 @@ class Staging {
     }
     ~Block() { Return(/*reusable=*/true); }
 
+    Id id() const {
+      return owner_ != nullptr ? Id(slab_->region->serial(), offset_) : Id();
+    }
     const std::string& region() const { return slab_->handle; }
     // Bytes from the region's start.
     int64_t offset() const { return offset_; }
@@ -65,6 +71,8 @@ class Staging {
   Staging(std::shared_ptr<LocalConnection> connection, int64_t max_idle_bytes)
       : connection_(std::move(connection)), max_idle_bytes_(max_idle_bytes) {}
 
+  // Nothing if a region would have to be made.
+  Block TakeIdle(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<Block> Take(int64_t bytes, Deadline deadline)
       ABSL_LOCKS_EXCLUDED(mutex_);
 

@@ -57,6 +57,7 @@ Stored::Version Stored::version() const {
 
 void Stored::set_version(Version version) {
   const Lock lock(mutex_);
+  if (version.whole != version_.whole) serial_ = NextSerial();
   version_ = std::move(version);
 }
 
@@ -65,37 +66,27 @@ void Stored::set_generation(uint64_t generation) {
   version_.generation = generation;
 }
 
-RemoteTensor StoredView::Then(const Step& step) const {
-  std::vector<Step> steps = steps_;
-  steps.push_back(step);
-  return Wrap(stored_, std::move(steps));
-}
-
-Geometry StoredView::Apply(Geometry whole) const {
-  for (const Step& step : steps_) {
-    whole = step.transpose
-                ? whole.Transposed()
-                : whole.Slice(step.axis, step.begin, step.end, step.step);
-  }
-  return whole;
-}
-
 }  // namespace internal
 
 using internal::After;
 using internal::Request;
 using internal::Stored;
+using internal::ViewSteps;
 
 namespace {
 
 // Fetches into `out`, or if that is null into a new array.
 absl::StatusOr<Array> Fetch(const RemoteTensor& tensor, const MutableView* out,
                             absl::Duration timeout) {
+  internal::Target target;
+  target.out = out;
   return internal::StoredView::Of(tensor).stored().session().Call(
       After(timeout),
-      [&](Request& request) { return AddFetch(tensor, out, request); },
+      [&](Request& request) {
+        return AddCopy("tensor", tensor, target, request);
+      },
       [](Request& request) -> absl::StatusOr<Array> {
-        return std::move(request.outputs()[0].array);
+        return std::move(request.outputs()[0].array).value_or(Array());
       });
 }
 
@@ -106,7 +97,7 @@ DType RemoteTensor::dtype() const {
 }
 
 Dims RemoteTensor::shape() const {
-  return view_->Apply(view_->stored().version().whole).shape();
+  return view_->steps().Apply(view_->stored().version().whole).shape();
 }
 
 uint64_t RemoteTensor::generation() const {
@@ -116,12 +107,20 @@ uint64_t RemoteTensor::generation() const {
 const std::string& RemoteTensor::name() const { return view_->stored().name(); }
 
 RemoteTensor RemoteTensor::Transposed() const {
-  return view_->Then({.transpose = true});
+  return view_->Then({ViewSteps::Kind::kTranspose});
+}
+
+RemoteTensor RemoteTensor::Permuted(const Dims& axes) const {
+  return view_->Then({ViewSteps::Kind::kPermute, axes});
+}
+
+RemoteTensor RemoteTensor::Reshaped(const Dims& shape) const {
+  return view_->Then({ViewSteps::Kind::kReshape, shape});
 }
 
 RemoteTensor RemoteTensor::Slice(int axis, Bound begin, Bound end,
                                  int64_t step) const {
-  return view_->Then({.axis = axis, .begin = begin, .end = end, .step = step});
+  return view_->Then(ViewSteps::Slice(axis, begin, end, step));
 }
 
 absl::StatusOr<RemoteTensor> RemoteTensor::Snapshot(

@@ -3,15 +3,17 @@
 
 // What lies behind a RemoteTensor.
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/deadline.h"
 #include "client/cpp/mutex.h"
+#include "client/cpp/serial.h"
+#include "client/cpp/view_steps.h"
 #include "remul/geometry.h"
 #include "remul/remote_tensor.h"
 #include "remul/v1/tensor.pb.h"
@@ -49,6 +51,8 @@ class Stored {
   // Sets the handle or the name.
   void Identify(v1::StoredTensor& key) const;
 
+  // Stands for this tensor as long as it is taken to have one type and shape.
+  int64_t serial() const { return serial_; }
   // As last seen.
   Version version() const ABSL_LOCKS_EXCLUDED(mutex_);
   void set_version(Version version) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -58,25 +62,16 @@ class Stored {
   const std::shared_ptr<Session> session_;
   const std::string handle_;
   const std::string name_;
+  std::atomic<int64_t> serial_ = NextSerial();
   mutable Mutex mutex_;
   Version version_ ABSL_GUARDED_BY(mutex_);
 };
 
-// A stored tensor and the steps from it to a view. The steps are kept, not
-// their result, because a name may come to hold another shape.
+// A stored tensor and the steps from it to a view.
 class StoredView {
  public:
-  struct Step {
-    bool transpose = false;
-    // Otherwise a slice.
-    int axis = 0;
-    Bound begin;
-    Bound end;
-    int64_t step = 1;
-  };
-
   static RemoteTensor Wrap(std::shared_ptr<Stored> stored,
-                           std::vector<Step> steps = {}) {
+                           ViewSteps steps = {}) {
     return RemoteTensor(
         std::make_shared<StoredView>(std::move(stored), std::move(steps)));
   }
@@ -84,22 +79,23 @@ class StoredView {
     return *tensor.view_;
   }
 
-  StoredView(std::shared_ptr<Stored> stored, std::vector<Step> steps)
+  StoredView(std::shared_ptr<Stored> stored, ViewSteps steps)
       : stored_(std::move(stored)), steps_(std::move(steps)) {}
 
   Stored& stored() const { return *stored_; }
+  const ViewSteps& steps() const { return steps_; }
   // The same steps from another tensor.
   RemoteTensor Over(std::shared_ptr<Stored> stored) const {
     return Wrap(std::move(stored), steps_);
   }
   // With one more step.
-  RemoteTensor Then(const Step& step) const;
-  // Takes the steps from a tensor of the geometry `whole`.
-  Geometry Apply(Geometry whole) const;
+  RemoteTensor Then(ViewSteps::Step step) const {
+    return Wrap(stored_, steps_.Then(std::move(step)));
+  }
 
  private:
   const std::shared_ptr<Stored> stored_;
-  const std::vector<Step> steps_;
+  const ViewSteps steps_;
 };
 
 }  // namespace remul::internal

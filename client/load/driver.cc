@@ -98,7 +98,8 @@ void Driver::Call(Slot& slot, Time start) {
     slot.sample =
         &samples_.emplace_back(Sample{&kind, sampled_[drawn]++, slot.input});
   }
-  MatmulOptions options{.out = slot.sample
+  MatmulOptions options{.alpha = kind.alpha(),
+                        .out = slot.sample
                                    ? kind.SampleResult(slot.sample->index)
                                    : kind.SlotResult(slot.index),
                         .timeout = options_.timeout};

@@ -71,8 +71,11 @@ void Declare(CLI::App& app, Flags& flags) {
   };
   add_field("--shape", "shape", "MxNxK. Default: 1x4096x4096");
   add_field("--batch", "batch", "Matrices of A in a call. Default: 1");
-  add_field("--dtype", "dtype", "f32, f64, f16 or bf16 (the default)");
-  add_field("--out-dtype", "out_dtype", "The result's type. Default: A's");
+  add_field("--dtype", "dtype",
+            "f32, f64, f16, bf16 (the default), c64, c128, i8, e4m3 or e5m2");
+  add_field("--out-dtype", "out_dtype",
+            "The result's type. Default: i32 for i8, f32 for e4m3 and e5m2, "
+            "else A's");
   add_field("--b", "b", "stored (the default) or sent");
   add_field("--memory", "memory", "plain (the default) or shared");
 

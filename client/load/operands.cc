@@ -64,7 +64,6 @@ absl::StatusOr<Operands> Operands::Create(const Client& client,
                        : Array::Create(dtype, shape);
   };
   Operands operands(work, weights, counts);
-  operands.input_step_ = InputStep(work, counts.slots);
   REMUL_ASSIGN_OR_RETURN(operands.inputs_,
                          allocate(work.dtype, InputBytes(work, counts.slots)));
   FillRandom(operands.inputs_.view(), seed);
@@ -72,7 +71,7 @@ absl::StatusOr<Operands> Operands::Create(const Client& client,
       operands.results_,
       allocate(work.out_dtype,
                Aligned(work.out_bytes()) * (counts.slots + counts.samples)));
-  // NaN in every type, so that a result that was never written is wrong.
+  // NaN or -1, so that a result that was never written is wrong.
   std::memset(operands.results_.data(), 0xff, operands.results_.bytes());
   if (work.shared && !work.stored) {
     REMUL_ASSIGN_OR_RETURN(operands.b_, allocate(work.dtype, work.b_bytes()));
@@ -81,20 +80,29 @@ absl::StatusOr<Operands> Operands::Create(const Client& client,
   return operands;
 }
 
+Operands::Operands(const Work& work, const Weights& weights, Counts counts)
+    : work_(&work),
+      weights_(&weights),
+      counts_(counts),
+      alpha_(AlphaFor(work.dtype, work.out_dtype, work.k)),
+      a_geometry_(work.dtype, ShapeOf(work, work.k)),
+      b_geometry_(work.dtype, {work.k, work.n}),
+      result_geometry_(work.out_dtype, ShapeOf(work, work.n)),
+      input_step_(InputStep(work, counts.slots)) {}
+
 View Operands::A(int input) const {
-  return {inputs_.data() + input * input_step_, work_->dtype,
-          ShapeOf(*work_, work_->k)};
+  return {inputs_.data() + input * input_step_, a_geometry_};
 }
 
 Operand Operands::B() const {
   if (work_->stored) return *weights_->stored;
   const Array& b = work_->shared ? b_ : weights_->host;
-  return View(b.data(), work_->dtype, {work_->k, work_->n});
+  return View(b.data(), b_geometry_);
 }
 
 MutableView Operands::Result(int index) {
   return {results_.data() + index * Aligned(work_->out_bytes()),
-          work_->out_dtype, ShapeOf(*work_, work_->n)};
+          result_geometry_};
 }
 
 }  // namespace remul::load

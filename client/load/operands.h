@@ -40,6 +40,7 @@ class Operands {
                                          uint64_t seed, absl::Duration timeout);
 
   const Work& work() const { return *work_; }
+  double alpha() const { return alpha_; }
   int samples() const { return counts_.samples; }
 
   // All inputs differ. `input` is below twice the number of slots.
@@ -54,15 +55,18 @@ class Operands {
   }
 
  private:
-  Operands(const Work& work, const Weights& weights, Counts counts)
-      : work_(&work), weights_(&weights), counts_(counts) {}
+  Operands(const Work& work, const Weights& weights, Counts counts);
 
   MutableView Result(int index);
 
   const Work* work_;
   const Weights* weights_;
   Counts counts_;
-  int64_t input_step_ = 0;
+  double alpha_;
+  Geometry a_geometry_;
+  Geometry b_geometry_;
+  Geometry result_geometry_;
+  int64_t input_step_;
   Array inputs_;
   Array results_;
   // A sent B in this connection's shared memory.

@@ -38,8 +38,8 @@ Operands::Counts CountsOf(const Plan& plan, const Level& level,
 absl::Status CheckMemory(const Plan& plan, const Level& level) {
   double bytes = 0;
   for (const Work& work : plan.work) {
-    // The check keeps up to 16 bytes for each row and column of B.
-    bytes += static_cast<double>(work.b_bytes() + 16 * (work.k + work.n));
+    // The check keeps 32 bytes for each row of B, and 16 for each column.
+    bytes += static_cast<double>(work.b_bytes() + 32 * work.k + 16 * work.n);
     for (int i = 0; i < ConnectionsOf(plan, level); ++i)
       bytes += Operands::Bytes(work, CountsOf(plan, level, work, i));
   }

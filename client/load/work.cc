@@ -46,7 +46,6 @@ bool ParseCount(absl::string_view text, int64_t& count) {
 const char* SetField(const std::string& key, const std::string& value,
                      Work& work, std::optional<DType>& out_dtype) {
   const std::string text = Plain(value);
-  constexpr const char* kTypes = "f32, f64, f16 or bf16";
   if (key == "name") {
     work.name = value;
   } else if (key == "weight") {
@@ -63,11 +62,13 @@ const char* SetField(const std::string& key, const std::string& value,
   } else if (key == "batch") {
     if (!ParseCount(text, work.batch)) return "a whole number from 1 up";
   } else if (key == "dtype") {
-    if (!ParseDType(text)) return kTypes;
-    work.dtype = *ParseDType(text);
+    work.dtype = ParseDType(text).value_or(DType::kI64);
+    if (work.dtype == DType::kI32 || work.dtype == DType::kI64)
+      return "f32, f64, f16, bf16, c64, c128, i8, e4m3 or e5m2";
   } else if (key == "out_dtype") {
-    out_dtype = ParseDType(text);
-    if (!out_dtype) return kTypes;
+    out_dtype = ParseDType(text).value_or(DType::kI64);
+    if (out_dtype == DType::kI64 || IsFp8(*out_dtype))
+      return "f32, f64, f16, bf16, c64, c128, i8 or i32";
   } else if (key == "b") {
     work.stored = text == "stored";
     if (!work.stored && text != "sent") return "stored or sent";
@@ -148,7 +149,7 @@ absl::StatusOr<Work> ParseWork(
         "a batch of %d at %s has an array of over 1e12 elements", work.batch,
         work.shape()));
   }
-  work.out_dtype = out_dtype.value_or(work.dtype);
+  work.out_dtype = out_dtype.value_or(DefaultOutputOf(work.dtype));
   if (work.name.empty())
     work.name = absl::StrCat(DTypeName(work.dtype), " ", work.shape());
   return work;

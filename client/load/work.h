@@ -32,7 +32,8 @@ struct Work {
   int64_t b_bytes() const { return k * n * SizeOf(dtype); }
   int64_t out_bytes() const { return batch * m * n * SizeOf(out_dtype); }
   double flops() const {
-    return 2 * static_cast<double>(batch * m * n) * static_cast<double>(k);
+    return (IsComplex(dtype) ? 8 : 2) * static_cast<double>(batch * m * n) *
+           static_cast<double>(k);
   }
   int64_t moved_bytes() const {
     return a_bytes() + out_bytes() + (stored ? 0 : b_bytes());

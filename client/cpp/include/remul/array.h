@@ -21,8 +21,7 @@ class Array {
   Array();
   // Adopts `memory`, which must be large enough.
   Array(std::shared_ptr<void> memory, DType dtype, Dims shape)
-      : memory_(std::move(memory)),
-        view_(memory_.get(), dtype, std::move(shape)) {}
+      : Array(std::move(memory), Geometry(dtype, std::move(shape))) {}
   Array(Array&&) = default;
   Array& operator=(Array&&) = default;
 
@@ -44,6 +43,9 @@ class Array {
   View view() const { return view_; }
 
  private:
+  Array(std::shared_ptr<void> memory, Geometry packed)
+      : memory_(std::move(memory)), view_(memory_.get(), std::move(packed)) {}
+
   std::shared_ptr<void> memory_;
   MutableView view_;
 };

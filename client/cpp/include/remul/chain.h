@@ -59,7 +59,7 @@ class Chain {
   friend class internal::ChainOps;
 
   // The value of the next output.
-  ChainValue Next();
+  ChainValue Next(bool wanted = true);
 
   std::unique_ptr<internal::ChainOps> ops_;
 };

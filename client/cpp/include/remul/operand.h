@@ -13,6 +13,7 @@
 namespace remul {
 
 namespace internal {
+class ChainOps;
 class ViewSteps;
 }  // namespace internal
 
@@ -31,11 +32,13 @@ class ChainValue {
 
  private:
   friend class Chain;
-  friend class internal::ViewSteps;
+  friend class internal::ChainOps;
 
-  ChainValue(uint64_t chain, int index) : chain_(chain), index_(index) {}
+  ChainValue(int64_t chain, int index,
+             std::shared_ptr<const internal::ViewSteps> steps)
+      : chain_(chain), index_(index), steps_(std::move(steps)) {}
 
-  uint64_t chain_;
+  int64_t chain_;
   int index_;
   // Null for the whole output.
   std::shared_ptr<const internal::ViewSteps> steps_;

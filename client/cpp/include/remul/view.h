@@ -41,6 +41,12 @@ class BasicView {
   BasicView(Pointer<int64_t> data, Dims shape, const Dims& strides = {})
       : BasicView(data, DType::kI64, std::move(shape), strides) {}
 
+  // Spares checking one geometry again for each of many arrays. Element
+  // (0, 0, ...) is `geometry.offset()` elements from `origin`.
+  BasicView(Pointer<void> origin, Geometry geometry)
+      : origin_(static_cast<Pointer<std::byte>>(origin)),
+        geometry_(std::move(geometry)) {}
+
   // A MutableView is also a View.
   template <bool kOther, typename = std::enable_if_t<kOther && !kMutable>>
   BasicView(const BasicView<kOther>& other)  // NOLINT(*-explicit-constructor)
@@ -74,10 +80,6 @@ class BasicView {
 
  private:
   friend class BasicView<!kMutable>;
-
-  BasicView(Pointer<void> origin, Geometry geometry)
-      : origin_(static_cast<Pointer<std::byte>>(origin)),
-        geometry_(std::move(geometry)) {}
 
   Pointer<std::byte> origin_;
   Geometry geometry_;
