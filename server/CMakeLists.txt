@@ -6,15 +6,21 @@ function(remul_layer name)
   target_link_libraries(remul_${name} PUBLIC ${arg_LIBRARIES})
 endfunction()
 
-remul_layer(core SOURCES gemm_desc.cc LIBRARIES remul_common)
+remul_layer(core SOURCES algorithm.cc gemm_desc.cc LIBRARIES remul_common)
 
-remul_layer(backend SOURCES cpu/cpu_device.cc cpu/kernels.cc cuda_module.cc
+remul_layer(backend
+  SOURCES cpu/combine.cc cpu/convert.cc cpu/copy.cc cpu/cpu_device.cc cpu/gemm.cc
+    cpu/top_k.cc cuda_module.cc
   LIBRARIES remul_core ${CMAKE_DL_LIBS})
+# Here and in the CUDA module, backend/formula.h must round after each operation.
+target_compile_options(remul_backend PRIVATE -ffp-contract=off)
 target_link_libraries(remul_backend PRIVATE PkgConfig::OpenBLAS Eigen3::Eigen)
 
 if(CMAKE_CUDA_COMPILER AND REMUL_CUDA)
-  add_library(remul_cuda MODULE backend/cuda/cuda_device.cc backend/cuda/kernels.cu
-    backend/cuda/lt_plan.cc backend/cuda/marked_stream.cc)
+  add_library(remul_cuda MODULE backend/cuda/combine.cu backend/cuda/cuda_device.cc
+    backend/cuda/lt_plan.cc backend/cuda/marked_stream.cc backend/cuda/repack.cu
+    backend/cuda/top_k.cu)
+  target_compile_options(remul_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
   target_link_libraries(remul_cuda PRIVATE remul_core CUDA::cublasLt CUDA::cudart_static)
   target_link_options(remul_cuda PRIVATE LINKER:--no-undefined)
   set_target_properties(remul_cuda PROPERTIES CXX_VISIBILITY_PRESET hidden)
@@ -24,14 +30,14 @@ remul_layer(store
   SOURCES budget.cc device_heap.cc geometry.cc lease_table.cc name_table.cc pinner.cc
     staging.cc store.cc stored_tensor.cc upload.cc
   LIBRARIES remul_backend)
-remul_layer(job SOURCES fold.cc job_builder.cc LIBRARIES remul_store)
+remul_layer(job SOURCES backward.cc batch.cc fold.cc job_builder.cc join.cc LIBRARIES remul_store)
 remul_layer(executor
-  SOURCES cost.cc executor.cc issue_tile.cc merger.cc move.cc plan_cache.cc run.cc stages.cc
-    tile_cursor.cc tiling.cc
+  SOURCES access.cc cost.cc executor.cc issue_tile.cc merger.cc move.cc plan_cache.cc run.cc
+    stages.cc tile_cursor.cc tiling.cc tuned_plans.cc tuner.cc
   LIBRARIES remul_job)
 remul_layer(scheduler SOURCES device_worker.cc job_queue.cc scheduler.cc LIBRARIES remul_executor)
 remul_layer(service
-  SOURCES append.cc checked_op.cc decoder.cc execution.cc keeper.cc leases.cc
+  SOURCES append.cc checked_op.cc decoder.cc execution.cc keeper.cc leases.cc overlaps.cc
     request_cache.cc service.cc streams.cc tensors.cc
   LIBRARIES remul_scheduler remul_wire)
 target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION}")
@@ -42,7 +48,8 @@ remul_layer(transport
   LIBRARIES remul_service)
 target_link_libraries(remul_transport PRIVATE remul_proto_grpc gRPC::grpc++_reflection)
 
-remul_layer(daemon SOURCES devices.cc server.cc LIBRARIES remul_transport spdlog::spdlog)
+remul_layer(daemon SOURCES devices.cc plan_file.cc server.cc
+  LIBRARIES remul_transport spdlog::spdlog nlohmann_json::nlohmann_json)
 
 add_executable(remuld daemon/flags.cc daemon/main.cc)
 target_link_libraries(remuld PRIVATE remul_daemon CLI11::CLI11)

@@ -16,7 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 PASSES = ROOT / "build/tidy-passes"
-TIDY = "clang-tidy-16"
+# From version 22 on it skips system headers, which makes it nearly three times as quick.
+TIDY = os.environ["CLANG_TIDY"]
 
 
 def compile_flags() -> dict[Path, list[str]]:

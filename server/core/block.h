@@ -47,8 +47,8 @@ struct Stack {
   struct Part {
     // Bytes from the first array's address to this one's.
     int64_t shift;
-    // Its size along `axis`.
-    int64_t count;
+    // Where it lies along `axis`.
+    Range range;
   };
 
   int axis = kRows;
@@ -79,6 +79,8 @@ struct Block {
   std::byte* data = nullptr;
   DType dtype = DType::kF32;
   Space space = Space::kDevice;
+  // A product takes the conjugates of its elements.
+  bool conjugate = false;
   std::array<int64_t, 3> size = {1, 1, 1};
   std::array<int64_t, 3> stride = {};
   // Of the block as it was before any slicing.

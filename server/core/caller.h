@@ -13,7 +13,7 @@ using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 
 // Whom names, handles and budgets belong to.
-enum class Tenant : uint32_t {
+enum class Tenant : uint32_t {  // NOLINT(performance-enum-size)
   // What the server holds for itself.
   kServer,
   // Callers that do not identify themselves.

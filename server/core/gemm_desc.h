@@ -10,35 +10,53 @@
 
 namespace remul::server {
 
+// How a product is to be computed, apart from its operands and factors.
+struct GemmOptions {
+  bool operator==(const GemmOptions&) const = default;
+
+  // Whether its cuts and its algorithm may depend on other products.
+  bool may_be_joined() const { return !deterministic && !algorithm; }
+
+  Activation activation = Activation::kNone;
+  bool tf32 = false;
+  bool deterministic = false;
+  // Which of its plan's algorithms, whatever tuning has found.
+  std::optional<int> algorithm;
+};
+
 // A product as a caller asked for it, with its transposes applied.
 struct GemmSpec {
   Layout a;
   Layout b;
   std::optional<Layout> c;
   DType output;
-  double alpha = 1;
-  double beta = 0;
+  Scalar alpha = 1;
+  Scalar beta = 0;
+  bool conjugate_a = false;
+  bool conjugate_b = false;
+  std::optional<Layout> bias;
+  std::optional<Layout> scale_a;
+  std::optional<Layout> scale_b;
+  GemmOptions options;
 };
 
-// D = alpha * A @ B + beta * C, checked once. All its layouts have D's batch
-// axes, and it holds no pointers.
+// D = activation(alpha * scale_a * scale_b * A @ B + beta * C + bias), checked
+// once. It holds no pointers.
 class GemmDesc {
  public:
   // An error's message starts with the name of the Gemm field at fault.
   static absl::StatusOr<GemmDesc> Create(GemmSpec spec);
 
-  const Layout& a() const { return spec_.a; }
-  const Layout& b() const { return spec_.b; }
-  // Requires reads_c().
-  const Layout& c() const { return *spec_.c; }
+  // a and b have D's batch axes, and the other layouts its whole shape. alpha
+  // and beta are rounded to the type in which they are applied.
+  const GemmSpec& spec() const { return spec_; }
   // Packed.
   const Layout& d() const { return d_; }
-  // Rounded to the accumulator's type.
-  double alpha() const { return spec_.alpha; }
-  double beta() const { return spec_.beta; }
 
-  bool reads_ab() const { return alpha() != 0 && a().shape().back() != 0; }
-  bool reads_c() const { return beta() != 0; }
+  bool reads_ab() const {
+    return spec_.alpha != 0.0 && spec_.a.shape().back() != 0;
+  }
+  bool reads_c() const { return spec_.beta != 0.0; }
 
  private:
   GemmDesc(GemmSpec spec, Layout d)

@@ -10,6 +10,9 @@ inline constexpr int64_t kKiB = 1024;
 inline constexpr int64_t kMiB = 1024 * kKiB;
 inline constexpr int64_t kGiB = 1024 * kMiB;
 
+// The smallest --workspace, and what deterministic products always have.
+inline constexpr int64_t kLeastWorkspaceBytes = 4 * kMiB;
+
 // What a server refuses to exceed. docs/operations.md lists these.
 struct Limits {
   // For each device. 0 is the device's own default.

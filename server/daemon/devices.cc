@@ -11,7 +11,6 @@
 #include "absl/strings/strip.h"
 #include "common/status_macros.h"
 #include "server/backend/cpu/cpu_device.h"
-#include "server/backend/cuda_module.h"
 #include "server/core/field.h"
 #include "spdlog/spdlog.h"
 
@@ -30,7 +29,8 @@ absl::StatusOr<int> CountGpus() {
 }
 
 // No ordinals means all of them.
-absl::StatusOr<Devices> OpenGpus(std::vector<int> ordinals) {
+absl::StatusOr<Devices> OpenGpus(std::vector<int> ordinals,
+                                 const CudaOptions& options) {
   REMUL_ASSIGN_OR_RETURN(CudaModule * cuda, CudaModule::Load());
   REMUL_ASSIGN_OR_RETURN(const int count, cuda->CountDevices());
   if (ordinals.empty()) {
@@ -44,25 +44,27 @@ absl::StatusOr<Devices> OpenGpus(std::vector<int> ordinals) {
           absl::StrFormat("--devices names cuda:%d, but the GPUs are 0 to %d",
                           ordinal, count - 1));
     }
-    REMUL_ASSIGN_OR_RETURN(devices.emplace_back(), cuda->Open(ordinal));
+    REMUL_ASSIGN_OR_RETURN(devices.emplace_back(),
+                           cuda->Open(ordinal, options));
   }
   return devices;
 }
 
 }  // namespace
 
-absl::StatusOr<Devices> OpenDevices(const std::string& spec) {
+absl::StatusOr<Devices> OpenDevices(const std::string& spec,
+                                    const CudaOptions& options) {
   std::vector<std::string> names =
       absl::StrSplit(absl::AsciiStrToLower(spec), ',');
   for (std::string& name : names) absl::StripAsciiWhitespace(&name);
   if (names.size() == 1 && names[0] == "auto") {
     const absl::Status gpus = CountGpus().status();
-    if (gpus.ok()) return OpenGpus({});
+    if (gpus.ok()) return OpenGpus({}, options);
     spdlog::warn("multiplying on the CPU, because {}",
                  std::string(gpus.message()));
     return OpenCpus(1);
   }
-  if (names.size() == 1 && names[0] == "cuda") return OpenGpus({});
+  if (names.size() == 1 && names[0] == "cuda") return OpenGpus({}, options);
   if (absl::c_count(names, "cpu") == std::ssize(names))
     return OpenCpus(static_cast<int>(names.size()));
   std::vector<int> ordinals;
@@ -75,7 +77,7 @@ absl::StatusOr<Devices> OpenDevices(const std::string& spec) {
                           Quoted(spec)));
     }
   }
-  return OpenGpus(std::move(ordinals));
+  return OpenGpus(std::move(ordinals), options);
 }
 
 }  // namespace remul::server

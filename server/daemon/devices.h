@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/backend/cuda_module.h"
 #include "server/backend/device.h"
 
 namespace remul::server {
@@ -14,7 +15,8 @@ using Devices = std::vector<std::unique_ptr<Device>>;
 
 // Opens what a value of --devices names: "auto", "cuda", or a list of "cpu" or
 // of "cuda:N".
-absl::StatusOr<Devices> OpenDevices(const std::string& spec);
+absl::StatusOr<Devices> OpenDevices(const std::string& spec,
+                                    const CudaOptions& options);
 
 }  // namespace remul::server
 

@@ -107,6 +107,17 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
           "How long an upload may go without a write");
   AddTime(app, "--drain-ms", server.drain,
           "How long accepted work may go on after SIGTERM");
+  AddSize(
+      app, "--workspace", flags.cuda.workspace_bytes, kLeastWorkspaceBytes,
+      4 * kGiB,
+      "What cuBLASLt may use on each of a GPU's two streams (default: 32MiB)");
+  app.add_option("--tune-candidates", flags.cuda.algorithms,
+                 "Algorithms to time for a hot shape; 1 turns tuning off")
+      ->capture_default_str()
+      ->check(CLI::Range(1, Algorithm::kMost).description(""));
+  app.add_option("--plan-cache", server.plan_cache,
+                 "A file that keeps the results of tuning over restarts")
+      ->type_name("FILE");
   app.add_flag("--no-merge", no_merge, "Run each request by itself");
   for (CLI::Option* option : app.get_options()) {
     if (option == app.get_help_ptr() || option == app.get_version_ptr())

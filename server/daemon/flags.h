@@ -10,6 +10,7 @@ namespace remul::server {
 
 struct Flags {
   std::string devices = "auto";
+  CudaOptions cuda;
   ServerOptions server;
 };
 

@@ -33,7 +33,8 @@ absl::Status Serve(Flags flags) {
     lost = true;
     sem_post(&stop);
   };
-  REMUL_ASSIGN_OR_RETURN(Devices devices, OpenDevices(flags.devices));
+  REMUL_ASSIGN_OR_RETURN(Devices devices,
+                         OpenDevices(flags.devices, flags.cuda));
   for (size_t i = 0; i < devices.size(); ++i) {
     spdlog::info("device {}: {}, {}", i, devices[i]->traits().name,
                  devices[i]->traits().library);

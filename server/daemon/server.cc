@@ -46,13 +46,19 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   std::unique_ptr<Server> server(new Server(std::move(devices), options.drain));
   REMUL_ASSIGN_OR_RETURN(server->store_,
                          Store::Create(server->devices_, options.limits));
-  server->scheduler_ =
-      std::make_unique<Scheduler>(*server->store_, options.scheduler);
+  SchedulerOptions scheduling = options.scheduler;
+  if (!options.plan_cache.empty()) {
+    REMUL_ASSIGN_OR_RETURN(
+        server->plan_file_,
+        PlanFile::Open(options.plan_cache, server->devices_));
+    scheduling.tuned = server->plan_file_->plans();
+  }
+  server->scheduler_ = std::make_unique<Scheduler>(*server->store_, scheduling);
   server->service_ =
       std::make_unique<Service>(*server->store_, *server->scheduler_);
   REMUL_RETURN_IF_ERROR(server->Listen(options));
-  server->expiry_ =
-      std::jthread([self = server.get()] { self->ExpireUntilStopped(); });
+  server->tending_ =
+      std::jthread([self = server.get()] { self->TendUntilStopped(); });
   return server;
 }
 
@@ -78,12 +84,15 @@ Server::~Server() {
   stopping_.Notify();
   if (grpc_ != nullptr) grpc_->SetServing(false);
   if (scheduler_ != nullptr) scheduler_->Drain(Clock::now() + drain_);
+  if (tending_.joinable()) tending_.join();
+  if (plan_file_) plan_file_->SaveChanges();
 }
 
-void Server::ExpireUntilStopped() {
+void Server::TendUntilStopped() {
   while (!stopping_.WaitForNotificationWithTimeout(absl::Milliseconds(100))) {
     store_->leases.Expire(Clock::now());
     store_->names.Expire(Clock::now());
+    if (plan_file_) plan_file_->SaveChanges();
   }
 }
 

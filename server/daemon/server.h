@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
 #include "server/daemon/devices.h"
+#include "server/daemon/plan_file.h"
 #include "server/scheduler/scheduler.h"
 #include "server/service/service.h"
 #include "server/store/store.h"
@@ -29,6 +30,8 @@ struct ServerOptions {
   mode_t socket_mode = 0600;
   Limits limits;
   SchedulerOptions scheduler;
+  // Empty keeps the results of tuning in memory alone.
+  std::string plan_cache;
   // How long accepted work may go on once the server is stopping.
   std::chrono::milliseconds drain = std::chrono::seconds(20);
 };
@@ -52,19 +55,20 @@ class Server {
       : devices_(std::move(devices)), drain_(drain) {}
 
   absl::Status Listen(const ServerOptions& options);
-  void ExpireUntilStopped();
+  void TendUntilStopped();
 
   const Devices devices_;
   const std::chrono::milliseconds drain_;
   std::string address_;
   std::string socket_path_;
+  std::optional<PlanFile> plan_file_;
   std::unique_ptr<Store> store_;
   std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<Service> service_;
   std::unique_ptr<GrpcTransport> grpc_;
   std::unique_ptr<LocalTransport> local_;
   absl::Notification stopping_;
-  std::jthread expiry_;
+  std::jthread tending_;
 };
 
 }  // namespace remul::server

@@ -8,7 +8,9 @@ namespace {
 template <typename Filter>
 double Bytes(const Product& product, Filter counts) {
   double bytes = 0;
-  for (const Block* block : {&product.a, &product.b, &product.c, &product.d}) {
+  // A bias or a scale is too small to count.
+  for (const Block* block : {&product.a, &product.b, &product.c, &product.d,
+                             &product.values, &product.indices}) {
     if (block->data != nullptr && counts(*block))
       bytes += DistinctBytes(*block);
   }
@@ -38,11 +40,11 @@ double EstimateSeconds(const Job& job, const DeviceTraits& traits) {
   for (const Product& product : job.work->products) {
     const double flops = 2 * static_cast<double>(product.d.elements()) *
                          static_cast<double>(product.k());
-    const double busy =
-        std::max({flops / traits.FlopsPerSecond(product.a.dtype),
-                  LinkBytes(product) / traits.link_bytes_per_second,
-                  Bytes(product, [](const Block&) { return true; }) /
-                      traits.memory_bytes_per_second});
+    const double busy = std::max(
+        {flops / traits.FlopsPerSecond(product.a.dtype, product.options.tf32),
+         LinkBytes(product) / traits.link_bytes_per_second,
+         Bytes(product, [](const Block&) { return true; }) /
+             traits.memory_bytes_per_second});
     seconds +=
         static_cast<double>(product.repeats()) * (traits.launch_seconds + busy);
   }

@@ -21,7 +21,13 @@ constexpr size_t kBulkStepsToCompute = 4;
 }  // namespace
 
 Track Executor::TrackOf(const Job& job) const {
-  return job.estimated_seconds <= kExpressShare * device_.traits().step_seconds
+  // The express scratch may be too small for cuts that are fixed.
+  return job.estimated_seconds <=
+                     kExpressShare * device_.traits().step_seconds &&
+                 absl::c_none_of(job.work->products,
+                                 [](const Product& product) {
+                                   return product.options.deterministic;
+                                 })
              ? Track::kExpress
              : Track::kBulk;
 }
@@ -37,6 +43,7 @@ bool Executor::HasRoom(Track track) const {
 
 bool Executor::Step(Run& run, Time now) {
   if (!run.started_) {
+    run.family_ = family_;
     const absl::StatusOr<bool> ready = Prepare(run);
     run.Stop(ready.status());
     if (!ready.ok() || !*ready) return !ready.ok();
@@ -61,7 +68,7 @@ absl::StatusOr<int64_t> Executor::Plan(Run& run, int64_t scratch_limit) const {
   // Products take the two ends of the scratch by turns, so that one can upload
   // while the one before it computes.
   if (absl::c_count_if(run.products_, [](const Product& product) {
-        return product.multiplies();
+        return product.multiplies() || product.selects();
       }) > 1)
     scratch_limit /= 2;
   int64_t total = 0;
@@ -122,7 +129,8 @@ absl::Status Executor::Issue(Run& run, Stages& stages) {
                            ? heap_.express_scratch().data()
                            : run.scratch_->data();
   REMUL_RETURN_IF_ERROR(IssueTile(product, tiling, tile, scratch + offset,
-                                  device_, plans_, stages));
+                                  device_, plans_,
+                                  run.choices_[run.next_product_], stages));
   if (!run.cursor_->Advance()) {
     run.cursor_.reset();
     ++run.next_product_;

@@ -15,14 +15,27 @@ namespace remul::server {
 // its one thread picks the run to step, and polls.
 class Executor {
  public:
-  explicit Executor(DeviceHeap& heap)
-      : heap_(heap), device_(heap.device()), plans_(device_) {}
+  explicit Executor(DeviceHeap& heap, std::shared_ptr<TunedPlans> tuned =
+                                          std::make_shared<TunedPlans>())
+      : heap_(heap),
+        device_(heap.device()),
+        family_(FamilyNumberOf(device_.traits())),
+        plans_(device_, std::move(tuned)) {}
+
+  PlanCache& plans() { return plans_; }
+  const PlanCache& plans() const { return plans_; }
+  // That of the algorithms that it names. Thread-safe.
+  uint32_t family() const { return family_; }
 
   // Requires the job's estimate. Thread-safe.
   Track TrackOf(const Job& job) const;
 
   // Whether `track` can take another step now.
   bool HasRoom(Track track) const;
+  // Whether `track` runs out of work once its present step has ended.
+  bool IsOnLastStep(Track track) const {
+    return steps_[static_cast<int>(track)].size() <= 1;
+  }
   bool idle() const { return steps_[0].empty() && steps_[1].empty(); }
 
   // Issues the run's next step; the first takes all the scratch that it will
@@ -55,6 +68,7 @@ class Executor {
 
   DeviceHeap& heap_;
   Device& device_;
+  const uint32_t family_;
   PlanCache plans_;
   // Oldest first.
   std::array<std::deque<StepInFlight>, kTracks> steps_;

@@ -1,39 +1,45 @@
 #include "server/executor/issue_tile.h"
 
+#include <algorithm>
+
 #include "common/layout.h"
 #include "common/status_macros.h"
+#include "server/core/limits.h"
 #include "server/executor/move.h"
 
 namespace remul::server {
 namespace {
 
-// One operand of a block of a product, and where Gemm finds it. Ranges count
-// from the product's start.
+// One operand of a block of a product, and where the device finds it. Ranges
+// count from the product's start.
 class Operand {
  public:
-  Operand(const Block& whole, int64_t shift, Range batch)
-      : source_(whole), batch_(batch) {
-    if (whole.data != nullptr) source_.data += shift * SizeOf(whole.dtype);
+  Operand(const Product& product, Role role, const Tile& tile)
+      : source_(product[role]), batch_(tile.batch) {
+    if (source_.data != nullptr)
+      source_.data += tile.shift[role] * SizeOf(source_.dtype);
   }
 
   // Puts the block that starts at (`row`, `col`) into a copy of a window.
   void Stage(const Access& access, std::byte* scratch, int copy, int64_t row,
              int64_t col) {
     if (!access.staged) return;
-    const auto& [column_major, leading, batch_stride] = access.matrix;
+    const GemmShape::Matrix& matrix = access.matrix;
     window_ = {.data = scratch + access.offset + copy * access.copy_bytes,
-               .dtype = source_.dtype,
-               .stride = {batch_stride, column_major ? 1 : leading,
-                          column_major ? leading : 1}};
+               .dtype = access.dtype,
+               .stride = {matrix.batch_stride,
+                          matrix.column_major ? 1 : matrix.leading,
+                          matrix.column_major ? matrix.leading : 1}};
     row_ = row;
     col_ = col;
-    if (batch_stride == 0) batch_.size = 1;
+    if (matrix.batch_stride == 0) batch_.size = 1;
   }
 
   Space space() const { return source_.space; }
 
   Block Source(Range rows, Range cols) const {
-    return source_.Slice(batch_, rows, cols);
+    return source_.data == nullptr ? Block()
+                                   : source_.Slice(batch_, rows, cols);
   }
 
   Block OnDevice(Range rows, Range cols) const {
@@ -57,12 +63,12 @@ class TileWork {
       : product_(product),
         tiling_(tiling),
         tile_(tile),
+        scratch_(scratch),
         device_(device),
-        a_(product.a, tile.shift[0], tile.batch),
-        b_(product.b, tile.shift[1], tile.batch),
-        c_(product.c, tile.shift[2], tile.batch),
-        d_(product.d, tile.shift[3], tile.batch),
-        sums_(Block{.dtype = AccumulatorOf(product.a.dtype)}, 0, tile.batch),
+        a_(product, kA, tile),
+        b_(product, kB, tile),
+        c_(product, kC, tile),
+        d_(product, kD, tile),
         first_(tile.depth.begin == 0),
         last_(tile.depth.end() == product.k()) {
     a_.Stage(tiling.a, scratch, tile.copy_a, tile.block_rows.begin,
@@ -71,45 +77,51 @@ class TileWork {
              tile.block_cols.begin);
     d_.Stage(tiling.d, scratch, tile.copy_d, tile.block_rows.begin,
              tile.block_cols.begin);
-    sums_.Stage(tiling.sums, scratch, 0, tile.block_rows.begin,
-                tile.block_cols.begin);
   }
 
-  // d = beta * c, which needs no windows.
+  // A product without a and b, which needs no windows for c or d.
   absl::Status Scale(Stages& stages) {
+    const Block c = c_.Source(tile_.rows, tile_.cols);
     const Block d = d_.Source(tile_.rows, tile_.cols);
-    const bool reads = product_.beta != 0;
+    if (product_.selects()) {
+      REMUL_ASSIGN_OR_RETURN(const Stream compute, stages.Compute());
+      return Select(compute, c);
+    }
+    const bool moves = product_.beta == 1.0 && !product_.has_epilogue();
     REMUL_ASSIGN_OR_RETURN(const Stream stream,
                            d.space == Space::kHost ? stages.Download()
-                           : reads && c_.space() != Space::kDevice
+                           : moves && c.space != Space::kDevice
                                ? stages.Upload()
                                : stages.Compute());
-    if (!reads) return Zero(device_, stream, d);
-    const Block c = c_.Source(tile_.rows, tile_.cols);
-    if (product_.beta == 1)
+    if (moves)
       return c.data == d.data ? absl::OkStatus() : Move(device_, stream, c, d);
-    return device_.Combine(stream, {.c = c, .d = d, .beta = product_.beta});
+    // Every activation keeps 0 as it is.
+    if (c.data == nullptr && product_.bias.data == nullptr)
+      return Zero(device_, stream, d);
+    return Combine(stream, {}, c, d);
   }
 
-  absl::Status Multiply(PlanCache& plans, Stages& stages) {
+  absl::Status Multiply(PlanCache& plans, AlgorithmChoice& choice,
+                        Stages& stages) {
     REMUL_RETURN_IF_ERROR(Load(Space::kHost, [&] { return stages.Upload(); }));
     REMUL_ASSIGN_OR_RETURN(const Stream compute, stages.Compute());
     REMUL_RETURN_IF_ERROR(Load(Space::kDevice, [&] { return compute; }));
     const Block d = d_.OnDevice(tile_.rows, tile_.cols);
     if (!tiling_.sums.staged) {
-      REMUL_RETURN_IF_ERROR(Gemm(plans, compute, d, tiling_.d, product_.alpha,
-                                 first_ ? product_.beta : 1));
+      REMUL_RETURN_IF_ERROR(Gemm(plans, choice, compute, d));
     } else {
-      const Block sums = sums_.OnDevice(tile_.rows, tile_.cols);
-      REMUL_RETURN_IF_ERROR(
-          Gemm(plans, compute, sums, tiling_.sums, 1, first_ ? 0 : 1));
-      if (last_) {
+      Operand window(product_, kD, tile_);
+      window.Stage(tiling_.sums, scratch_, 0, tile_.block_rows.begin,
+                   tile_.block_cols.begin);
+      const Block sums = window.OnDevice(tile_.rows, tile_.cols);
+      REMUL_RETURN_IF_ERROR(Gemm(plans, choice, compute, sums));
+      if (last_)
         REMUL_RETURN_IF_ERROR(
-            device_.Combine(compute, {sums, product_.beta != 0 ? d : Block(), d,
-                                      product_.alpha, product_.beta}));
-      }
+            Combine(compute, sums,
+                    LoadsC() ? d : c_.Source(tile_.rows, tile_.cols), d));
     }
     if (!last_ || !tiling_.d.staged) return absl::OkStatus();
+    if (product_.selects()) return Select(compute, d);
     REMUL_ASSIGN_OR_RETURN(const Stream store, d_.space() == Space::kHost
                                                    ? stages.Download()
                                                    : compute);
@@ -117,12 +129,19 @@ class TileWork {
   }
 
  private:
-  // Brings what the tile needs from `space`: its panels, and c, into d's place.
+  // Whether c is first brought into d's place.
+  bool LoadsC() const {
+    return product_.beta != 0.0 &&
+           !(tiling_.sums.staged && c_.space() == Space::kDevice &&
+             product_.c.stack == nullptr);
+  }
+
+  // Brings what the tile needs from `space`: its panels, and c.
   template <typename GetStream>
   absl::Status Load(Space space, GetStream stream) {
     const Range depth = tile_.depth;
-    const Range padding{depth.end(),
-                        RoundUp(depth.size, tiling_.multiple) - depth.size};
+    const Range padding{
+        depth.end(), RoundUp(depth.size, tiling_.depth_multiple) - depth.size};
     if (const Range cols = tile_.panel_cols;
         cols.size > 0 && b_.space() == space) {
       REMUL_RETURN_IF_ERROR(Move(device_, stream(), b_.Source(depth, cols),
@@ -137,41 +156,120 @@ class TileWork {
       REMUL_RETURN_IF_ERROR(
           Zero(device_, stream(), a_.OnDevice(rows, padding)));
     }
-    if (product_.beta == 0 || !first_ || c_.space() != space)
-      return absl::OkStatus();
+    if (!LoadsC() || !first_ || c_.space() != space) return absl::OkStatus();
     const Block c = c_.Source(tile_.rows, tile_.cols);
     const Block d = d_.OnDevice(tile_.rows, tile_.cols);
     return c.data == d.data ? absl::OkStatus() : Move(device_, stream(), c, d);
   }
 
-  absl::Status Gemm(PlanCache& plans, Stream stream, const Block& d,
-                    const Access& d_access, double alpha, double beta) {
+  // The tile's part of a bias or a scale, which repeats along the axis
+  // `across`. Only `stream` uses its window.
+  absl::StatusOr<Block> LoadVector(Stream stream, Role role,
+                                   const Access& access, int across) {
+    if (product_[role].data == nullptr) return Block();
+    Operand vector(product_, role, tile_);
+    if (!access.staged) return vector.Source(tile_.rows, tile_.cols);
+    vector.Stage(access, scratch_, 0, tile_.rows.begin, tile_.cols.begin);
+    const Range rows{tile_.rows.begin, across == kRows ? 1 : tile_.rows.size};
+    const Range cols{tile_.cols.begin, across == kCols ? 1 : tile_.cols.size};
+    Block window = vector.OnDevice(rows, cols);
+    REMUL_RETURN_IF_ERROR(
+        Move(device_, stream, vector.Source(rows, cols), window));
+    window.size = {tile_.batch.size, tile_.rows.size, tile_.cols.size};
+    window.stride[across] = 0;
+    return window;
+  }
+
+  // Into the sums if there are any, and else all the way into d.
+  absl::Status Gemm(PlanCache& plans, AlgorithmChoice& choice, Stream stream,
+                    const Block& to) {
+    const GemmOptions& options = product_.options;
+    const bool finishes = !tiling_.sums.staged;
+    const int64_t workspace = device_.traits().workspace_bytes;
     const GemmShape shape{
-        .types = {product_.a.dtype, product_.b.dtype, d.dtype},
+        .types = {tiling_.a.dtype, tiling_.b.dtype, to.dtype},
         .batch = tile_.batch.size,
         .m = RoundUp(tile_.rows.size, tiling_.row_multiple),
-        .n = RoundUp(tile_.cols.size, tiling_.multiple),
-        .k = RoundUp(tile_.depth.size, tiling_.multiple),
+        .n = RoundUp(tile_.cols.size, tiling_.col_multiple),
+        .k = RoundUp(tile_.depth.size, tiling_.depth_multiple),
         .a = tiling_.a.matrix,
         .b = tiling_.b.matrix,
-        .d = d_access.matrix,
+        .d = (finishes ? tiling_.d : tiling_.sums).matrix,
+        .tf32 = options.tf32,
+        .bias = finishes && product_.bias.data != nullptr,
+        .activation = finishes ? options.activation : Activation::kNone,
+        .workspace_bytes = options.deterministic
+                               ? std::min(workspace, kLeastWorkspaceBytes)
+                               : workspace,
     };
-    REMUL_ASSIGN_OR_RETURN(const GemmPlan* plan, plans.Get(shape));
-    return device_.Gemm(
-        stream, *plan,
-        {a_.OnDevice(tile_.rows, tile_.depth).data,
-         b_.OnDevice(tile_.depth, tile_.cols).data, d.data, alpha, beta});
+    GemmArgs args{.a = a_.OnDevice(tile_.rows, tile_.depth).data,
+                  .b = b_.OnDevice(tile_.depth, tile_.cols).data,
+                  .d = to.data,
+                  .alpha = finishes ? product_.alpha : 1,
+                  .beta = !first_    ? 1
+                          : finishes ? product_.beta
+                                     : 0};
+    if (shape.bias) {
+      REMUL_ASSIGN_OR_RETURN(const Block bias,
+                             LoadVector(stream, kBias, tiling_.bias, kRows));
+      args.bias = bias.data;
+    }
+    REMUL_ASSIGN_OR_RETURN(const PlanCache::Planned planned,
+                           plans.Get(shape, options, choice));
+    args.algorithm = planned.algorithm;
+    return device_.Gemm(stream, *planned.plan, args);
+  }
+
+  absl::Status Combine(Stream stream, const Block& sums, const Block& c,
+                       const Block& d) {
+    Combination all{.sums = sums,
+                    .c = c,
+                    .d = d,
+                    .alpha = product_.alpha,
+                    .beta = product_.beta,
+                    .activation = product_.options.activation};
+    REMUL_ASSIGN_OR_RETURN(all.bias,
+                           LoadVector(stream, kBias, tiling_.bias, kRows));
+    REMUL_ASSIGN_OR_RETURN(
+        all.row_scale, LoadVector(stream, kRowScale, tiling_.row_scale, kCols));
+    REMUL_ASSIGN_OR_RETURN(
+        all.col_scale, LoadVector(stream, kColScale, tiling_.col_scale, kRows));
+    return device_.Combine(stream, all);
+  }
+
+  // Enters the tile's scores, and gives out the best once its rows have ended.
+  absl::Status Select(Stream stream, const Block& scores) {
+    Shortlists lists{scratch_ + tiling_.shortlists.offset, tiling_.rows,
+                     product_.top_k(), tiling_.lists};
+    lists.data +=
+        (tile_.rows.begin - tile_.block_rows.begin) * lists.row_bytes();
+    REMUL_RETURN_IF_ERROR(
+        device_.Select(stream, {scores, tile_.cols.begin, lists}));
+    if (tile_.cols.end() < product_.d.size[kCols]) return absl::OkStatus();
+
+    const Range best{0, lists.k};
+    Operand values(product_, kValues, tile_);
+    Operand indices(product_, kIndices, tile_);
+    values.Stage(tiling_.values, scratch_, 0, tile_.rows.begin, 0);
+    indices.Stage(tiling_.indices, scratch_, 0, tile_.rows.begin, 0);
+    const Ranking ranking{lists, values.OnDevice(tile_.rows, best),
+                          indices.OnDevice(tile_.rows, best)};
+    REMUL_RETURN_IF_ERROR(device_.Rank(stream, ranking));
+    REMUL_RETURN_IF_ERROR(
+        Move(device_, stream, ranking.values, values.Source(tile_.rows, best)));
+    return Move(device_, stream, ranking.indices,
+                indices.Source(tile_.rows, best));
   }
 
   const Product& product_;
   const Tiling& tiling_;
   const Tile& tile_;
+  std::byte* const scratch_;
   Device& device_;
   Operand a_;
   Operand b_;
   Operand c_;
   Operand d_;
-  Operand sums_;
   // Whether the tile holds the start, and the end, of k.
   const bool first_;
   const bool last_;
@@ -181,9 +279,10 @@ class TileWork {
 
 absl::Status IssueTile(const Product& product, const Tiling& tiling,
                        const Tile& tile, std::byte* scratch, Device& device,
-                       PlanCache& plans, Stages& stages) {
+                       PlanCache& plans, AlgorithmChoice& choice,
+                       Stages& stages) {
   TileWork work(product, tiling, tile, scratch, device);
-  return product.multiplies() ? work.Multiply(plans, stages)
+  return product.multiplies() ? work.Multiply(plans, choice, stages)
                               : work.Scale(stages);
 }
 

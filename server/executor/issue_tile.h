@@ -14,7 +14,8 @@ namespace remul::server {
 // `scratch` is the start of the product's windows.
 absl::Status IssueTile(const Product& product, const Tiling& tiling,
                        const Tile& tile, std::byte* scratch, Device& device,
-                       PlanCache& plans, Stages& stages);
+                       PlanCache& plans, AlgorithmChoice& choice,
+                       Stages& stages);
 
 }  // namespace remul::server
 

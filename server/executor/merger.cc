@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "server/executor/cost.h"
+#include "server/job/join.h"
 
 namespace remul::server {
 namespace {
@@ -21,9 +22,11 @@ bool IsPackedOnHost(const Block& block) {
 bool CanMerge(const Job& job) {
   if (job.work->products.size() != 1) return false;
   const Product& product = job.work->products[0];
-  return product.multiplies() && product.beta == 0 && product.loops.empty() &&
-         product.d.size[kBatch] == 1 && product.d.size[kRows] <= kMostRows &&
-         IsPackedOnHost(product.a) && IsPackedOnHost(product.d);
+  return product.may_be_joined() && product.beta == 0.0 &&
+         product.d.size[kRows] <= kMostRows && IsPackedOnHost(product.a) &&
+         (product.selects() ? IsPackedOnHost(product.values) &&
+                                  IsPackedOnHost(product.indices)
+                            : IsPackedOnHost(product.d));
 }
 
 bool SharesB(const Product& product) {
@@ -31,13 +34,7 @@ bool SharesB(const Product& product) {
 }
 
 bool Matches(const Product& first, const Product& other) {
-  if (first.alpha != other.alpha || first.a.dtype != other.a.dtype ||
-      first.d.dtype != other.d.dtype)
-    return false;
-  if (SharesB(first)) return first.b == other.b;
-  Block moved = other.b;
-  moved.data = first.b.data;
-  return first.b == moved && first.d.size == other.d.size;
+  return SharesB(first) ? ShareColumns(first, other) : AreAlike(first, other);
 }
 
 }  // namespace
@@ -46,6 +43,7 @@ Merger::Merger(const Job& first, Track track, const DeviceTraits& traits)
     : first_(first) {
   if (!CanMerge(first)) return;
   const Product& product = first.work->products[0];
+  if (!traits.Takes(product.a.dtype, product.b.dtype)) return;
   // A batch saves launches, which only small jobs on a GPU notice.
   open_ = SharesB(product) || (track == Track::kExpress && !traits.is_host);
   bytes_left_ = (track == Track::kExpress ? kExpressShare : 1) *
@@ -63,28 +61,10 @@ bool Merger::TryAdd(const Job& job) {
   return true;
 }
 
-MergedProduct::MergedProduct(std::span<const std::unique_ptr<Job>> jobs)
-    : product_(jobs.front()->work->products[0]) {
-  const int axis = SharesB(product_) ? kRows : kBatch;
-  const auto stack = [&](Block Product::*operand, Stack& parts) {
-    Block& block = product_.*operand;
-    parts.axis = axis;
-    parts.parts.reserve(jobs.size());
-    block.stack = &parts;
-    block.size[axis] = 0;
-    // A stride of 0 would mean a broadcast.
-    block.stride[axis] = block.size[kCols];
-    for (const auto& job : jobs) {
-      const Block& part = job->work->products[0].*operand;
-      parts.parts.push_back({reinterpret_cast<intptr_t>(part.data) -
-                                 reinterpret_cast<intptr_t>(block.data),
-                             part.size[axis]});
-      block.size[axis] += part.size[axis];
-    }
-  };
-  stack(&Product::a, a_);
-  stack(&Product::d, d_);
-  if (axis == kBatch) stack(&Product::b, b_);
+Product Merged(std::span<const std::unique_ptr<Job>> jobs) {
+  absl::InlinedVector<const Product*, StridedCopy::kMaxParts> parts;
+  for (const auto& job : jobs) parts.push_back(job->work->products.data());
+  return Join(parts, SharesB(*parts.front()) ? kRows : kBatch);
 }
 
 }  // namespace remul::server

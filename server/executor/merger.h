@@ -30,21 +30,8 @@ class Merger {
   double bytes_left_ = 0;
 };
 
-// The one product of jobs that a Merger has joined. It points into itself.
-class MergedProduct {
- public:
-  explicit MergedProduct(std::span<const std::unique_ptr<Job>> jobs);
-  MergedProduct(const MergedProduct&) = delete;
-  MergedProduct& operator=(const MergedProduct&) = delete;
-
-  const Product& product() const { return product_; }
-
- private:
-  Product product_;
-  Stack a_;
-  Stack b_;
-  Stack d_;
-};
+// The one product of jobs that a Merger has joined.
+Product Merged(std::span<const std::unique_ptr<Job>> jobs);
 
 }  // namespace remul::server
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/inlined_vector.h"
 #include "common/status_macros.h"
 #include "server/executor/cost.h"
@@ -107,27 +108,34 @@ absl::Status MoveStack(Device& device, Stream stream, const Block& from,
   const Range wanted{stacked.stack_begin, stacked.size[axis]};
   const int64_t element = SizeOf(to.dtype);
 
-  StridedCopy copy = Describe(from, to, axis);
-  copy.axes[0].size = 0;
-  absl::InlinedVector<StridedCopy::Part, StridedCopy::kMaxParts> parts;
-  int64_t position = 0;
-  for (const Stack::Part& part : stacked.stack->parts) {
-    const int64_t begin = std::max(position, wanted.begin);
-    const int64_t count = std::min(position + part.count, wanted.end()) - begin;
-    if (count > 0) {
-      std::byte* apart = stacked.data + part.shift +
-                         (begin - position) * stacked.stride[axis] * element;
+  const StridedCopy described = Describe(from, to, axis);
+  const std::vector<Stack::Part>& all = stacked.stack->parts;
+  auto part = absl::c_partition_point(
+      all, [&](const Stack::Part& x) { return x.range.end() <= wanted.begin; });
+  const auto more = [&] {
+    return part != all.end() && part->range.begin < wanted.end();
+  };
+  while (more()) {
+    StridedCopy copy = described;
+    copy.axes[0].size = 0;
+    absl::InlinedVector<StridedCopy::Part, StridedCopy::kMaxParts> parts;
+    for (; more() && parts.size() < StridedCopy::kMaxParts; ++part) {
+      const int64_t begin = std::max(part->range.begin, wanted.begin);
+      const int64_t count = std::min(part->range.end(), wanted.end()) - begin;
+      std::byte* apart =
+          stacked.data + part->shift +
+          (begin - part->range.begin) * stacked.stride[axis] * element;
       std::byte* joined =
           plain.data + (begin - wanted.begin) * plain.stride[axis] * element;
       parts.push_back(
           {gathers ? apart : joined, gathers ? joined : apart, count});
       copy.axes[0].size = std::max(copy.axes[0].size, count);
     }
-    position += part.count;
+    if (copy.axes[0].size == 1) copy.axes[0] = {};
+    copy.parts = parts;
+    REMUL_RETURN_IF_ERROR(device.Repack(stream, copy));
   }
-  if (copy.axes[0].size == 1) copy.axes[0] = {};
-  copy.parts = parts;
-  return device.Repack(stream, copy);
+  return absl::OkStatus();
 }
 
 absl::Status RepackOne(Device& device, Stream stream, StridedCopy copy,
@@ -143,6 +151,8 @@ absl::Status Move(Device& device, Stream stream, const Block& from,
                   const Block& to) {
   if (from.stack != nullptr || to.stack != nullptr)
     return MoveStack(device, stream, from, to);
+  if (from.dtype != to.dtype)
+    return device.Combine(stream, {.c = from, .d = to, .beta = 1});
   const StridedCopy copy = Describe(from, to, -1);
   const Axis& rows = copy.axes[2];
   const PitchedCopy pitched{from.data, to.data,   copy.width,

@@ -7,8 +7,9 @@
 
 namespace remul::server {
 
-// Queues a copy between blocks of one size and type, by a copy engine where
-// that is quicker and else by one launch. One of the two may be a stack.
+// Queues a copy between blocks of one size, by a copy engine where that is
+// quicker and else by a launch. Either one of the two may be a stack, or they
+// may widen fp8 to f16.
 absl::Status Move(Device& device, Stream stream, const Block& from,
                   const Block& to);
 

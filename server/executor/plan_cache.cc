@@ -1,22 +1,81 @@
 #include "server/executor/plan_cache.h"
 
+#include <algorithm>
+
 #include "common/status_macros.h"
 
 namespace remul::server {
+namespace {
 
-absl::StatusOr<const GemmPlan*> PlanCache::Get(const GemmShape& shape) {
+constexpr int kUsesUntilHot = 8;
+constexpr size_t kMostHotShapes = 256;
+
+}  // namespace
+
+absl::StatusOr<PlanCache::Planned> PlanCache::Get(const GemmShape& shape,
+                                                  const GemmOptions& options,
+                                                  AlgorithmChoice& choice) {
+  REMUL_ASSIGN_OR_RETURN(Entry * entry, Find(shape));
+  if (!choice.shape) {
+    choice.shape = shape;
+    if (options.algorithm) {
+      choice.algorithm = *options.algorithm < entry->plan->algorithms()
+                             ? *options.algorithm
+                             : 0;
+    } else if (!options.deterministic) {
+      CountUse(*entry);
+      choice.algorithm = entry->best;
+    }
+  }
+  return Planned{entry->plan.get(),
+                 shape == *choice.shape ? choice.algorithm : 0};
+}
+
+absl::StatusOr<const GemmPlan*> PlanCache::PlanOfHottest() {
+  REMUL_ASSIGN_OR_RETURN(const Entry* entry, Find(hottest()));
+  return entry->plan.get();
+}
+
+void PlanCache::SettleHottest(std::optional<int> algorithm) {
+  if (algorithm) tuned_->Add(device_.traits(), hottest(), *algorithm);
+  if (const auto found = by_shape_.find(hottest()); found != by_shape_.end()) {
+    found->second->best = algorithm.value_or(0);
+    found->second->uses_left = 0;
+  }
+  hot_.pop_front();
+  --waiting_;
+}
+
+absl::StatusOr<PlanCache::Entry*> PlanCache::Find(const GemmShape& shape) {
   if (const auto found = by_shape_.find(shape); found != by_shape_.end()) {
     entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->second.get();
+    return &entries_.front();
   }
   REMUL_ASSIGN_OR_RETURN(auto plan, device_.Plan(shape));
   if (entries_.size() == capacity_) {
-    by_shape_.erase(entries_.back().first);
+    by_shape_.erase(entries_.back().shape);
     entries_.pop_back();
   }
-  entries_.emplace_front(shape, std::move(plan));
+  Entry& entry = entries_.emplace_front(Entry{shape, std::move(plan)});
   by_shape_.emplace(shape, entries_.begin());
-  return entries_.front().second.get();
+  if (entry.plan->algorithms() > 1 && !Recall(entry))
+    entry.uses_left = kUsesUntilHot;
+  return &entry;
+}
+
+bool PlanCache::Recall(Entry& entry) const {
+  const std::optional<int> best = tuned_->Find(device_.traits(), entry.shape);
+  if (!best || *best >= entry.plan->algorithms()) return false;
+  entry.best = *best;
+  return true;
+}
+
+void PlanCache::CountUse(Entry& entry) {
+  if (entry.uses_left == 0 || hot_.size() == kMostHotShapes ||
+      --entry.uses_left > 0 || Recall(entry))
+    return;
+  hot_.push_back(entry.shape);
+  ++waiting_;
 }
 
 }  // namespace remul::server

@@ -1,34 +1,77 @@
 #ifndef REMUL_SERVER_EXECUTOR_PLAN_CACHE_H_
 #define REMUL_SERVER_EXECUTOR_PLAN_CACHE_H_
 
+#include <atomic>
 #include <cstddef>
+#include <deque>
 #include <list>
 #include <memory>
-#include <utility>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "server/backend/device.h"
+#include "server/core/gemm_desc.h"
+#include "server/executor/tuned_plans.h"
 
 namespace remul::server {
 
-// One device's plans, for the shapes that it ran last.
+// The algorithm of one product. It is chosen for the shape of its first tile,
+// and a tile of any other shape gets the first, so that one index tells all.
+struct AlgorithmChoice {
+  std::optional<GemmShape> shape;
+  int algorithm = 0;
+};
+
+// One device's plans, for the shapes that it ran last, and which of those are
+// worth tuning.
 class PlanCache {
  public:
-  explicit PlanCache(Device& device, size_t capacity = 4096)
-      : device_(device), capacity_(capacity) {}
-
   // The plan is valid until the next call.
-  absl::StatusOr<const GemmPlan*> Get(const GemmShape& shape);
+  struct Planned {
+    const GemmPlan* plan;
+    int algorithm;
+  };
+
+  PlanCache(Device& device, std::shared_ptr<TunedPlans> tuned,
+            size_t capacity = 4096)
+      : device_(device), tuned_(std::move(tuned)), capacity_(capacity) {}
+
+  // For a tile of a product. `choice` starts empty with each product.
+  absl::StatusOr<Planned> Get(const GemmShape& shape,
+                              const GemmOptions& options,
+                              AlgorithmChoice& choice);
+
+  // How many hot shapes wait to be tuned. Thread-safe.
+  int waiting() const { return waiting_; }
+  // The one that has waited longest, and its plan. These require waiting() > 0.
+  const GemmShape& hottest() const { return hot_.front(); }
+  absl::StatusOr<const GemmPlan*> PlanOfHottest();
+  // Ends its wait, with its quickest algorithm if it could be timed.
+  void SettleHottest(std::optional<int> algorithm);
 
  private:
-  using Entry = std::pair<GemmShape, std::unique_ptr<GemmPlan>>;
+  struct Entry {
+    GemmShape shape;
+    std::unique_ptr<GemmPlan> plan;
+    int best = 0;
+    // How many more uses make it hot. 0 once it is tuned, or cannot be.
+    int uses_left = 0;
+  };
+
+  absl::StatusOr<Entry*> Find(const GemmShape& shape);
+  // Takes up what has been found before, perhaps on another device.
+  bool Recall(Entry& entry) const;
+  void CountUse(Entry& entry);
 
   Device& device_;
+  const std::shared_ptr<TunedPlans> tuned_;
   const size_t capacity_;
   // The most recently used first.
   std::list<Entry> entries_;
   absl::flat_hash_map<GemmShape, std::list<Entry>::iterator> by_shape_;
+  std::deque<GemmShape> hot_;
+  std::atomic<int> waiting_ = 0;
 };
 
 }  // namespace remul::server

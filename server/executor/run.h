@@ -8,6 +8,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "server/executor/merger.h"
+#include "server/executor/plan_cache.h"
 #include "server/executor/stages.h"
 #include "server/executor/tile_cursor.h"
 #include "server/job/job.h"
@@ -20,6 +21,9 @@ class Run {
  public:
   // Several jobs have been joined by a Merger.
   Run(std::vector<std::unique_ptr<Job>> jobs, Track track);
+  // It points into itself.
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
 
   Track track() const { return track_; }
   // Whether it has steps that are still to be issued.
@@ -43,6 +47,7 @@ class Run {
     result_.running = now - started;
     for (std::unique_ptr<Job>& job : jobs_) {
       result_.queued = started - job->admitted;
+      NameAlgorithms(*job->work);
       complete(std::move(job), result_);
     }
   }
@@ -50,9 +55,11 @@ class Run {
  private:
   friend class Executor;
 
+  void NameAlgorithms(const Work& work);
+
   std::vector<std::unique_ptr<Job>> jobs_;
   const Track track_;
-  std::optional<MergedProduct> merged_;
+  std::optional<Product> merged_;
   std::span<const Product> products_;
   Result result_;
 
@@ -62,6 +69,8 @@ class Run {
   std::shared_ptr<DeviceBuffer> scratch_;
   // For each product, its tiling and the offset of its windows.
   absl::InlinedVector<std::pair<Tiling, int64_t>, 1> tilings_;
+  absl::InlinedVector<AlgorithmChoice, 1> choices_;
+  uint32_t family_ = 0;
 
   size_t next_product_ = 0;
   std::optional<TileCursor> cursor_;

@@ -103,9 +103,9 @@ void TileCursor::OpenBlock() {
   const auto batch_of = [&](const Block& input) {
     return input.stride[kBatch] == 0 ? 0 : tile_.batch.begin;
   };
-  const Contents a = {tile_.shift[0], batch_of(product_.a),
+  const Contents a = {tile_.shift[kA], batch_of(product_.a),
                       tile_.block_rows.begin, tile_.depth.begin};
-  const Contents b = {tile_.shift[1], batch_of(product_.b),
+  const Contents b = {tile_.shift[kB], batch_of(product_.b),
                       tile_.block_cols.begin, tile_.depth.begin};
   Range rows = tile_.block_rows;
   Range cols = tile_.block_cols;
@@ -141,7 +141,7 @@ void TileCursor::OpenStrip(Range rows, Range cols) {
       tiling_.row_multiple);
   tile_cols_ =
       EvenCut(cols.size, std::min(tiling_.tile_side, area / tile_rows_),
-              tiling_.multiple);
+              tiling_.col_multiple);
   tile_.rows = Cut(rows.begin, tile_rows_, rows.end());
   tile_.cols = Cut(cols.begin, tile_cols_, cols.end());
 }

@@ -11,8 +11,8 @@ namespace remul::server {
 
 // One step of a product. Ranges count from the product's start.
 struct Tile {
-  // Elements that the loops add to the addresses of a, b, c and d.
-  std::array<int64_t, 4> shift = {};
+  // Elements that the loops add to each operand's address, by role.
+  std::array<int64_t, kRoles> shift = {};
   // The block.
   Range batch;
   Range block_rows;

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <optional>
 
 #include "absl/strings/str_format.h"
 #include "common/layout.h"
+#include "server/core/limits.h"
 #include "server/executor/cost.h"
 
 namespace remul::server {
@@ -32,80 +31,80 @@ constexpr Overlap kBalanced = {16, 8, 1, 1};
 constexpr Overlap kComputeBound = {4, 4, 1, 3};
 constexpr int64_t kBatchBlocks = 8;
 
+// The scores that a selection has at one time. They fit a GPU's cache.
+constexpr int64_t kScoreBytes = 32 * kMiB;
+// It wants this many workers, each with a run of scores that is worth a list.
+constexpr int64_t kSelectors = 1024;
+constexpr int64_t kLeastScoresForAList = 4096;
+constexpr int64_t kMostEntriesInARow = 8192;
+
+// The host repacks element by element, far below its rate for a plain copy.
+constexpr double kMostRepackedOnHost = 64 * kMiB;
+constexpr int64_t kMostDeterministicScratch = 128 * kMiB;
+
 int64_t Whole(double value) {
   return static_cast<int64_t>(std::clamp(value, 1.0, 1e18));
 }
 double Real(int64_t value) { return static_cast<double>(value); }
 
-bool IsColumnMajor(const Block& block) {
-  return block.size[kRows] > 1 && block.stride[kRows] == 1 &&
-         (block.size[kCols] == 1 || block.stride[kCols] != 1);
+// The product as it would be with every operand packed on the host.
+Product Canonical(const Product& product) {
+  Product canonical = product;
+  canonical.loops.clear();
+  for (int role = 0; role < kRoles; ++role) {
+    Block& block = canonical[role];
+    if (block.data == nullptr) continue;
+    const auto [batch, rows, cols] = block.size;
+    block.space = Space::kHost;
+    block.stride = {batch > 1 && role != kBias ? rows * cols : 0, cols, 1};
+  }
+  if (!product.loops.empty()) canonical.loops.push_back({product.repeats()});
+  return canonical;
 }
 
-// Merged jobs add up to any number of rows; few sizes mean few plans.
-int64_t RowBucket(int64_t rows) { return rows <= 128 ? 16 : 64; }
-
-// What one operand has to offer for Gemm to use it in place.
-struct Needs {
-  bool column_major;
-  int64_t row_multiple;
-  int64_t col_multiple;
-  // The margins that its padding must lie in.
-  int64_t Margin::*row_margin;
-  int64_t Margin::*col_margin;
-  bool may_be_on_host = false;
-};
-
-Access Reach(const Block& block, const Needs& needs,
-             const DeviceTraits& traits) {
-  const Access staged{.staged = true,
-                      .matrix = {.column_major = needs.column_major}};
-  if (block.stack != nullptr || (block.space != Space::kDevice &&
-                                 !traits.is_host && !needs.may_be_on_host))
-    return staged;
-  const std::array<int64_t, 3> padded = {
-      block.size[kBatch], RoundUp(block.size[kRows], needs.row_multiple),
-      RoundUp(block.size[kCols], needs.col_multiple)};
-  if (padded[kRows] - block.size[kRows] >
-          block.margin[kRows].*needs.row_margin ||
-      padded[kCols] - block.size[kCols] >
-          block.margin[kCols].*needs.col_margin) {
-    return staged;
-  }
-  const int inner = needs.column_major ? kRows : kCols;
-  const int outer = needs.column_major ? kCols : kRows;
-  const int64_t leading =
-      padded[outer] == 1 ? padded[inner] : block.stride[outer];
-  const int64_t element = SizeOf(block.dtype);
-  const int64_t address_bits = reinterpret_cast<intptr_t>(block.data) |
-                               leading * element |
-                               block.stride[kBatch] * element;
-  if ((padded[inner] > 1 && block.stride[inner] != 1) ||
-      leading < padded[inner] ||
-      leading > std::numeric_limits<int32_t>::max() ||
-      address_bits % traits.alignment != 0) {
-    return staged;
-  }
-  return {.matrix = {needs.column_major, leading, block.stride[kBatch]}};
+absl::Status TooLarge(const Tiling& tiling, int64_t scratch_limit) {
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("the smallest tile needs %d bytes of scratch but %d are "
+                      "left; raise --device-memory",
+                      tiling.scratch_bytes, scratch_limit));
 }
 
 class Tiler {
  public:
-  Tiler(const Product& product, const DeviceTraits& traits)
+  Tiler(const Product& product, const DeviceTraits& traits, bool stage_all)
       : product_(product),
         traits_(traits),
         batch_(product.d.size[kBatch]),
         m_(product.d.size[kRows]),
         n_(product.d.size[kCols]),
         k_(product.k()),
-        step_flops_(traits.step_seconds *
-                    traits.FlopsPerSecond(product.a.dtype)),
+        step_flops_(
+            traits.step_seconds *
+            traits.FlopsPerSecond(product.a.dtype, product.options.tf32)),
         step_link_bytes_(traits.step_seconds * traits.link_bytes_per_second),
         step_memory_bytes_(traits.step_seconds *
-                           traits.memory_bytes_per_second) {}
+                           traits.memory_bytes_per_second),
+        tiling_{ChooseAccesses(product, traits, stage_all)},
+        always_sums_(tiling_.sums.staged) {}
 
+  absl::StatusOr<Tiling> Cut(int64_t scratch_limit) {
+    if (product_.multiplies()) {
+      ChooseOverlap();
+      ChooseBlock();
+    } else {
+      CutCopy();
+      scratch_limit = std::min(scratch_limit, 2 * kScoreBytes);
+    }
+    while (LayOutWindows() > Real(scratch_limit)) {
+      if (!HalveBlock()) return TooLarge(tiling_, scratch_limit);
+    }
+    if (product_.multiplies()) ChoosePanels();
+    return tiling_;
+  }
+
+ private:
   // For a product without a and b, which works in place on any layout.
-  Tiling CutCopy() {
+  void CutCopy() {
     const double bytes =
         LinkBytes(product_) > 0 ? step_link_bytes_ : step_memory_bytes_ / 2;
     tiling_.tile_area = tiling_.tile_side =
@@ -114,51 +113,6 @@ class Tiler {
     tiling_.rows = EvenCut(m_, tiling_.tile_area / tiling_.cols, 1);
     tiling_.batch =
         EvenCut(batch_, tiling_.tile_area / tiling_.cols / tiling_.rows, 1);
-    return tiling_;
-  }
-
-  absl::StatusOr<Tiling> CutProduct(int64_t scratch_limit) {
-    ChooseAccess();
-    ChooseOverlap();
-    ChooseBlock();
-    while (LayOutWindows() > Real(scratch_limit)) {
-      if (!HalveBlock()) {
-        return absl::ResourceExhaustedError(
-            absl::StrFormat("the smallest tile needs %d bytes of scratch but "
-                            "%d are left; raise --device-memory",
-                            tiling_.scratch_bytes, scratch_limit));
-      }
-    }
-    ChoosePanels();
-    return tiling_;
-  }
-
- private:
-  void ChooseAccess() {
-    const int64_t multiple = tiling_.multiple =
-        CeilDiv(traits_.alignment, SizeOf(product_.a.dtype));
-    const bool a_by_columns = IsColumnMajor(product_.a);
-    int64_t& row_multiple = tiling_.row_multiple = a_by_columns ? multiple : 1;
-    if (product_.a.stack != nullptr && product_.a.stack->axis == kRows &&
-        !traits_.is_host)
-      row_multiple = RowBucket(m_);
-    // What pads k is summed, so it must be zero; what pads m or n only reaches
-    // the padding of d.
-    tiling_.a = Reach(product_.a,
-                      {a_by_columns, row_multiple, multiple, &Margin::readable,
-                       &Margin::zero},
-                      traits_);
-    tiling_.b = Reach(product_.b,
-                      {IsColumnMajor(product_.b), multiple, multiple,
-                       &Margin::zero, &Margin::readable},
-                      traits_);
-    // Writing a small result straight to the host saves the launch of a copy.
-    const bool small = product_.beta == 0 &&
-                       !WorthACopyEngine(DistinctBytes(product_.d), traits_);
-    tiling_.d = Reach(
-        product_.d,
-        {false, row_multiple, multiple, &Margin::zero, &Margin::zero, small},
-        traits_);
   }
 
   // Whether a block crosses the link in panels.
@@ -176,16 +130,19 @@ class Tiler {
     if (compute_steps < 0.6 * upload_steps) {
       overlap_ = kLinkBound;
     } else if (upload_steps > 1 && compute_steps > 1.5 * upload_steps &&
-               batch_ == 1 &&
-               product_.d.dtype == AccumulatorOf(product_.a.dtype)) {
+               batch_ == 1 && !product_.has_epilogue() &&
+               product_.d.dtype == tiling_.sums.dtype) {
       overlap_ = kComputeBound;
     }
   }
 
-  // Bytes of an input that one step may touch.
-  double StepBytes(const Block& input) const {
-    return input.space == Space::kDevice ? step_memory_bytes_
-                                         : step_link_bytes_;
+  // Bytes of an operand that one step may touch.
+  double StepBytes(const Block& block, const Access& access) const {
+    const double bytes =
+        block.space == Space::kDevice ? step_memory_bytes_ : step_link_bytes_;
+    return traits_.is_host && access.staged
+               ? std::min(bytes, kMostRepackedOnHost)
+               : bytes;
   }
 
   // The largest block that can still be cut into tiles of a useful size.
@@ -196,17 +153,25 @@ class Tiler {
     const double m = std::min(Real(m_), side);
     const double n = std::min(Real(n_), side);
     const double depth = std::min(
-        {step_flops_ / (2 * m * n), StepBytes(product_.a) / (element * m),
-         StepBytes(product_.b) / (element * n), Real(kLongestSide)});
+        {step_flops_ / (2 * m * n),
+         StepBytes(product_.a, tiling_.a) / (element * m),
+         StepBytes(product_.b, tiling_.b) / (element * n), Real(kLongestSide)});
     tiling_.depth = EvenCut(
         k_,
         Whole(std::min(
             depth,
             std::max(Real(RoundUp(CeilDiv(k_, overlap_.depth_parts), 128)),
                      2048.0))),
-        tiling_.multiple);
-    tiling_.rows = EvenCut(m_, kLongestSide, tiling_.row_multiple);
-    tiling_.cols = EvenCut(n_, kLongestSide, tiling_.multiple);
+        tiling_.depth_multiple);
+    const int64_t area = product_.selects()
+                             ? kScoreBytes / SizeOf(product_.d.dtype)
+                             : kLongestSide * kLongestSide;
+    tiling_.rows =
+        EvenCut(m_, std::clamp<int64_t>(area / n_, 512, kLongestSide),
+                tiling_.row_multiple);
+    const int64_t rows = RoundUp(tiling_.rows, tiling_.row_multiple);
+    tiling_.cols =
+        EvenCut(n_, std::min(area / rows, kLongestSide), tiling_.col_multiple);
     if (batch_ == 1) return;
 
     // A batch overlaps its copies block by block.
@@ -217,9 +182,11 @@ class Tiler {
           DistinctBytes(product_.d)) /
              step_memory_bytes_,
          Real(std::min(PanelsFor(link_steps), kBatchBlocks))});
-    tiling_.batch = EvenCut(
-        batch_, std::min(Whole(std::ceil(Real(batch_) / steps)), kLargestBatch),
-        1);
+    tiling_.batch =
+        EvenCut(batch_,
+                std::min({Whole(std::ceil(Real(batch_) / steps)), kLargestBatch,
+                          area / rows / tiling_.cols}),
+                1);
   }
 
   static int64_t PanelsFor(double link_steps) {
@@ -234,34 +201,49 @@ class Tiler {
     const bool cut_cols = tiling_.cols < n_;
     const bool cut_depth = tiling_.depth < k_;
     const int64_t rows = RoundUp(tiling_.rows, tiling_.row_multiple);
-    const int64_t cols = RoundUp(tiling_.cols, tiling_.multiple);
-    const int64_t depth = RoundUp(tiling_.depth, tiling_.multiple);
+    const int64_t cols = RoundUp(tiling_.cols, tiling_.col_multiple);
+    const int64_t depth = RoundUp(tiling_.depth, tiling_.depth_multiple);
     double total = 0;
-    const auto lay_out = [&](Access& access, DType dtype, bool batched,
-                             int64_t height, int64_t width, bool changes) {
+    const auto lay_out = [&](Access& access, bool batched, int64_t height,
+                             int64_t width, bool changes = false) {
       if (!access.staged) return;
       access.matrix.leading = access.matrix.column_major ? height : width;
       access.matrix.batch_stride = batched ? height * width : 0;
       access.copies = changes ? 2 : 1;
       access.copy_bytes =
           RoundUp(Whole(Real(batched ? tiling_.batch : 1) * Real(height) *
-                        Real(width) * Real(SizeOf(dtype))),
+                        Real(width) * Real(SizeOf(access.dtype))),
                   256);
       access.offset = total == 0 ? 0 : Whole(total);
       total += access.copies * Real(access.copy_bytes);
     };
-    const bool a_batched = product_.a.stride[kBatch] != 0;
-    const bool b_batched = product_.b.stride[kBatch] != 0;
-    const DType sums = AccumulatorOf(product_.a.dtype);
+    const auto batched = [&](Role role) {
+      return product_[role].stride[kBatch] != 0;
+    };
     tiling_.sums.staged =
-        product_.d.dtype != sums && (cut_depth || product_.beta != 0);
-    lay_out(tiling_.a, product_.a.dtype, a_batched, rows, depth,
-            loops || (cut_batch && a_batched) || cut_rows || cut_depth);
-    lay_out(tiling_.b, product_.b.dtype, b_batched, depth, cols,
-            loops || (cut_batch && b_batched) || cut_cols || cut_depth);
-    lay_out(tiling_.d, product_.d.dtype, batch_ > 1, rows, cols,
+        always_sums_ || (cut_depth && (product_.d.dtype != tiling_.sums.dtype ||
+                                       product_.has_epilogue()));
+    lay_out(tiling_.a, batched(kA), rows, depth,
+            loops || (cut_batch && batched(kA)) || cut_rows || cut_depth);
+    lay_out(tiling_.b, batched(kB), depth, cols,
+            loops || (cut_batch && batched(kB)) || cut_cols || cut_depth);
+    lay_out(tiling_.d, batch_ > 1, rows, cols,
             loops || cut_batch || cut_rows || cut_cols);
-    lay_out(tiling_.sums, sums, batch_ > 1, rows, cols, false);
+    lay_out(tiling_.sums, batch_ > 1, rows, cols);
+    lay_out(tiling_.bias, batched(kBias), 1, cols);
+    lay_out(tiling_.row_scale, batched(kRowScale), rows, 1);
+    lay_out(tiling_.col_scale, batched(kColScale), 1, cols);
+    if (const int k = product_.top_k(); k > 0) {
+      tiling_.lists = static_cast<int>(std::max<int64_t>(
+          std::min({kSelectors / (tiling_.batch * tiling_.rows),
+                    tiling_.cols / kLeastScoresForAList,
+                    kMostEntriesInARow / k}),
+          1));
+      lay_out(tiling_.values, batch_ > 1, tiling_.rows, k);
+      lay_out(tiling_.indices, batch_ > 1, tiling_.rows, k);
+      lay_out(tiling_.shortlists, batch_ > 1, tiling_.rows,
+              Shortlists{.k = k, .lists = tiling_.lists}.row_bytes());
+    }
     tiling_.scratch_bytes = total == 0 ? 0 : Whole(total);
     return total;
   }
@@ -277,9 +259,11 @@ class Tiler {
     const auto rows = [&] {
       return halve(tiling_.rows, m_, tiling_.row_multiple);
     };
-    const auto cols = [&] { return halve(tiling_.cols, n_, tiling_.multiple); };
+    const auto cols = [&] {
+      return halve(tiling_.cols, n_, tiling_.col_multiple);
+    };
     const auto depth = [&] {
-      return halve(tiling_.depth, k_, tiling_.multiple);
+      return halve(tiling_.depth, k_, tiling_.depth_multiple);
     };
     return halve(tiling_.batch, batch_, 1) ||
            (4 * tiling_.depth > std::max(tiling_.rows, tiling_.cols) &&
@@ -303,28 +287,28 @@ class Tiler {
     const int64_t panels = tiling_.batch > 1 || traits_.is_host
                                ? 1
                                : PanelsFor(sent / step_link_bytes_);
-    const auto panel = [&](const Block& input, bool sends, int64_t size,
-                           int64_t most, int64_t multiple) {
+    const auto panel = [&](const Block& input, const Access& access,
+                           int64_t size, int64_t most, int64_t multiple) {
       // A thin operand is not worth cutting for the other's sake.
       const bool thin =
           line_bytes * Real(size) < kLeastPanelShare * step_link_bytes_;
       const int64_t share =
-          sends && !thin
+          Sends(input, access) && !thin
               ? std::max<int64_t>(
                     RoundUp(CeilDiv(size, std::min(panels, most)), 128), 256)
               : size;
-      return EvenCut(size,
-                     std::min(share, Whole(StepBytes(input) / line_bytes)),
-                     multiple);
+      return EvenCut(
+          size, std::min(share, Whole(StepBytes(input, access) / line_bytes)),
+          multiple);
     };
-    tiling_.panel_rows = panel(product_.a, sends_a, tiling_.rows,
+    tiling_.panel_rows = panel(product_.a, tiling_.a, tiling_.rows,
                                overlap_.row_panels, tiling_.row_multiple);
     // With a on the device, b's panels are the only ones.
     tiling_.panel_cols =
-        panel(product_.b, sends_b, tiling_.cols,
+        panel(product_.b, tiling_.b, tiling_.cols,
               tiling_.panel_rows < tiling_.rows ? overlap_.col_panels
                                                 : overlap_.row_panels,
-              tiling_.multiple);
+              tiling_.col_multiple);
     tiling_.first_panel_rows = tiling_.panel_rows;
     tiling_.first_panel_cols = tiling_.panel_cols;
     if (overlap_.depth_parts > 1) {
@@ -334,13 +318,13 @@ class Tiler {
           tiling_.row_multiple);
       tiling_.first_panel_cols = EvenCut(
           tiling_.panel_cols, std::max<int64_t>(tiling_.panel_cols / 4, 256),
-          tiling_.multiple);
+          tiling_.col_multiple);
       tiling_.last_strip_tiles = sends_d ? 4 : 1;
     }
     tiling_.b_lead = overlap_.b_lead;
 
     double tile_area = std::min(step_flops_ / (2 * batch * Real(tiling_.depth)),
-                                StepBytes(product_.d) / d_bytes);
+                                StepBytes(product_.d, tiling_.d) / d_bytes);
     // Strips overlap the download by themselves; without them, tiles must.
     const bool strips = (sends_a && tiling_.panel_rows < tiling_.rows) ||
                         (sends_b && tiling_.panel_cols < tiling_.cols);
@@ -363,6 +347,8 @@ class Tiler {
   const double step_memory_bytes_;
   Overlap overlap_ = kBalanced;
   Tiling tiling_;
+  // Whether sums are needed however k is cut.
+  const bool always_sums_;
 };
 
 }  // namespace
@@ -378,9 +364,18 @@ int64_t EvenCut(int64_t size, int64_t limit, int64_t multiple) {
 absl::StatusOr<Tiling> ChooseTiling(const Product& product,
                                     const DeviceTraits& traits,
                                     int64_t scratch_limit) {
-  Tiler tiler(product, traits);
-  if (!product.multiplies()) return tiler.CutCopy();
-  return tiler.CutProduct(scratch_limit);
+  if (!product.options.deterministic || !product.multiplies())
+    return Tiler(product, traits, /*stage_all=*/false).Cut(scratch_limit);
+  // Windows make all layouts alike, and their size must not depend on the load.
+  const int64_t fixed_limit =
+      std::min(Whole(4 * traits.step_seconds * traits.link_bytes_per_second),
+               kMostDeterministicScratch);
+  const Product canonical = Canonical(product);
+  absl::StatusOr<Tiling> tiling =
+      Tiler(canonical, traits, /*stage_all=*/true).Cut(fixed_limit);
+  if (tiling.ok() && tiling->scratch_bytes > scratch_limit)
+    return TooLarge(*tiling, scratch_limit);
+  return tiling;
 }
 
 }  // namespace remul::server

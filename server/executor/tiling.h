@@ -5,32 +5,16 @@
 
 #include "absl/status/statusor.h"
 #include "server/backend/device.h"
+#include "server/executor/access.h"
 #include "server/job/job.h"
 
 namespace remul::server {
-
-// How Gemm reaches one operand: in place, or through a window in scratch
-// memory that holds a block of it, aligned and padded.
-struct Access {
-  bool staged = false;
-  // Of the operand, or of its window.
-  GemmShape::Matrix matrix{};
-  // A window that serves several blocks has two copies, which take turns.
-  int copies = 0;
-  int64_t copy_bytes = 0;
-  // Of the first copy, within the product's scratch.
-  int64_t offset = 0;
-};
 
 // How a product is cut. A *block* is as much of it as its windows hold, and is
 // usually all of it. A block's inputs arrive in *panels*: rows of a, columns of
 // b. Each panel makes a strip of d computable, which is done in *tiles* of one
 // step each.
-struct Tiling {
-  // Gemm is given sizes rounded up to these, and cuts fall on their multiples.
-  int64_t row_multiple = 1;
-  int64_t multiple = 1;
-
+struct Tiling : Accesses {
   // A block's sizes.
   int64_t batch = 1;
   int64_t rows = 1;
@@ -53,13 +37,8 @@ struct Tiling {
   int64_t tile_area = 1;
   int64_t tile_side = 1;
 
-  Access a;
-  Access b;
-  Access d;
-  // Staged if d's type is narrower than the accumulator's and something is
-  // still
-  // to be added to a product: more of k, or c.
-  Access sums;
+  // For each row of a selection.
+  int lists = 0;
   int64_t scratch_bytes = 0;
 };
 
@@ -68,7 +47,8 @@ struct Tiling {
 int64_t EvenCut(int64_t size, int64_t limit, int64_t multiple);
 
 // Cuts a product so that its windows fit in `scratch_limit` bytes and a tile
-// takes about a step. RESOURCE_EXHAUSTED if the smallest block does not fit.
+// takes about a step. RESOURCE_EXHAUSTED if the smallest block does not fit. A
+// deterministic product is cut by its shape, types and options alone.
 absl::StatusOr<Tiling> ChooseTiling(const Product& product,
                                     const DeviceTraits& traits,
                                     int64_t scratch_limit);

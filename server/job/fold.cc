@@ -5,14 +5,11 @@
 namespace remul::server {
 namespace {
 
-// Indices of Loop::stride.
-enum Operand { kA, kB, kC, kD, kOperands };
-
 using Axis = Product::Loop;
 
 // Whether stepping along `outer` continues `inner` in every operand.
 bool Continues(const Axis& outer, const Axis& inner) {
-  for (int i = 0; i < kOperands; ++i) {
+  for (int i = 0; i < kRoles; ++i) {
     if (outer.stride[i] != inner.stride[i] * inner.size) return false;
   }
   return true;
@@ -27,35 +24,37 @@ Axis PopBack(absl::InlinedVector<Axis, kMaxRank>& axes) {
 
 }  // namespace
 
-Product Fold(double alpha, const PlacedOperand* a, const PlacedOperand* b,
-             double beta, const PlacedOperand* c, const PlacedOperand& d) {
-  const std::array<const PlacedOperand*, kOperands> operands = {a, b, c, &d};
-  const int rank = static_cast<int>(d.shape->size());
+void Fold(const PlacedOperands& operands, Product& product) {
+  const Dims& shape = *operands[kD]->shape;
+  const int rank = static_cast<int>(shape.size());
   const auto axis_at = [&](int index) {
-    Axis axis{(*d.shape)[index], {}};
-    for (int i = 0; i < kOperands; ++i) {
-      if (operands[i] != nullptr && axis.size > 1)
+    Axis axis{shape[index], {}};
+    for (int i = 0; i < kRoles; ++i) {
+      if (operands[i] && axis.size > 1)
         axis.stride[i] = operands[i]->placement.strides[index];
     }
     return axis;
   };
 
-  // Without a product, no axis is special.
-  const bool multiplies = a != nullptr;
+  // Without a product or a selection, no axis is special.
+  const bool multiplies = operands[kA].has_value();
+  const bool matrices = multiplies || operands[kValues];
+  const bool joins = !product.options.deterministic;
   absl::InlinedVector<Axis, kMaxRank> axes;
-  for (int index = 0; index < (multiplies ? rank - 2 : rank); ++index) {
+  for (int index = 0; index < (matrices ? rank - 2 : rank); ++index) {
     Axis axis = axis_at(index);
     if (axis.size == 1) continue;
-    if (!axes.empty() && Continues(axes.back(), axis))
+    if (joins && !axes.empty() && Continues(axes.back(), axis))
       axis.size *= PopBack(axes).size;
     axes.push_back(axis);
   }
-  const Axis cols = multiplies ? axis_at(rank - 1) : PopBack(axes);
-  Axis rows = multiplies ? axis_at(rank - 2) : PopBack(axes);
+  const Axis cols = matrices ? axis_at(rank - 1) : PopBack(axes);
+  Axis rows = matrices ? axis_at(rank - 2) : PopBack(axes);
   bool folded = false;
   if (multiplies) {
     rows.stride[kB] = 0;
-    folded = !axes.empty() && axes.back().stride[kB] == 0 &&
+    folded = joins && !axes.empty() && axes.back().stride[kB] == 0 &&
+             axes.back().stride[kColScale] == 0 &&
              (rows.size == 1 || Continues(axes.back(), rows));
     if (folded) {
       const Axis batch = PopBack(axes);
@@ -67,32 +66,31 @@ Product Fold(double alpha, const PlacedOperand* a, const PlacedOperand* b,
             [](const Axis& x, const Axis& y) { return x.size < y.size; });
   const Axis batch = PopBack(axes);
 
-  Product product{.alpha = multiplies ? alpha : 0,
-                  .beta = beta,
-                  .loops = {axes.begin(), axes.end()}};
-  const std::array<Block*, kOperands> blocks = {&product.a, &product.b,
-                                                &product.c, &product.d};
-  for (int i = 0; i < kOperands; ++i) {
-    const PlacedOperand* operand = operands[i];
-    if (operand == nullptr) continue;
-    Block& block = *blocks[i];
+  product.loops = {axes.begin(), axes.end()};
+  for (int i = 0; i < kRoles; ++i) {
+    const std::optional<PlacedOperand>& operand = operands[i];
+    if (!operand) continue;
+    Block& block = product[i];
     block.data =
         operand->base + operand->placement.offset * SizeOf(operand->dtype);
     block.dtype = operand->dtype;
     block.space = operand->space;
-    block.size = {batch.size, rows.size, cols.size};
+    block.size = {
+        batch.size, rows.size,
+        i == kValues || i == kIndices ? operand->shape->back() : cols.size};
     block.stride = {batch.stride[i], rows.stride[i], cols.stride[i]};
     if (!multiplies) continue;
     if (!folded || i == kB) block.margin[kRows] = operand->placement.margins[0];
     block.margin[kCols] = operand->placement.margins[1];
   }
   if (multiplies) {
-    const int64_t k = a->shape->back();
+    const int64_t k = operands[kA]->shape->back();
     product.a.size[kCols] = product.b.size[kRows] = k;
-    product.a.stride[kCols] = k == 1 ? 0 : a->placement.strides[rank - 1];
-    product.b.stride[kRows] = k == 1 ? 0 : b->placement.strides[rank - 2];
+    product.a.stride[kCols] =
+        k == 1 ? 0 : operands[kA]->placement.strides[rank - 1];
+    product.b.stride[kRows] =
+        k == 1 ? 0 : operands[kB]->placement.strides[rank - 2];
   }
-  return product;
 }
 
 }  // namespace remul::server

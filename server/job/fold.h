@@ -19,12 +19,14 @@ struct PlacedOperand {
   Placement placement;
 };
 
-// Fits operands with the same batch axes into one Product: joins the axes that
-// are contiguous in all of them, turns a batch against one b into more rows,
-// and leaves the shortest batch axes to loops. `d` is not empty. `a` and `b`
-// are null if alpha is 0, and `c` if beta is.
-Product Fold(double alpha, const PlacedOperand* a, const PlacedOperand* b,
-             double beta, const PlacedOperand* c, const PlacedOperand& d);
+// By role. There is always a d, which is not empty.
+using PlacedOperands = std::array<std::optional<PlacedOperand>, kRoles>;
+
+// Fits operands with the same batch axes into the blocks and loops of
+// `product`: joins the axes that are contiguous in all of them, turns a batch
+// against one b into more rows, and leaves the shortest batch axes to loops. A
+// deterministic product is cut by its shape alone, so nothing of it is joined.
+void Fold(const PlacedOperands& operands, Product& product);
 
 }  // namespace remul::server
 

@@ -1,10 +1,12 @@
 #include "server/job/job_builder.h"
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <utility>
 
 #include "common/status_macros.h"
+#include "server/job/batch.h"
 
 namespace remul::server {
 namespace {
@@ -18,6 +20,18 @@ Block Rows(std::byte* data, DType dtype, int64_t rows, int64_t cols,
           .dtype = dtype,
           .size = {1, rows, cols},
           .stride = {0, pitch, 1}};
+}
+
+// With an axis of one row in front, if it has no rows.
+View WithRows(const View& view) {
+  if (view.layout.rank() > 1) return view;
+  return {*view.layout.BroadcastTo(Dims{1, view.layout.shape()[0]}),
+          view.source};
+}
+
+std::array<const std::byte*, kRoles> MoveBuffers(const std::byte* from,
+                                                 const std::byte* to) {
+  return {nullptr, nullptr, from, to};
 }
 
 }  // namespace
@@ -47,6 +61,11 @@ absl::Status JobBuilder::Reserve(int64_t ops, int64_t message_bytes) {
   return absl::OkStatus();
 }
 
+absl::Status JobBuilder::Allocate(StoredTensor& tensor) {
+  work_->repeatable = false;
+  return tensor.Allocate(job_->caller.tenant, heap_);
+}
+
 void JobBuilder::ClearPadding(const StoredTensor& tensor, int64_t first_row) {
   const Geometry& geometry = tensor.geometry();
   if (geometry.bytes() == 0) return;
@@ -54,66 +73,136 @@ void JobBuilder::ClearPadding(const StoredTensor& tensor, int64_t first_row) {
   const Block all =
       Rows(buffer->data(), tensor.layout().dtype(), geometry.padded_rows(),
            geometry.pitch(), geometry.pitch());
+  const Buffers buffers = MoveBuffers(nullptr, all.data);
   AddMove(nullptr,
           all.Slice({0, 1}, {first_row, geometry.rows() - first_row},
-                    {geometry.cols(), geometry.pitch() - geometry.cols()}));
-  if (geometry.zero_tail())
-    AddMove(nullptr, all.Slice(kRows, {geometry.rows(), geometry.padded_rows() -
-                                                            geometry.rows()}));
+                    {geometry.cols(), geometry.pitch() - geometry.cols()}),
+          buffers);
+  if (geometry.zero_tail()) {
+    AddMove(nullptr,
+            all.Slice(kRows, {geometry.rows(),
+                              geometry.padded_rows() - geometry.rows()}),
+            buffers);
+  }
   work_->holds.push_back(std::move(buffer));
 }
 
-absl::Status JobBuilder::AddGemm(const GemmDesc& desc, const Source& a,
-                                 const Source& b, const Source& c,
+absl::Status JobBuilder::AddGemm(OutputId output, const GemmTask& task,
                                  const View& d) {
-  if (d.layout.elements() == 0) return absl::OkStatus();
-  std::optional<PlacedOperand> placed_a;
-  std::optional<PlacedOperand> placed_b;
-  std::optional<PlacedOperand> placed_c;
-  if (desc.reads_ab()) {
-    REMUL_ASSIGN_OR_RETURN(placed_a, Place(desc.a(), a));
-    REMUL_ASSIGN_OR_RETURN(placed_b, Place(desc.b(), b));
+  PlacedOperands operands;
+  if (d.layout.elements() > 0) {
+    REMUL_ASSIGN_OR_RETURN(operands[kD], Place(d.layout, d.source));
   }
-  if (desc.reads_c()) {
-    REMUL_ASSIGN_OR_RETURN(placed_c, Place(desc.c(), c));
-  }
-  REMUL_ASSIGN_OR_RETURN(const PlacedOperand placed_d,
-                         Place(d.layout, d.source));
-  const auto pointer = [](const std::optional<PlacedOperand>& operand) {
-    return operand ? &*operand : nullptr;
-  };
-  work_->products.push_back(Fold(desc.alpha(), pointer(placed_a),
-                                 pointer(placed_b), desc.beta(),
-                                 pointer(placed_c), placed_d));
-  return absl::OkStatus();
+  return AddProduct(output, task, operands);
 }
 
 absl::Status JobBuilder::AddCopy(const View& from, const View& to) {
   if (to.layout.elements() == 0) return absl::OkStatus();
-  REMUL_ASSIGN_OR_RETURN(const PlacedOperand source,
-                         Place(from.layout, from.source));
-  REMUL_ASSIGN_OR_RETURN(const PlacedOperand destination,
-                         Place(to.layout, to.source));
-  work_->products.push_back(Fold(0, nullptr, nullptr, 1, &source, destination));
+  PlacedOperands operands;
+  REMUL_ASSIGN_OR_RETURN(operands[kC], Place(from.layout, from.source));
+  REMUL_ASSIGN_OR_RETURN(operands[kD], Place(to.layout, to.source));
+  AddFolded(operands, {.beta = 1});
+  return absl::OkStatus();
+}
+
+absl::Status JobBuilder::AddTopK(const View& from, const TopKViews& to) {
+  if (from.layout.elements() == 0) return absl::OkStatus();
+  const View scores = WithRows(from);
+  const TopKViews best{WithRows(to.values), WithRows(to.indices)};
+  PlacedOperands operands;
+  REMUL_ASSIGN_OR_RETURN(operands[kC], Place(scores.layout, scores.source));
+  REMUL_RETURN_IF_ERROR(PlaceTopK(scores.layout, best, operands));
+  AddFolded(operands, {.beta = 1});
+  return absl::OkStatus();
+}
+
+absl::Status JobBuilder::AddTopK(OutputId output, const GemmTask& task,
+                                 const TopKViews& to) {
+  PlacedOperands operands;
+  if (task.desc.d().elements() > 0)
+    REMUL_RETURN_IF_ERROR(PlaceTopK(task.desc.d(), to, operands));
+  return AddProduct(output, task, operands);
+}
+
+std::unique_ptr<Job> JobBuilder::Build() && {
+  BatchProducts(*work_, levels_, heap_.device().traits());
+  work_.reset();
+  return std::move(job_);
+}
+
+absl::Status JobBuilder::AddProduct(OutputId output, const GemmTask& task,
+                                    PlacedOperands& operands) {
+  if (!operands[kD]) {
+    work_->outputs.emplace_back(output, std::nullopt);
+    return absl::OkStatus();
+  }
+  const GemmSpec& spec = task.desc.spec();
+  const auto place = [&](Role role, const Layout& layout,
+                         const Source& source) {
+    absl::StatusOr<PlacedOperand> placed = Place(layout, source);
+    if (placed.ok()) operands[role] = *std::move(placed);
+    return placed.status();
+  };
+  Product product{.beta = spec.beta, .options = spec.options};
+  if (task.desc.reads_ab()) {
+    for (const auto& [from, to] : task.gathers) {
+      REMUL_RETURN_IF_ERROR(Allocate(*to.source.tensor));
+      REMUL_RETURN_IF_ERROR(AddCopy(from, to));
+      ClearPadding(*to.source.tensor);
+    }
+    REMUL_RETURN_IF_ERROR(place(kA, spec.a, task.a));
+    REMUL_RETURN_IF_ERROR(place(kB, spec.b, task.b));
+    if (spec.scale_a)
+      REMUL_RETURN_IF_ERROR(place(kRowScale, *spec.scale_a, task.scale_a));
+    if (spec.scale_b)
+      REMUL_RETURN_IF_ERROR(place(kColScale, *spec.scale_b, task.scale_b));
+    product.alpha = spec.alpha;
+    product.a.conjugate = spec.conjugate_a;
+    product.b.conjugate = spec.conjugate_b;
+  }
+  if (task.desc.reads_c()) REMUL_RETURN_IF_ERROR(place(kC, *spec.c, task.c));
+  if (spec.bias) REMUL_RETURN_IF_ERROR(place(kBias, *spec.bias, task.bias));
+  work_->outputs.emplace_back(output, work_->products.size());
+  AddFolded(operands, std::move(product));
+  return absl::OkStatus();
+}
+
+absl::Status JobBuilder::PlaceTopK(const Layout& scores, const TopKViews& to,
+                                   PlacedOperands& operands) {
+  operands[kD] = {nullptr,
+                  scores.dtype(),
+                  Space::kDevice,
+                  &scores.shape(),
+                  {0, Dims(scores.rank(), 0)}};
+  REMUL_ASSIGN_OR_RETURN(operands[kValues],
+                         Place(to.values.layout, to.values.source));
+  REMUL_ASSIGN_OR_RETURN(operands[kIndices],
+                         Place(to.indices.layout, to.indices.source));
   return absl::OkStatus();
 }
 
 absl::StatusOr<PlacedOperand> JobBuilder::Place(const Layout& layout,
                                                 const Source& source) {
   if (source.tensor != nullptr) return PlaceStored(layout, source.tensor);
-  std::shared_ptr<std::byte> host = source.host;
-  if (host == nullptr) {
-    REMUL_ASSIGN_OR_RETURN(
-        host, store_.staging.Take(static_cast<int64_t>(source.bytes.size())));
-    work_->repeatable = false;
-    std::memcpy(host.get(), source.bytes.data(), source.bytes.size());
-  }
-  PlacedOperand placed{host.get(),
+  PlacedOperand placed{source.host.get(),
                        layout.dtype(),
                        Space::kHost,
                        &layout.shape(),
                        {layout.offset(), layout.strides()}};
-  work_->holds.push_back(std::move(host));
+  if (source.host != nullptr) {
+    work_->holds.push_back(source.host);
+    return placed;
+  }
+  std::byte*& pinned = pinned_[source.bytes.data()];
+  if (pinned == nullptr) {
+    REMUL_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> host,
+                           store_.staging.Take(std::ssize(source.bytes)));
+    pinned = host.get();
+    std::memcpy(pinned, source.bytes.data(), source.bytes.size());
+    work_->repeatable = false;
+    work_->holds.push_back(std::move(host));
+  }
+  placed.base = pinned;
   return placed;
 }
 
@@ -135,7 +224,8 @@ absl::StatusOr<PlacedOperand> JobBuilder::PlaceStored(
   const Block padded =
       Rows(data, dtype, geometry.rows(), cols, geometry.pitch())
           .Slice(kRows, {first, rows});
-  AddMove(&padded, Rows(packed, dtype, rows, cols, cols));
+  AddMove(&padded, Rows(packed, dtype, rows, cols, cols),
+          MoveBuffers(data, packed));
   return PlacedOperand{packed,
                        dtype,
                        Space::kDevice,
@@ -163,7 +253,7 @@ absl::StatusOr<std::byte*> JobBuilder::Localize(
   Block original = replica;
   original.data = tensor->BufferOn(tensor->Devices().front())->data();
   original.space = Space::kPeer;
-  AddMove(&original, replica);
+  AddMove(&original, replica, MoveBuffers(nullptr, replica.data));
   work_->repeatable = false;
   work_->replicas.emplace(tensor, std::move(buffer));
   return replica.data;
@@ -177,11 +267,38 @@ absl::StatusOr<std::byte*> JobBuilder::NewTemporary(int64_t bytes) {
   return buffer->data();
 }
 
-void JobBuilder::AddMove(const Block* from, const Block& to) {
+void JobBuilder::AddMove(const Block* from, const Block& to,
+                         const Buffers& buffers) {
   if (to.elements() == 0) return;
-  work_->products.push_back({.c = from != nullptr ? *from : Block(),
-                             .d = to,
-                             .beta = from != nullptr ? 1.0 : 0.0});
+  Append({.c = from != nullptr ? *from : Block(),
+          .d = to,
+          .beta = from != nullptr ? 1.0 : 0.0},
+         buffers);
+}
+
+void JobBuilder::AddFolded(const PlacedOperands& operands, Product product) {
+  Fold(operands, product);
+  Buffers buffers = {};
+  for (int role = 0; role < kRoles; ++role) {
+    if (operands[role] && operands[role]->space == Space::kDevice)
+      buffers[role] = operands[role]->base;
+  }
+  Append(std::move(product), buffers);
+}
+
+// No op reads host memory that another writes, and a buffer is complete before
+// it is read.
+void JobBuilder::Append(Product product, const Buffers& buffers) {
+  int level = 0;
+  for (const std::byte* buffer : buffers) {
+    if (const auto ready = ready_.find(buffer); ready != ready_.end())
+      level = std::max(level, ready->second);
+  }
+  for (const Role written : {kD, kValues, kIndices}) {
+    if (buffers[written] != nullptr) ready_[buffers[written]] = level + 1;
+  }
+  levels_.push_back(level);
+  work_->products.push_back(std::move(product));
 }
 
 }  // namespace remul::server

@@ -10,23 +10,15 @@
 #include "server/core/gemm_desc.h"
 #include "server/job/fold.h"
 #include "server/job/job.h"
+#include "server/job/task.h"
 #include "server/store/store.h"
 
 namespace remul::server {
 
-// What a layout is laid over: the first of these that is set.
-struct Source {
-  std::shared_ptr<StoredTensor> tensor;
-  // Pinned.
-  std::shared_ptr<std::byte> host;
-  // A message's, which the builder copies.
-  std::string_view bytes;
-};
-
-// A layout that has been checked against its source.
-struct View {
-  Layout layout;
-  Source source;
+// Where the largest elements of each row go, and their indices.
+struct TopKViews {
+  View values;
+  View indices;
 };
 
 // Counts a request against the queue's budget, with `message_bytes` of tensors
@@ -47,21 +39,32 @@ class JobBuilder {
   // Counts the job by ReserveQueued. Call it first.
   absl::Status Reserve(int64_t ops, int64_t message_bytes);
 
+  // Gives memory on this device to a tensor that the job is to make.
+  absl::Status Allocate(StoredTensor& tensor);
   // Zeroes the padding of a tensor on this device, from `first_row` on. Due
   // after the last write to it, since a padded product leaves anything there.
   void ClearPadding(const StoredTensor& tensor, int64_t first_row = 0);
 
   // A destination is host memory, or whole rows of a tensor that is being made.
-  absl::Status AddGemm(const GemmDesc& desc, const Source& a, const Source& b,
-                       const Source& c, const View& d);
+  absl::Status AddGemm(OutputId output, const GemmTask& task, const View& d);
   absl::Status AddCopy(const View& from, const View& to);
+  absl::Status AddTopK(const View& from, const TopKViews& to);
+  // The same of a product that reads a and b, which then never exists whole.
+  absl::Status AddTopK(OutputId output, const GemmTask& task,
+                       const TopKViews& to);
 
-  std::unique_ptr<Job> Build() && {
-    work_.reset();
-    return std::move(job_);
-  }
+  std::unique_ptr<Job> Build() &&;
 
  private:
+  // The start of each operand's buffer, by role, where that is on the device.
+  using Buffers = std::array<const std::byte*, kRoles>;
+
+  // `operands` holds the results so far.
+  absl::Status AddProduct(OutputId output, const GemmTask& task,
+                          PlacedOperands& operands);
+  // The layouts of `to` outlive `operands`, as does `scores`.
+  absl::Status PlaceTopK(const Layout& scores, const TopKViews& to,
+                         PlacedOperands& operands);
   // `layout` is not empty, and outlives the result.
   absl::StatusOr<PlacedOperand> Place(const Layout& layout,
                                       const Source& source);
@@ -72,12 +75,21 @@ class JobBuilder {
       const std::shared_ptr<StoredTensor>& tensor);
   absl::StatusOr<std::byte*> NewTemporary(int64_t bytes);
   // Copies `from` to `to`, or zeroes `to`.
-  void AddMove(const Block* from, const Block& to);
+  void AddMove(const Block* from, const Block& to, const Buffers& buffers);
+  void AddFolded(const PlacedOperands& operands, Product product);
+  void Append(Product product, const Buffers& buffers);
 
   Store& store_;
   DeviceHeap& heap_;
   std::shared_ptr<Work> work_;
   std::unique_ptr<Job> job_;
+  // The tensors of messages that have been pinned, by their address there.
+  absl::flat_hash_map<const char*, std::byte*> pinned_;
+  // For each product, the length of the longest chain of those that it waits
+  // for.
+  absl::InlinedVector<int, 1> levels_;
+  // The level from which each buffer that the job writes is ready.
+  absl::flat_hash_map<const std::byte*, int> ready_;
 };
 
 }  // namespace remul::server

@@ -11,6 +11,8 @@ namespace {
 // How often waiting jobs are checked for passed deadlines.
 constexpr std::chrono::milliseconds kSweepTime(10);
 constexpr std::chrono::microseconds kPollTime(20);
+// How long a device must have been idle for tuning to start.
+constexpr std::chrono::milliseconds kTuningPause(50);
 
 int64_t LoadOf(const Job& job) {
   return static_cast<int64_t>(job.estimated_seconds * 1e9);
@@ -25,7 +27,8 @@ DeviceWorker::DeviceWorker(DeviceHeap& heap, int queue_depth,
       queue_depth_(queue_depth),
       options_(std::move(options)),
       spins_(MaySpin(device_.traits())),
-      executor_(heap),
+      executor_(heap, options_.tuned),
+      tuner_(heap, executor_.plans()),
       queues_{JobQueue(Track::kExpress, device_.traits(), options_.merge),
               JobQueue(Track::kBulk, device_.traits(), options_.merge)} {
   device_.SetWaker([this] { Wake(); });
@@ -82,7 +85,7 @@ void DeviceWorker::Wake() {
 
 void DeviceWorker::Work() {
   Time active = Clock::now();
-  while (!closing_ || jobs_ > 0) {
+  while (!closing_ || jobs_ > 0 || tuner_.active()) {
     // News of a finished step must be cleared before the poll that sees it.
     if (news_) TakeInbox();
     const Time now = Clock::now();
@@ -94,6 +97,7 @@ void DeviceWorker::Work() {
     for (const Track track : {Track::kExpress, Track::kBulk})
       busy |= Feed(track, now);
     if (busy || !executor_.idle()) active = now;
+    busy |= Tune(now - active, now);
     if (!busy && (!closing_ || jobs_ > 0)) Rest(now - active);
   }
 }
@@ -142,9 +146,15 @@ void DeviceWorker::DropUnwanted(Time now) {
 bool DeviceWorker::Feed(Track track, Time now) {
   Run*& run = issuing_[static_cast<int>(track)];
   JobQueue& queue = queues_[static_cast<int>(track)];
-  if (!executor_.HasRoom(track)) return false;
+  if (!executor_.HasRoom(track) || (track == Track::kBulk && tuner_.active()))
+    return false;
   if (run == nullptr) {
     if (queue.empty()) return false;
+    // Until the device needs it, a long job is better left where others can
+    // join it.
+    if (track == Track::kBulk && !executor_.IsOnLastStep(track) &&
+        queue.NextMayMerge())
+      return false;
     run = &runs_.emplace_back(queue.Pop(now), track);
   }
   run->Stop(failure_);
@@ -167,6 +177,13 @@ bool DeviceWorker::CompleteFinished(Time now) {
   }) > 0;
 }
 
+bool DeviceWorker::Tune(Clock::duration quiet, Time now) {
+  const bool idle = jobs_ == 0 && quiet >= kTuningPause && !closing_;
+  if (!tuner_.has_work() || !(idle || tuner_.active())) return false;
+  tuner_.Step(idle, now);
+  return true;
+}
+
 void DeviceWorker::Complete(std::unique_ptr<Job> job, const Result& result) {
   load_ -= LoadOf(*job);
   --jobs_;
@@ -177,12 +194,13 @@ void DeviceWorker::Rest(Clock::duration quiet) {
   if (spins_ && quiet < kSpinTime) return;
   absl::MutexLock lock(&mutex_);
   if (news_) return;
-  if (jobs_ == 0) {
+  if (jobs_ == 0 && !tuner_.has_work()) {
     woken_.Wait(&mutex_);
   } else {
     woken_.WaitWithTimeout(
         &mutex_,
-        absl::FromChrono(device_.traits().is_host ? kSweepTime : kPollTime));
+        absl::FromChrono(device_.traits().is_host || jobs_ == 0 ? kSweepTime
+                                                                : kPollTime));
   }
 }
 

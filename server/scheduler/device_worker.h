@@ -13,6 +13,7 @@
 #include "absl/synchronization/mutex.h"
 #include "common/cores.h"
 #include "server/executor/executor.h"
+#include "server/executor/tuner.h"
 #include "server/scheduler/job_queue.h"
 
 namespace remul::server {
@@ -28,6 +29,8 @@ inline bool MaySpin(const DeviceTraits& traits) {
 
 struct SchedulerOptions {
   bool merge = true;
+  // What tuning starts from, and adds to.
+  std::shared_ptr<TunedPlans> tuned = std::make_shared<TunedPlans>();
   // Called once, on a device's thread, if that device is lost.
   std::function<void(const absl::Status&)> on_device_lost;
 };
@@ -49,6 +52,8 @@ class DeviceWorker {
   // The estimated nanoseconds of the jobs that have not completed.
   int64_t load() const { return load_.load(std::memory_order_relaxed); }
 
+  const Executor& executor() const { return executor_; }
+
  private:
   absl::Status Admit(std::unique_ptr<Job>& job) ABSL_LOCKS_EXCLUDED(mutex_);
   void Wake() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -61,6 +66,7 @@ class DeviceWorker {
   // These tell whether they did anything.
   bool Feed(Track track, Time now);
   bool CompleteFinished(Time now);
+  bool Tune(Clock::duration quiet, Time now);
   void Complete(std::unique_ptr<Job> job, const Result& result);
   // Waits until there may be something to do.
   void Rest(Clock::duration quiet) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -83,6 +89,7 @@ class DeviceWorker {
   std::atomic<int64_t> load_ = 0;
 
   Executor executor_;
+  Tuner tuner_;
   std::array<JobQueue, kTracks> queues_;
   std::list<Run> runs_;
   // The run on each track that is issuing its steps.

@@ -23,6 +23,10 @@ void JobQueue::Extract(size_t count, Jobs& taken, Take take) {
   jobs_.erase(std::remove(jobs_.begin(), end, nullptr), end);
 }
 
+bool JobQueue::NextMayMerge() const {
+  return merge_ && Merger(*jobs_.front(), track_, traits_).open();
+}
+
 JobQueue::Jobs JobQueue::Pop(Time now) {
   Jobs taken;
   taken.push_back(std::move(jobs_.front()));

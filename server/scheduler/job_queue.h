@@ -23,6 +23,8 @@ class JobQueue {
   bool empty() const { return jobs_.empty(); }
   void Push(std::unique_ptr<Job> job) { jobs_.push_back(std::move(job)); }
 
+  // Whether the next job could take others with it. Requires !empty().
+  bool NextMayMerge() const;
   // The next job, with those already waiting that can run as one with it. A job
   // that is no longer wanted comes alone. Requires !empty().
   Jobs Pop(Time now);

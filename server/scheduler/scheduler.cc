@@ -10,7 +10,7 @@
 namespace remul::server {
 
 Scheduler::Scheduler(Store& store, const SchedulerOptions& options)
-    : store_(store), merges_(options.merge) {
+    : store_(store), merges_(options.merge), tuned_(options.tuned) {
   for (const auto& heap : store.heaps)
     workers_.push_back(std::make_unique<DeviceWorker>(
         *heap, store.limits.queue_depth, options));
@@ -56,6 +56,11 @@ void Scheduler::Submit(std::unique_ptr<Job> job) {
   }
   DeviceWorker& worker = *workers_[job->work->device];
   worker.Submit(std::move(job));
+}
+
+Scheduler::TuningStats Scheduler::Tuning(int device) const {
+  return {tuned_->Count(store_.heaps[device]->device().traits()),
+          workers_[device]->executor().plans().waiting()};
 }
 
 bool Scheduler::Busy() const {

@@ -18,7 +18,17 @@ class Scheduler {
  public:
   Scheduler(Store& store, const SchedulerOptions& options);
 
+  struct TuningStats {
+    int64_t tuned;
+    int64_t waiting;
+  };
+
   bool merges() const { return merges_; }
+  TuningStats Tuning(int device) const;
+  // That of the algorithms that `device` lists.
+  uint32_t Family(int device) const {
+    return workers_[device]->executor().family();
+  }
   // Whether any job has yet to complete.
   bool Busy() const;
 
@@ -41,6 +51,7 @@ class Scheduler {
  private:
   Store& store_;
   const bool merges_;
+  const std::shared_ptr<const TunedPlans> tuned_;
   std::vector<std::unique_ptr<DeviceWorker>> workers_;
 };
 

@@ -7,8 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "remul/v1/op.pb.h"
-#include "server/core/gemm_desc.h"
-#include "server/job/job_builder.h"
+#include "server/job/task.h"
 #include "server/service/decoder.h"
 
 namespace remul::server {
@@ -29,6 +28,16 @@ struct CheckedOutput {
   std::optional<View> region;
   // Set if it is stored, or a later op reads it.
   std::shared_ptr<StoredTensor> tensor;
+  int readers = 0;
+  // Its only reader, a TopK, computes it panel by panel.
+  bool fused = false;
+
+  // Set if it is a matrix product.
+  std::optional<GemmTask> gemm;
+  // The index of the op's input that is its c.
+  std::optional<size_t> c;
+  // That of the algorithm that it has pinned.
+  std::optional<uint32_t> family;
 };
 
 // An op that has passed every check that concerns it alone.
@@ -38,24 +47,22 @@ struct CheckedOp {
     View view;
   };
 
-  // "gemm" or "copy".
+  // The field of Op that it is.
   const char* kind;
-  // Not set for a copy.
-  std::optional<GemmDesc> gemm;
-  // a, b and perhaps c; or the source of a copy.
+  const v1::Op* message;
   absl::InlinedVector<Input, 3> inputs;
-  CheckedOutput output;
+  // By number. One that is not wanted is empty.
+  absl::InlinedVector<std::optional<CheckedOutput>, 1> outputs;
 };
 
 // Checks the op that follows `earlier`, and gives those outputs among them that
 // it reads a tensor. An error's message starts with a field of the op.
-absl::StatusOr<CheckedOp> CheckOp(const v1::Op& op,
+absl::StatusOr<CheckedOp> CheckOp(const v1::Op& message,
                                   std::span<CheckedOp> earlier,
                                   Decoder& decoder, const Store& store);
 
-// Refuses ops that would write to memory which they also read or write
-// elsewhere.
-absl::Status CheckOverlaps(std::span<const CheckedOp> ops);
+// Marks the products that a TopK can compute by itself.
+void FuseSelections(std::span<CheckedOp> ops);
 
 // Says that `status` concerns a field of op number `index`.
 absl::Status InOp(size_t index, const absl::Status& status);

@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "remul/v1/tensor.pb.h"
-#include "server/job/job_builder.h"
+#include "server/job/task.h"
 #include "server/store/store.h"
 
 namespace remul::server {

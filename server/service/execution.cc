@@ -8,6 +8,7 @@
 #include "common/status_macros.h"
 #include "common/wire.h"
 #include "server/core/field.h"
+#include "server/service/overlaps.h"
 
 namespace remul::server {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 // The most that a response takes for each of these, besides names and data.
 constexpr int64_t kReportBytes = 128;
 constexpr int64_t kResultBytes = 12;
+constexpr int64_t kAlgorithmBytes = 17;
 constexpr int64_t kAxisBytes = 10;
 constexpr int64_t kTensorInfoBytes = 80;
 constexpr int64_t kGenerationBytes = 20;
@@ -23,9 +25,34 @@ int64_t Nanoseconds(Clock::duration time) {
   return std::chrono::nanoseconds(time).count();
 }
 
+absl::Status CheckFamilies(std::span<const CheckedOp> ops, int device,
+                           uint32_t family) {
+  for (size_t i = 0; i < ops.size(); ++i) {
+    for (const auto& output : ops[i].outputs) {
+      if (!output || output->family.value_or(family) == family) continue;
+      const Algorithm pinned{*output->family,
+                             *output->gemm->desc.spec().options.algorithm};
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "ops[%d].%s.%salgorithm is %s, which device %d did not give: its "
+          "model, library version or tuning "
+          "flags differ; leave it out, and pin the one in the response",
+          i, ops[i].kind,
+          ops[i].message->has_gemm()         ? ""
+          : &output == ops[i].outputs.data() ? "da."
+                                             : "db.",
+          Quoted(pinned.ToToken()), device));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-void Encode(const Result& result, v1::Report& report) {
+void Encode(const Result& result, v1::ExecuteResponse& response) {
+  for (const auto& [id, algorithm] : result.algorithms)
+    response.mutable_results(id.op)->mutable_outputs(id.output)->set_algorithm(
+        algorithm.ToToken());
+  v1::Report& report = *response.mutable_report();
   report.set_device(result.device);
   report.set_queue_ns(Nanoseconds(result.queued));
   report.set_run_ns(Nanoseconds(result.running));
@@ -55,20 +82,23 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(
     ops.push_back(*std::move(op));
   }
   REMUL_RETURN_IF_ERROR(CheckOverlaps(ops));
+  FuseSelections(ops);
   REMUL_RETURN_IF_ERROR(PlanResponse(ops, decoder));
   REMUL_ASSIGN_OR_RETURN(const int device, ChooseDevice(ops, scheduler));
+
+  REMUL_RETURN_IF_ERROR(CheckFamilies(ops, device, scheduler.Family(device)));
 
   JobBuilder builder(store_, device, context_.caller);
   REMUL_RETURN_IF_ERROR(
       builder.Reserve(request_.ops_size(), sent_bytes + returned_bytes_));
   for (int i = 0; i < request_.ops_size(); ++i) {
-    if (absl::Status status = Lower(
-            ops[i], *response_.mutable_results(i)->mutable_outputs(0), builder);
-        !status.ok()) {
+    if (absl::Status status = Lower(ops, i, builder); !status.ok()) {
+      const CheckedOutput& output =
+          *(ops[i].outputs[0] ? ops[i].outputs[0] : ops[i].outputs[1]);
       return absl::Status(
           status.code(),
           absl::StrFormat("ops[%d].%s, whose result is %s: %s", i, ops[i].kind,
-                          ops[i].output.layout.ToString(), status.message()));
+                          output.layout.ToString(), status.message()));
     }
   }
   std::unique_ptr<Job> job = std::move(builder).Build();
@@ -87,35 +117,43 @@ absl::Status Execution::PlanResponse(std::span<const CheckedOp> ops,
     bytes += kGenerationBytes + std::ssize(name);
   }
   for (size_t i = 0; i < ops.size(); ++i) {
-    const CheckedOutput& output = ops[i].output;
-    const auto in_output = [&](const absl::Status& status) {
-      return InOp(i, In(ops[i].kind, In(output.field, status)));
-    };
-    v1::OutputResult& result = *response_.add_results()->add_outputs();
-    bytes += kResultBytes;
-    repeatable_ &= output.tensor == nullptr && !output.IsInline();
-    if (output.message->has_store()) {
-      REMUL_RETURN_IF_ERROR(in_output(
-          In("store", keeper_.Add(output.message->store(), output.tensor,
-                                  *result.mutable_stored()))));
-      bytes += kTensorInfoBytes + kAxisBytes * output.layout.rank() +
-               std::ssize(output.message->store().name());
-    }
-    if (output.IsInline()) {
-      ToWire(output.layout, *result.mutable_layout());
-      returned_bytes_ += output.layout.bytes();
-      bytes += kResultBytes + kAxisBytes * output.layout.rank() +
-               output.layout.bytes();
-    }
-    if (bytes > context_.max_response_bytes) {
-      return in_output(absl::ResourceExhaustedError(absl::StrFormat(
-          "inline_data of %s would bring the response to %d bytes, but the "
-          "limit of a message is %d; store the result and read it by "
-          "ReadTensor, or use a region",
-          output.layout.ToString(), bytes, context_.max_response_bytes)));
+    v1::OpResult& results = *response_.add_results();
+    for (const auto& output : ops[i].outputs) {
+      v1::OutputResult& result = *results.add_outputs();
+      bytes += kResultBytes;
+      if (!output) continue;
+      if (const absl::Status status = PlanOutput(*output, result, bytes);
+          !status.ok())
+        return InOp(i, In(ops[i].kind, In(output->field, status)));
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status Execution::PlanOutput(const CheckedOutput& output,
+                                   v1::OutputResult& result, int64_t& bytes) {
+  repeatable_ &=
+      output.fused || (output.tensor == nullptr && !output.IsInline());
+  if (output.gemm) bytes += kAlgorithmBytes;
+  if (output.message->has_store()) {
+    REMUL_RETURN_IF_ERROR(
+        In("store", keeper_.Add(output.message->store(), output.tensor,
+                                *result.mutable_stored())));
+    bytes += kTensorInfoBytes + kAxisBytes * output.layout.rank() +
+             std::ssize(output.message->store().name());
+  }
+  if (output.IsInline()) {
+    ToWire(output.layout, *result.mutable_layout());
+    returned_bytes_ += output.layout.bytes();
+    bytes += kResultBytes + kAxisBytes * output.layout.rank() +
+             output.layout.bytes();
+  }
+  if (bytes <= context_.max_response_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "inline_data of %s would bring the response to %d bytes, but the "
+      "limit of a message is %d; store the result and read it by "
+      "ReadTensor, or use a region",
+      output.layout.ToString(), bytes, context_.max_response_bytes));
 }
 
 absl::StatusOr<int> Execution::ChooseDevice(std::span<const CheckedOp> ops,
@@ -127,9 +165,11 @@ absl::StatusOr<int> Execution::ChooseDevice(std::span<const CheckedOp> ops,
       if (input.view.source.tensor != nullptr)
         operands.push_back(input.view.source.tensor.get());
     }
-    if (op.output.tensor != nullptr)
-      new_bytes =
-          std::min(new_bytes + op.output.layout.bytes(), int64_t{1} << 60);
+    for (const auto& output : op.outputs) {
+      if (output && output->tensor != nullptr && !output->fused)
+        new_bytes =
+            std::min(new_bytes + output->layout.bytes(), int64_t{1} << 60);
+    }
   }
   std::sort(operands.begin(), operands.end());
   operands.erase(std::unique(operands.begin(), operands.end()), operands.end());
@@ -143,32 +183,59 @@ absl::StatusOr<int> Execution::ChooseDevice(std::span<const CheckedOp> ops,
       operands, new_bytes);
 }
 
-absl::Status Execution::Lower(const CheckedOp& op, v1::OutputResult& result,
+absl::Status Execution::Lower(std::span<const CheckedOp> ops, int index,
                               JobBuilder& builder) {
-  const auto compute = [&](const View& to) {
-    if (!op.gemm) return builder.AddCopy(op.inputs[0].view, to);
-    return builder.AddGemm(*op.gemm, op.inputs[0].view.source,
-                           op.inputs[1].view.source,
-                           op.inputs.back().view.source, to);
-  };
-  const CheckedOutput& output = op.output;
-  std::optional<View> staged;
+  const CheckedOp& op = ops[index];
+  std::array<Destination, 2> to;
+  for (int i = 0; i < std::ssize(op.outputs); ++i) {
+    const std::optional<CheckedOutput>& output = op.outputs[i];
+    if (!output || output->fused) continue;
+    REMUL_ASSIGN_OR_RETURN(to[i], Open(*output, {index, i}, builder));
+    if (output->gemm && to[i].first)
+      REMUL_RETURN_IF_ERROR(
+          builder.AddGemm({index, i}, *output->gemm, *to[i].first));
+  }
+  if (op.message->has_copy() && to[0].first)
+    REMUL_RETURN_IF_ERROR(builder.AddCopy(op.inputs[0].view, *to[0].first));
+  if (op.message->has_top_k()) {
+    // Both are computed, though only one may be wanted.
+    for (int i = 0; i < 2; ++i) {
+      if (to[i].first) continue;
+      to[i].first = {op.outputs[i]->layout,
+                     {.tensor = store_.NewTensor(op.outputs[i]->layout)}};
+      REMUL_RETURN_IF_ERROR(builder.Allocate(*to[i].first->source.tensor));
+    }
+    const TopKViews best{*to[0].first, *to[1].first};
+    const v1::Tensor& source = op.message->top_k().source();
+    const OutputId id{source.op_output().op(), source.op_output().output()};
+    REMUL_RETURN_IF_ERROR(
+        source.has_op_output() && ops[id.op].outputs[id.output]->fused
+            ? builder.AddTopK(id, *ops[id.op].outputs[id.output]->gemm, best)
+            : builder.AddTopK(op.inputs[0].view, best));
+  }
+  for (const auto& [first, second] : to) {
+    if (first && first->source.tensor != nullptr)
+      builder.ClearPadding(*first->source.tensor);
+    if (second) REMUL_RETURN_IF_ERROR(builder.AddCopy(*first, *second));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Execution::Destination> Execution::Open(
+    const CheckedOutput& output, OutputId id, JobBuilder& builder) {
+  std::optional<View> returned = output.region;
   if (output.IsInline()) {
     REMUL_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> data,
                            store_.staging.Take(output.layout.bytes()));
-    returned_.push_back({data, output.layout.bytes(), &result});
-    staged = View{output.layout, {.host = std::move(data)}};
+    returned_.push_back(
+        {data, output.layout.bytes(),
+         response_.mutable_results(id.op)->mutable_outputs(id.output)});
+    returned = View{output.layout, {.host = std::move(data)}};
   }
-  const std::optional<View>& returned = staged ? staged : output.region;
-  if (output.tensor == nullptr)
-    return returned ? compute(*returned) : absl::OkStatus();
-
-  const View kept{output.layout, {.tensor = output.tensor}};
-  REMUL_RETURN_IF_ERROR(
-      output.tensor->Allocate(context_.caller.tenant, builder.heap()));
-  REMUL_RETURN_IF_ERROR(compute(kept));
-  builder.ClearPadding(*output.tensor);
-  return returned ? builder.AddCopy(kept, *returned) : absl::OkStatus();
+  if (output.tensor == nullptr) return Destination{std::move(returned)};
+  REMUL_RETURN_IF_ERROR(builder.Allocate(*output.tensor));
+  return Destination{View{output.layout, {.tensor = output.tensor}},
+                     std::move(returned)};
 }
 
 absl::Status Execution::Finish(const Result& result) {
@@ -178,7 +245,7 @@ absl::Status Execution::Finish(const Result& result) {
     output.result->mutable_data()->assign(
         reinterpret_cast<const char*>(output.data.get()), output.bytes);
   }
-  Encode(result, *response_.mutable_report());
+  Encode(result, response_);
   return absl::OkStatus();
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "remul/v1/gemm_service.pb.h"
+#include "server/job/job_builder.h"
 #include "server/scheduler/scheduler.h"
 #include "server/service/call.h"
 #include "server/service/checked_op.h"
@@ -13,8 +14,8 @@
 
 namespace remul::server {
 
-// Fills in all of a report but its generations.
-void Encode(const Result& result, v1::Report& report);
+// Adds how its job ran to a response that has been laid out.
+void Encode(const Result& result, v1::ExecuteResponse& response);
 
 // One Execute call, from its request to a job and from the job's result to its
 // response. All that it is given outlives it.
@@ -32,8 +33,7 @@ class Execution {
   absl::StatusOr<std::unique_ptr<Job>> Prepare(const Scheduler& scheduler);
 
   // After Prepare: whether an equal request may run the same work, for as long
-  // as
-  // no handle or name is dropped.
+  // as no handle or name is dropped.
   bool repeatable() const { return repeatable_; }
   // Bytes that Finish will copy.
   int64_t returned_bytes() const { return returned_bytes_; }
@@ -48,13 +48,25 @@ class Execution {
     v1::OutputResult* result;
   };
 
+  // Where an output is computed, if anywhere, and where it is then copied.
+  struct Destination {
+    std::optional<View> first;
+    std::optional<View> second;
+  };
+
   // Lays out the response, and refuses one that would be too large.
   absl::Status PlanResponse(std::span<const CheckedOp> ops,
                             const Decoder& decoder);
+  // Adds what the output takes of the response to `bytes`.
+  absl::Status PlanOutput(const CheckedOutput& output, v1::OutputResult& result,
+                          int64_t& bytes);
   absl::StatusOr<int> ChooseDevice(std::span<const CheckedOp> ops,
                                    const Scheduler& scheduler);
-  absl::Status Lower(const CheckedOp& op, v1::OutputResult& result,
+  absl::Status Lower(std::span<const CheckedOp> ops, int index,
                      JobBuilder& builder);
+  // Takes the memory that an output needs.
+  absl::StatusOr<Destination> Open(const CheckedOutput& output, OutputId id,
+                                   JobBuilder& builder);
 
   Store& store_;
   const CallContext& context_;

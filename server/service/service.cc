@@ -14,18 +14,28 @@ namespace {
 // The most that a device's thread copies into a response itself.
 constexpr int64_t kQuickCopyBytes = 64 * kKiB;
 
-void DescribeDevice(const DeviceHeap& heap, v1::DeviceInfo& info) {
+void DescribeDevice(const DeviceHeap& heap, Scheduler::TuningStats tuning,
+                    v1::DeviceInfo& info) {
   const DeviceTraits& traits = heap.device().traits();
   info.set_kind(traits.kind);
   info.set_name(traits.name);
   info.set_library(traits.library);
   info.set_memory_bytes(heap.Size());
   info.set_used_bytes(heap.Used());
-  for (const GemmTypes& types : kGemmTypes) {
-    v1::GemmTypes& offered = *info.add_gemm_types();
-    offered.set_a(ToWire(types.a));
-    offered.set_b(ToWire(types.b));
-    offered.set_d(ToWire(types.d));
+  info.set_plans_tuned(tuning.tuned);
+  info.set_plans_waiting(tuning.waiting);
+  for (const DType a : kAllDTypes) {
+    for (const DType b : kAllDTypes) {
+      for (const DType d : kAllDTypes) {
+        if (!IsOffered({a, b, d})) continue;
+        v1::GemmTypes& offered = *info.add_gemm_types();
+        offered.set_a(ToWire(a));
+        offered.set_b(ToWire(b));
+        offered.set_d(ToWire(d));
+        offered.set_widened(traits.is_host ? SizeOf(a) < 4
+                                           : !traits.Takes(a, b));
+      }
+    }
   }
 }
 
@@ -73,7 +83,7 @@ void Service::ExecuteSerialized(const CallContext& context,
   job->done = [known = std::move(known), &response,
                done = std::move(done)](const Result& result) mutable {
     response.MergeFrom(known->response);
-    Encode(result, *response.mutable_report());
+    Encode(result, response);
     known.reset();
     done(result.status);
   };
@@ -131,16 +141,21 @@ absl::Status Service::GetServerInfo(const CallContext& /*context*/,
     response.set_socket_path(socket_path_);
   }
   for (const auto& heap : store_.heaps)
-    DescribeDevice(*heap, *response.add_devices());
-  for (const char* feature : {"gemm", "copy", "append", "streams", "local"})
+    DescribeDevice(*heap, scheduler_.Tuning(heap->index()),
+                   *response.add_devices());
+  for (const char* feature :
+       {"gemm", "copy", "gemm_backward", "top_k", "append", "streams", "local"})
     response.add_features(feature);
   if (scheduler_.merges()) response.add_features("merge");
+  if (store_.heaps[0]->device().traits().algorithms > 1)
+    response.add_features("tuning");
   response.set_pinned_bytes(store_.budget.Used(store_.pinned));
   response.set_queued_bytes(store_.budget.Used(store_.queued));
 
   v1::Limits& stated = *response.mutable_limits();
   stated.set_max_message_bytes(limits().message_bytes);
   stated.set_max_rank(kMaxRank);
+  stated.set_max_top_k(Shortlists::kMostEntries);
   stated.set_max_ops(limits().ops);
   stated.set_max_name_bytes(limits().name_bytes);
   stated.set_max_work_ms(limits().work.count());

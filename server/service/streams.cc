@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "server/core/field.h"
+#include "server/job/job_builder.h"
 #include "server/service/decoder.h"
 #include "server/service/keeper.h"
 #include "server/service/service.h"

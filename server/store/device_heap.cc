@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<DeviceHeap>> DeviceHeap::Create(Device& device,
                                                                int index,
                                                                int64_t bytes,
                                                                Budget& budget) {
-  const int64_t workspace = device.traits().workspace_bytes;
+  const int64_t workspace = device.traits().own_bytes();
   if (bytes == 0) bytes = device.traits().memory_bytes;
   const int64_t usable = bytes - workspace;
   if (usable < kLeastUsable) {
@@ -31,13 +31,14 @@ absl::StatusOr<std::unique_ptr<DeviceHeap>> DeviceHeap::Create(Device& device,
   }
   const int64_t express = std::min(kMostExpressScratch, usable / 16);
   std::unique_ptr<DeviceHeap> heap(new DeviceHeap(device, index, budget));
+  heap->reserved_scratch_ = std::min(kMostScratch, usable / 8);
   heap->all_ = budget.Open(
       absl::StrFormat("memory on device %d (--device-memory)", index), bytes);
   heap->tensors_ = budget.Open(
       absl::StrFormat(
           "memory for tensors on device %d (--device-memory, less scratch)",
           index),
-      usable - express - std::min(kMostScratch, usable / 8));
+      usable - express - heap->reserved_scratch_);
   REMUL_ASSIGN_OR_RETURN(
       heap->workspace_, budget.Reserve(heap->all_, Tenant::kServer, workspace));
   REMUL_ASSIGN_OR_RETURN(heap->express_scratch_,
@@ -66,7 +67,7 @@ absl::StatusOr<std::shared_ptr<DeviceBuffer>> DeviceHeap::AllocateScratch(
 }
 
 int64_t DeviceHeap::ScratchLimit() const {
-  return std::min(kMostScratch, Size() - device_.traits().workspace_bytes -
+  return std::min(kMostScratch, Size() - device_.traits().own_bytes() -
                                     express_scratch_->size -
                                     budget_.Used(tensors_));
 }

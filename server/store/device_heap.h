@@ -47,6 +47,8 @@ class DeviceHeap {
   // The most scratch that one job may ask for. It is there to be had once the
   // running jobs have finished.
   int64_t ScratchLimit() const;
+  // The part of that which no tensor can take.
+  int64_t reserved_scratch() const { return reserved_scratch_; }
   // Bytes that more tensors may take.
   int64_t TensorRoom() const;
   int64_t Size() const;
@@ -61,6 +63,7 @@ class DeviceHeap {
   Budget& budget_;
   Budget::Account all_{};
   Budget::Account tensors_{};
+  int64_t reserved_scratch_ = 0;
   Budget::Reservation workspace_;
   std::shared_ptr<DeviceBuffer> express_scratch_;
 };

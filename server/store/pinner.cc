@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "common/status_macros.h"
 #include "server/core/limits.h"
 
@@ -57,10 +58,17 @@ void Advise(std::span<std::byte> pages, int advice) {
 absl::StatusOr<HostMemory> Pinner::MapRegion(Tenant tenant,
                                              const UniqueFd& fd) {
   REMUL_ASSIGN_OR_RETURN(const int64_t bytes, RegionSize(fd));
-  REMUL_ASSIGN_OR_RETURN(Budget::Reservation counted,
-                         budget_.Reserve(account_, tenant, bytes));
+  auto counted = budget_.Reserve(account_, tenant, bytes);
+  if (!counted.ok()) {
+    // Regions that have just been released count until they are unpinned.
+    absl::Notification unpinned;
+    unpinning_.Post([&unpinned] { unpinned.Notify(); });
+    unpinned.WaitForNotification();
+    counted = budget_.Reserve(account_, tenant, bytes);
+  }
+  REMUL_RETURN_IF_ERROR(counted.status());
   REMUL_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Shared(fd.get(), bytes));
-  return Pin(std::move(counted), std::move(mapping));
+  return Pin(*std::move(counted), std::move(mapping));
 }
 
 absl::StatusOr<HostMemory> Pinner::Allocate(int64_t bytes) {

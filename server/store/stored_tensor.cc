@@ -51,7 +51,7 @@ std::vector<int> StoredTensor::Devices() const {
 
 void StoredTensor::AddBuffer(int device, std::shared_ptr<DeviceBuffer> buffer) {
   absl::MutexLock lock(&mutex_);
-  buffers_.try_emplace(device, std::move(buffer));
+  buffers_.insert({device, std::move(buffer)});
 }
 
 }  // namespace remul::server

@@ -2,118 +2,12 @@
 
 #include <future>
 
-#include "server/job/job_builder.h"
-#include "tests/server/fake_device.h"
-#include "tests/server/reference.h"
-#include "tests/server/test_devices.h"
-#include "tests/support/status_testing.h"
+#include "tests/server/jobs_fixture.h"
 
 namespace remul::server {
 namespace {
 
 using ::testing::SizeIs;
-
-constexpr DType kType = DType::kBF16;
-
-// Builds jobs by hand, for two devices of one kind.
-class JobsTest : public ::testing::Test {
- protected:
-  struct Call {
-    Values a;
-    Values b;
-    View d;
-    std::unique_ptr<Job> job;
-  };
-
-  void Open(DeviceKind kind, const Limits& limits = {}) {
-    for (auto& device : devices) device = OpenTestDevice(kind).value();
-    store = Store::Create(devices, limits).value();
-  }
-
-  FakeDevice& fake() { return static_cast<FakeDevice&>(*devices[0]); }
-
-  View OnHost(const Values& values) {
-    const Layout layout = Layout::Create(kType, values.shape).value();
-    View view{layout, {.host = store->staging.Take(layout.bytes()).value()}};
-    WriteValues(values, kType, {}, view.source.host.get());
-    return view;
-  }
-
-  View Stored(const Values& values) {
-    const View host = OnHost(values);
-    View view{host.layout, {.tensor = store->NewTensor(host.layout)}};
-    JobBuilder builder(*store, 0, {});
-    EXPECT_EQ(view.source.tensor->Allocate(Tenant::kDefault, builder.heap()),
-              absl::OkStatus());
-    EXPECT_EQ(builder.AddCopy(host, view), absl::OkStatus());
-    builder.ClearPadding(*view.source.tensor);
-    Scheduler scheduler(*store, {});
-    EXPECT_EQ(Submit(scheduler, std::move(builder).Build()).get().status,
-              absl::OkStatus());
-    return view;
-  }
-
-  Call NewCall(int64_t rows, const Values& b, const View& b_view,
-               const Caller& caller = {}, double alpha = 1) {
-    Call call{RandomValues(kType, {rows, b.shape[0]}, random), b,
-              OnHost(Filled({rows, b.shape[1]}, 7))};
-    const View a = OnHost(call.a);
-    JobBuilder builder(*store, 0, caller);
-    EXPECT_EQ(builder.Reserve(1, 0), absl::OkStatus());
-    EXPECT_EQ(builder.AddGemm(
-                  GemmDesc::Create({a.layout, b_view.layout, {}, kType, alpha})
-                      .value(),
-                  a.source, b_view.source, {}, call.d),
-              absl::OkStatus());
-    call.job = std::move(builder).Build();
-    return call;
-  }
-
-  // Large enough for the bulk track, or else small.
-  Call NewCall(bool large, const Caller& caller = {}) {
-    const Values b = RandomValues(kType, {8, large ? 3000 : 8}, random);
-    return NewCall(large ? 3000 : 2, b, OnHost(b), caller);
-  }
-
-  static Values Written(const Call& call) {
-    return ReadValues(kType, call.d.layout.shape(), {},
-                      call.d.source.host.get());
-  }
-  static ::testing::AssertionResult IsRight(const Call& call) {
-    return Matches(Written(call), {call.a, call.b, kType, kType});
-  }
-
-  static std::future<Result> Submit(Scheduler& scheduler,
-                                    std::unique_ptr<Job> job) {
-    std::promise<Result> promise;
-    std::future<Result> future = promise.get_future();
-    job->done = [promise = std::move(promise)](const Result& result) mutable {
-      promise.set_value(result);
-    };
-    scheduler.Submit(std::move(job));
-    return future;
-  }
-
-  // Queues the calls, and runs all that the first pop gives. Returns how many.
-  size_t RunMerged(Executor& executor, std::vector<Call>& calls) {
-    JobQueue queue(Track::kExpress, devices[0]->traits(), /*merge=*/true);
-    for (Call& call : calls) queue.Push(std::move(call.job));
-    JobQueue::Jobs jobs = queue.Pop(Clock::now());
-    const size_t count = jobs.size();
-    server::Run run(std::move(jobs), Track::kExpress);
-    while (run.wants_steps()) executor.Step(run, Clock::now());
-    while (!run.finished())
-      EXPECT_EQ(executor.Poll(Clock::now()), absl::OkStatus());
-    run.Finish(Clock::now(), [](std::unique_ptr<Job>, const Result& result) {
-      EXPECT_EQ(result.status, absl::OkStatus());
-    });
-    return count;
-  }
-
-  std::array<std::unique_ptr<Device>, 2> devices;
-  std::unique_ptr<Store> store;
-  std::mt19937 random{13};
-};
 
 class MergeTest : public JobsTest,
                   public ::testing::WithParamInterface<DeviceKind> {
@@ -148,6 +42,36 @@ TEST_P(MergeTest, EqualShapesRunAsOneBatchOnAGpu) {
   for (size_t i = 0; i < merged; ++i) EXPECT_TRUE(IsRight(calls[i]));
 }
 
+TEST_P(MergeTest, SearchesOfOneStoredMatrixRunAsOne) {
+  const Values b = RandomIntegers({16, 9001}, -3, 3, random);
+  const View stored = Stored(b);
+  std::vector<Call> calls;
+  std::vector<View> indices;
+  while (calls.size() < 9) {
+    const Dims best = {1 + std::ssize(calls) % 2, 5};
+    Call& call =
+        calls.emplace_back(Call{RandomIntegers({best[0], 16}, -3, 3, random), b,
+                                OnHost(Filled(best, 7))});
+    const Layout layout = Layout::Create(DType::kI64, best).value();
+    indices.push_back(
+        {layout, {.host = store->staging.Take(layout.bytes()).value()}});
+    JobBuilder builder(*store, 0, {});
+    REMUL_ASSERT_OK(builder.AddTopK({}, Task(OnHost(call.a), stored),
+                                    {call.d, indices.back()}));
+    call.job = std::move(builder).Build();
+  }
+  Executor executor(*store->heaps[0]);
+  ASSERT_EQ(RunMerged(executor, calls), calls.size());
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const auto [values, places] =
+        Largest(Evaluate({calls[i].a, b, kType, kType}), 5);
+    EXPECT_TRUE(SameValues(Written(calls[i]), values));
+    EXPECT_TRUE(SameValues(
+        ReadValues(DType::kI64, places.shape, {}, indices[i].source.host.get()),
+        places));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, MergeTest,
                          ::testing::Values(DeviceKind::kCpu, DeviceKind::kFake,
                                            DeviceKind::kCuda),
@@ -176,7 +100,7 @@ TEST_F(JobsTest, ManySmallCallsCostThreeLaunchesAndNothingElse) {
   }
 }
 
-TEST_F(JobsTest, OnlyWantedJobsOfOneTenantMatrixAndFactorMerge) {
+TEST_F(JobsTest, OnlyWantedJobsOfOneTenantMatrixAndOptionsMerge) {
   Open(DeviceKind::kFake);
   const Values b = RandomValues(kType, {8, 8}, random);
   const View stored = Stored(b);
@@ -188,6 +112,10 @@ TEST_F(JobsTest, OnlyWantedJobsOfOneTenantMatrixAndFactorMerge) {
     queue.Push(NewCall(1, b, other).job);
     queue.Push(NewCall(1, b, stored, {.tenant = static_cast<Tenant>(7)}).job);
     queue.Push(NewCall(1, b, stored, {}, 2).job);
+    queue.Push(
+        NewCall(1, b, stored, {}, 1, {.activation = Activation::kRelu}).job);
+    queue.Push(NewCall(1, b, stored, {}, 1, {.deterministic = true}).job);
+    queue.Push(NewCall(1, b, stored, {}, 1, {.algorithm = 0}).job);
     queue.Push(NewCall(1, b, stored, {.deadline = now}).job);
     queue.Push(NewCall(1, b, stored).job);
     EXPECT_THAT(queue.Pop(now), SizeIs(merge ? 2 : 1));

@@ -14,11 +14,11 @@ namespace {
 Block Packed(DType dtype, Space space, int64_t batch, int64_t rows,
              int64_t cols) {
   alignas(256) static std::byte origin;
-  return {&origin,
-          dtype,
-          space,
-          {batch, rows, cols},
-          {batch > 1 ? rows * cols : 0, cols, 1}};
+  return {.data = &origin,
+          .dtype = dtype,
+          .space = space,
+          .size = {batch, rows, cols},
+          .stride = {batch > 1 ? rows * cols : 0, cols, 1}};
 }
 
 Product Gemm(DType dtype, Space space, int64_t batch, int64_t m, int64_t n,
@@ -90,6 +90,35 @@ TEST(TilingTest, AnyProductIsCoveredByShortStepsWithinItsScratch) {
     // A block's first step brings a panel of each input.
     ASSERT_LE(totals.longest_seconds, 2.2 * traits.step_seconds);
   }
+}
+
+TEST(TilingTest, TheScoresOfASearchNeverExistWhole) {
+  Product product = Gemm(DType::kF16, Space::kDevice, 1, 64, 5000000, 768);
+  product.d.data = nullptr;
+  product.values = Packed(DType::kF16, Space::kHost, 1, 64, 10);
+  product.indices = Packed(DType::kI64, Space::kHost, 1, 64, 10);
+  const DeviceTraits traits = FakeDevice().traits();
+  const Tiling tiling = ChooseTiling(product, traits, 4 * kGiB).value();
+  EXPECT_LE(tiling.scratch_bytes, 65 * kMiB);
+  EXPECT_EQ(Walk(product, tiling, traits).multiplications,
+            int64_t{64} * 5000000 * 768);
+}
+
+TEST(TilingTest, OnlyWhatTheLibraryCannotFuseTakesASecondPass) {
+  const auto passes = [](DType dtype, Activation activation, bool fuses) {
+    DeviceTraits traits = FakeDevice().traits();
+    traits.fuses = fuses;
+    Product product = Gemm(dtype, Space::kDevice, 1, 512, 512, 512);
+    product.bias = product.d;
+    product.bias.stride[kRows] = 0;
+    product.options.activation = activation;
+    return ChooseTiling(product, traits, kGiB).value().sums.staged ? 2 : 1;
+  };
+  EXPECT_EQ(passes(DType::kF32, Activation::kNone, true), 1);
+  EXPECT_EQ(passes(DType::kBF16, Activation::kGelu, true), 1);
+  EXPECT_EQ(passes(DType::kBF16, Activation::kGelu, false), 2);
+  EXPECT_EQ(passes(DType::kBF16, Activation::kSilu, true), 2);
+  EXPECT_EQ(passes(DType::kC64, Activation::kNone, true), 2);
 }
 
 TEST(TilingTest, OperandsThatFitAreSentOnceInPanels) {

@@ -1,0 +1,191 @@
+#include "server/executor/access.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "common/layout.h"
+#include "server/executor/cost.h"
+
+namespace remul::server {
+namespace {
+
+bool IsColumnMajor(const Block& block) {
+  return block.size[kRows] > 1 && block.stride[kRows] == 1 &&
+         (block.size[kCols] == 1 || block.stride[kCols] != 1);
+}
+
+// Merged jobs add up to any number of rows; few sizes mean few plans.
+int64_t RowBucket(int64_t rows) { return rows <= 128 ? 16 : 64; }
+
+// What one operand has to offer for Gemm to use it in place.
+struct Needs {
+  DType dtype;
+  bool column_major;
+  int64_t row_multiple;
+  int64_t col_multiple;
+  // The margins that its padding must lie in.
+  int64_t Margin::*row_margin;
+  int64_t Margin::*col_margin;
+  bool may_be_on_host = false;
+};
+
+class Chooser {
+ public:
+  Chooser(const Product& product, const DeviceTraits& traits, bool stage_all)
+      : product_(product), traits_(traits), stage_all_(stage_all) {}
+
+  Accesses Choose() {
+    if (product_.selects()) {
+      accesses_.values = Window(product_.values.dtype);
+      accesses_.indices = Window(product_.indices.dtype);
+      accesses_.shortlists = Window(DType::kI8);
+    }
+    if (!product_.multiplies()) return accesses_;
+    ChooseInputs();
+    accesses_.sums = {.staged = !GemmCanFinish(),
+                      .dtype = AccumulatorOf(product_.a.dtype)};
+    ChooseResult();
+    accesses_.bias =
+        Vector(product_.bias, accesses_.sums.staged || GemmCanReadBias());
+    accesses_.row_scale = Vector(product_.row_scale, true);
+    accesses_.col_scale = Vector(product_.col_scale, true);
+    return accesses_;
+  }
+
+ private:
+  static Access Window(DType dtype) { return {.staged = true, .dtype = dtype}; }
+
+  int64_t MultipleOf(DType dtype) const {
+    return CeilDiv(traits_.alignment, SizeOf(dtype));
+  }
+
+  // Whether a kernel can work on the block where it is.
+  bool IsAtHand(const Block& block, bool may_be_on_host) const {
+    return !stage_all_ && block.data != nullptr && block.stack == nullptr &&
+           (block.space == Space::kDevice || traits_.is_host || may_be_on_host);
+  }
+
+  void ChooseInputs() {
+    const Block& a = product_.a;
+    const Block& b = product_.b;
+    const bool widens = !traits_.Takes(a.dtype, b.dtype);
+    const DType a_type = widens ? DType::kF16 : a.dtype;
+    const DType b_type = widens ? DType::kF16 : b.dtype;
+    const bool along_k = SizeOf(a_type) == 1 && !traits_.is_host;
+    const bool a_by_columns = a.conjugate || (!along_k && IsColumnMajor(a));
+    const bool b_by_columns = b.conjugate || along_k || IsColumnMajor(b);
+
+    const int64_t multiple = accesses_.depth_multiple = MultipleOf(a_type);
+    accesses_.col_multiple =
+        along_k ? std::max<int64_t>(MultipleOf(product_.d.dtype), 4) : multiple;
+    accesses_.row_multiple = a_by_columns ? multiple : 1;
+    if (a.stack != nullptr && a.stack->axis == kRows && !traits_.is_host)
+      accesses_.row_multiple = RowBucket(a.size[kRows]);
+    // What pads k is summed, so it must be zero; what pads m or n only reaches
+    // the padding of d.
+    accesses_.a = Reach(a, {a_type, a_by_columns, accesses_.row_multiple,
+                            multiple, &Margin::readable, &Margin::zero});
+    accesses_.b =
+        Reach(b, {b_type, b_by_columns, multiple, accesses_.col_multiple,
+                  &Margin::zero, &Margin::readable});
+  }
+
+  // Whether Gemm alone gives d, if k is not cut.
+  bool GemmCanFinish() const {
+    const DType a = accesses_.a.dtype;
+    const DType d = product_.d.dtype;
+    if (product_.row_scale.data != nullptr ||
+        product_.col_scale.data != nullptr)
+      return false;
+    if (d != AccumulatorOf(a) &&
+        (product_.beta != 0.0 || a == DType::kI8 || (d != a && !IsFp8(a))))
+      return false;
+    if (!product_.has_epilogue()) return true;
+    // The library's GELU is only as exact as a half type.
+    const Activation activation = product_.options.activation;
+    if (!traits_.fuses || IsComplex(d) || activation == Activation::kSilu ||
+        (activation == Activation::kGelu && SizeOf(d) > 2))
+      return false;
+    const Block& bias = product_.bias;
+    return bias.data == nullptr ||
+           (bias.dtype == d && bias.stride[kBatch] == 0 &&
+            !(IsFp8(a) && d == DType::kF32));
+  }
+
+  bool GemmCanReadBias() const {
+    const Block& bias = product_.bias;
+    const int64_t n = bias.size[kCols];
+    return (n == 1 || bias.stride[kCols] == 1) &&
+           RoundUp(n, accesses_.col_multiple) - n <=
+               bias.margin[kCols].readable &&
+           reinterpret_cast<intptr_t>(bias.data) % traits_.alignment == 0;
+  }
+
+  void ChooseResult() {
+    const Block& d = product_.d;
+    // Writing a small result straight to the host saves the launch of a copy.
+    const bool small =
+        product_.beta == 0.0 && !WorthACopyEngine(DistinctBytes(d), traits_);
+    accesses_.d = accesses_.sums.staged
+                      ? Access{.staged = !IsAtHand(d, small), .dtype = d.dtype}
+                      : Reach(d, {d.dtype, false, accesses_.row_multiple,
+                                  accesses_.col_multiple, &Margin::zero,
+                                  &Margin::zero, small});
+  }
+
+  Access Vector(const Block& block, bool suits) const {
+    return {
+        .staged = block.data != nullptr && !(suits && IsAtHand(block, false)),
+        .dtype = block.dtype};
+  }
+
+  Access Reach(const Block& block, const Needs& needs) const {
+    Access access{.staged = true,
+                  .dtype = needs.dtype,
+                  .matrix = {.column_major = needs.column_major,
+                             .conjugate = block.conjugate}};
+    if (!IsAtHand(block, needs.may_be_on_host) || block.dtype != needs.dtype)
+      return access;
+    const std::array<int64_t, 3> padded = {
+        block.size[kBatch], RoundUp(block.size[kRows], needs.row_multiple),
+        RoundUp(block.size[kCols], needs.col_multiple)};
+    if (padded[kRows] - block.size[kRows] >
+            block.margin[kRows].*needs.row_margin ||
+        padded[kCols] - block.size[kCols] >
+            block.margin[kCols].*needs.col_margin) {
+      return access;
+    }
+    const int inner = needs.column_major ? kRows : kCols;
+    const int outer = needs.column_major ? kCols : kRows;
+    const int64_t leading =
+        padded[outer] == 1 ? padded[inner] : block.stride[outer];
+    const int64_t element = SizeOf(block.dtype);
+    const int64_t address_bits = reinterpret_cast<intptr_t>(block.data) |
+                                 leading * element |
+                                 block.stride[kBatch] * element;
+    if ((padded[inner] > 1 && block.stride[inner] != 1) ||
+        leading < padded[inner] ||
+        leading > std::numeric_limits<int32_t>::max() ||
+        address_bits % traits_.alignment != 0) {
+      return access;
+    }
+    access.staged = false;
+    access.matrix.leading = leading;
+    access.matrix.batch_stride = block.stride[kBatch];
+    return access;
+  }
+
+  const Product& product_;
+  const DeviceTraits& traits_;
+  const bool stage_all_;
+  Accesses accesses_;
+};
+
+}  // namespace
+
+Accesses ChooseAccesses(const Product& product, const DeviceTraits& traits,
+                        bool stage_all) {
+  return Chooser(product, traits, stage_all).Choose();
+}
+
+}  // namespace remul::server
