@@ -61,12 +61,11 @@ def assert_product(result, a, b, *, alpha=1.0, beta=1.0, c=0.0, dtype=None):
     assert np.all(error <= bound), f"the error reaches {np.max(error / bound)} times its bound"
 
 
-def assert_close(result, exact, dtype):
-    """For results whose sums are exact, so that only an activation and the last rounding err."""
+def assert_close(result, exact, dtype, slack=0.0):
+    """For results whose sums are exact: they may err by `slack`, and then by one rounding."""
     assert (result.dtype, result.shape) == (dtype, np.shape(exact))
-    eps = float(ml_dtypes.finfo(dtype).eps)
-    slack = 8 * min(eps, float(np.finfo(F32).eps))
-    np.testing.assert_allclose(wide(result), exact, rtol=eps / 2 + slack, atol=slack)
+    bound = slack + float(ml_dtypes.finfo(dtype).eps) / 2 * (np.abs(exact) + slack)
+    assert np.all(np.abs(wide(result) - exact) <= bound)
 
 
 def assert_top(found, scores, k):

@@ -43,7 +43,10 @@ def test_bias_and_activations(client, dtype):
     forms = bias, bias[None], wide(bias).tolist(), bias.astype(F32), client.put(bias)
     for (name, activation), form in itertools.product(ACTIVATIONS.items(), forms):
         result = client.matmul(a, b, alpha=1 / 8, beta=0.5, c=c, bias=form, activation=name)
-        assert_close(result, activation(inner), dtype)
+        error = 8 * np.finfo(F64 if dtype == F64 else F32).eps
+        if name == "gelu" and dtype in (F16, BF16):
+            error = 2**-11  # A GPU may take a quick tanh.
+        assert_close(result, activation(inner), dtype, error * np.abs(inner))
 
 
 def test_bias_with_vectors_and_empty_sums(client):

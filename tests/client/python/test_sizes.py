@@ -184,10 +184,6 @@ def test_what_the_server_will_not_pin_is_streamed(start_daemon):
         client.matmul(a, b)
 
 
-@pytest.mark.xfail(
-    raises=remul.ResourceExhausted,
-    reason="the server counts a released region until it is unpinned",
-)
 def test_cached_memory_gives_way_to_a_shared_array(start_daemon):
     daemon = start_daemon("--pinned-memory", "512MiB")
     with remul.connect(transport="local", socket=daemon.socket) as client:
