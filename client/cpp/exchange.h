@@ -36,6 +36,8 @@ class Exchange {
   // It has no id or timeout, which are the connection's to add.
   v1::LocalRequest& message() { return Made(message_); }
   v1::LocalResponse& response() { return Made(response_); }
+  // Has `response` stand in for its own. Only a Done may then read it.
+  void LendResponse(v1::LocalResponse& response) { response_ = &response; }
   Fate fate() const { return fate_; }
   void set_fate(Fate fate) { fate_ = fate; }
 

@@ -267,6 +267,11 @@ void LocalConnection::Dispatch(std::string_view frame) {
   Pending call = Remove(id);
   if (call.exchange == nullptr) return;
   call.exchange->set_fate(Fate::kAnswered);
+  // A Done has ended before the next reply is read; a waiter may not have.
+  if (v1::LocalResponse* reply = call.done ? replies_.Read(frame) : nullptr) {
+    call.exchange->LendResponse(*reply);
+    return Finish(call, absl::OkStatus());
+  }
   absl::Status status = Parse(frame, call.exchange->response());
   if (call.cancelled && absl::IsCancelled(status)) status = TimedOut();
   Finish(call, std::move(status));

@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "client/cpp/exchange.h"
 #include "client/cpp/mutex.h"
+#include "client/cpp/reply_reader.h"
 #include "common/frame.h"
 #include "common/unique_fd.h"
 
@@ -117,6 +118,7 @@ class LocalConnection {
   // The leader's.
   Deadline next_expiry_check_;
   Deadline quiet_since_;
+  ReplyReader replies_;
   std::array<char, kMaxFrameBytes> buffer_;
 
   std::jthread reader_;

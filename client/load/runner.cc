@@ -156,8 +156,8 @@ absl::StatusOr<Results> RunPlan(const Plan& plan) {
   }
   for (size_t i = 0; i < plan.levels.size() && results.stopped.ok(); ++i) {
     absl::StatusOr<Run> run = RunLevel(plan, i, clients, weights, seeds);
-    if (run.ok()) results.runs.push_back(*std::move(run));
     results.stopped = run.status();
+    if (run.ok()) results.runs.push_back(*std::move(run));
   }
   if (results.runs.empty()) return results.stopped;
   return results;

@@ -32,6 +32,12 @@ Floats Times(const View& a, const View& b, float beta = 0,
 // Fail the test, and give nothing, where the call failed.
 Floats Values(const absl::StatusOr<MatmulResult>& result);
 Floats Values(const RemoteTensor& tensor);
+inline Floats Values(const Array& array) { return Values(array.view()); }
+
+template <typename T>
+std::vector<T> Elements(const Array& array) {
+  return {array.data<T>(), array.data<T>() + array.bytes() / sizeof(T)};
+}
 
 // Polls for what the server does in its own time. False after a long wait.
 bool Eventually(const std::function<bool()>& condition);

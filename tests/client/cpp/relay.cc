@@ -49,7 +49,7 @@ void Relay::Forward(const std::stop_token& stop, int target_port) {
     for (size_t i = 0; i < ends.size(); ++i) {
       if (ready[i].revents == 0 || !ends[i].valid()) continue;
       const ssize_t size = read(ends[i].get(), buffer.data(), buffer.size());
-      if (i % 2 == 1 && size > 0 && (allowance_ -= size) < 0) break;
+      if (i % 2 == 1 && size > 0 && allowance_.fetch_sub(size) < size) break;
       if (size <= 0 ||
           send(ends[i ^ 1].get(), buffer.data(), size, MSG_NOSIGNAL) != size) {
         ends[i] = {};

@@ -39,6 +39,50 @@ TEST(ViewTest, AMistakeSticks) {
               FailsWith(Code::kInvalidArgument, "strides"));
 }
 
+TEST(ViewTest, PermutesAsNumPyDoes) {
+  const Floats digits = {0, 1, 2, 3, 4, 5};
+  const View view(digits.data(), {1, 2, 3});
+  EXPECT_EQ(view.Permuted({2, 0, 1}).shape(), (Dims{3, 1, 2}));
+  EXPECT_EQ(Values(view.Permuted({-1, 0, 1})), (Floats{0, 3, 1, 4, 2, 5}));
+  for (const Dims& axes : {Dims{0, 1}, {0, 1, 1}, {0, 1, 3}, {0, 1, -4}}) {
+    EXPECT_THAT(view.Permuted(axes).geometry().status(),
+                FailsWith(Code::kInvalidArgument, "each of its axes once"));
+  }
+}
+
+TEST(ViewTest, AReshapeKeepsTheOrderOrIsRefused) {
+  const Array memory = Numbers({4, 6, 4}, 1);
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int round = 0; round < 1000; ++round) {
+    Dims axes = {0, 1, 2};
+    std::shuffle(axes.begin(), axes.end(), random);
+    const View view = memory.view().Permuted(axes).Slice(
+        round % 3, {}, {}, std::array{1, 2, -1, 9}[random() % 4]);
+    Dims shape;
+    for (int64_t left = view.geometry().elements(); left > 1;) {
+      const int64_t size = 1 + static_cast<int64_t>(random() % left);
+      if (left % size == 0) left /= shape.emplace_back(size);
+      if (shape.size() == 5) shape.push_back(std::exchange(left, 1));
+    }
+    shape[random() % shape.size()] = -1;
+    const View reshaped = view.Reshaped(shape);
+    if (reshaped.geometry().status().ok()) {
+      ASSERT_EQ(Values(reshaped), Values(view));
+    } else {
+      ++refused;
+      ASSERT_THAT(reshaped.geometry().status(),
+                  FailsWith(Code::kInvalidArgument, "needs a copy"));
+      ASSERT_FALSE(Packing::RowMajor(view.geometry()).contiguous());
+    }
+  }
+  EXPECT_THAT(refused, testing::AllOf(testing::Gt(50), testing::Lt(950)));
+  for (const Dims& shape : {Dims{95}, {5, -1}, {-1, -1}, {0, -1}}) {
+    EXPECT_THAT(memory.view().Reshaped(shape).geometry().status(),
+                FailsWith(Code::kInvalidArgument, "cannot reshape [4, 6, 4]"));
+  }
+}
+
 TEST(PackingTest, KeepsColumnMajorOrderAndSendsABroadcastOnce) {
   const Geometry columns = Geometry(DType::kF32, {5, 7}).Transposed();
   EXPECT_TRUE(Packing::Natural(columns).contiguous());

@@ -102,6 +102,18 @@ TEST_F(CommandTest, RunsAMixAndWritesEachFormat) {
       testing::MatchesRegex("mode,.*latency_us_p50.*\nclosed,4,[-+.,e0-9]*\n"));
 }
 
+TEST_F(CommandTest, ChecksEachKindOfType) {
+  for (const auto& [types, result] : {std::pair{"c64", "c64"},
+                                      {"i8", "i32"},
+                                      {"i8 --out-dtype f16", "f16"},
+                                      {"e4m3", "f32"}}) {
+    const json report =
+        Report(std::string("--shape 3x5x700 --concurrency 2 --dtype ") + types);
+    EXPECT_EQ(report["work"][0]["out_dtype"], result);
+    EXPECT_GT(report["runs"][0]["checked"], 0);
+  }
+}
+
 TEST_F(CommandTest, RefusesBadFlagsAndOversizedWork) {
   for (const char* flags : {"--shape 1x2", "--concurrency 0", "--rate nan",
                             "--rate 1 --concurrency 2", "--mix /",

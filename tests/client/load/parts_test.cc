@@ -1,5 +1,6 @@
 #include <cstring>
 #include <limits>
+#include <set>
 #include <tuple>
 
 #include "client/load/projection.h"
@@ -25,24 +26,40 @@ TEST(ProjectionTest, PassesTheProductAndNothingElse) {
   REMUL_ASSERT_OK_AND_ASSIGN(const Client client,
                              Client::Connect(daemon->address()));
   const auto wrong = FailsWith(Code::kDataLoss, "row");
-  for (const DType dtype : kAllDTypes) {
-    for (const auto& [n, k] : {std::pair{1, 1}, {33, 7}, {256, 4096}}) {
+  const ServerInfo server = client.Info().value();
+  std::set<DType> seen;
+  for (const ServerInfo::GemmTypes& types : server.devices[0].gemm_types) {
+    seen.insert(types.a);
+    for (const auto& [n, k] : {std::pair{1, 1}, {33, 7}, {64, 4096}}) {
       SCOPED_TRACE(testing::Message()
-                   << DTypeName(dtype) << " " << n << " " << k);
-      const Array a = Random(dtype, {4, k}, 1);
-      const Array b = Random(dtype, {k, n}, 2);
+                   << DTypeName(types.a) << " to " << DTypeName(types.d) << " "
+                   << n << " " << k);
+      const Array a = Random(types.a, {16, k}, 1);
+      const Array b = Random(types.b, {k, n}, 2);
       const Projection projection(b.view(), 3);
-      Array d = client.Matmul(a, b).value().array;
+      const double alpha = AlphaFor(types.a, types.d, k);
+      Array d = Array::Create(types.d, {16, n}).value();
+      REMUL_ASSERT_OK(client.Matmul(a, b, {.alpha = alpha, .out = d.view()}));
       REMUL_ASSERT_OK(projection.Check(a.view(), d.view()));
       // Another call's answer, one that is a tenth too large, and none at all.
-      EXPECT_THAT(projection.Check(Random(dtype, {4, k}, 4).view(), d.view()),
-                  wrong);
-      REMUL_ASSERT_OK(client.Matmul(a, b, {.alpha = 1.1, .out = d.view()}));
+      EXPECT_THAT(
+          projection.Check(Random(types.a, {16, k}, 4).view(), d.view()),
+          wrong);
+      if (types.d == DType::kI32) {
+        ++*d.data<int32_t>();
+      } else {
+        // Rounding to i8 hides a tenth.
+        const double excess = types.d == DType::kI8 ? 2 : 1.1;
+        REMUL_ASSERT_OK(
+            client.Matmul(a, b, {.alpha = excess * alpha, .out = d.view()}));
+      }
       EXPECT_THAT(projection.Check(a.view(), d.view()), wrong);
       std::memset(d.data(), 0xff, d.bytes());
       EXPECT_THAT(projection.Check(a.view(), d.view()), wrong);
     }
   }
+  // All but i32 and i64.
+  EXPECT_EQ(seen.size(), std::size(kAllDTypes) - 2);
 }
 
 TEST(ProjectionTest, FindsOneWrongElement) {
@@ -107,6 +124,8 @@ TEST(MixTest, NamesWhatIsWrong) {
         {R"({"shape": "1x1x1", "weight": 0})", "above 0"},
         {R"({"shape": "1x1x1", "batch": 1.5})", "whole"},
         {R"({"shape": "1x1x1", "dtype": "int3"})", "int3"},
+        {R"({"shape": "1x1x1", "dtype": "i32"})", "i8, e4m3 or e5m2"},
+        {R"({"shape": "1x1x1", "out_dtype": "e4m3"})", "i8 or i32"},
         {R"({"shape": "1x1x1", "Shape": "2x2x2"})", "twice"},
         {R"({"shape": "1x1x1"},)", "line 1"},
         {"", "one entry"}}) {
