@@ -12,18 +12,26 @@
 namespace remul::server {
 
 template <typename Real>
-REMUL_HOST_DEVICE Real Activate(Activation activation, Real x) {
-  if (activation == Activation::kNone) return x;
-  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
-  // Both are x / (1 + exp(-z)), since 1 + tanh(u) = 2 / (1 + exp(-2u)). In this
-  // form nothing cancels or overflows.
-  constexpr auto kLinear = static_cast<Real>(1.5957691216057308);
-  constexpr auto kCubic = static_cast<Real>(1.5957691216057308 * 0.044715);
-  const Real z =
-      activation == Activation::kGelu ? x * (kLinear + kCubic * x * x) : x;
+REMUL_HOST_DEVICE Real Relu(Real x) {
+  return x < 0 ? 0 : x;
+}
+
+// x / (1 + exp(-z)), for z of the sign of x, in a form that neither cancels nor
+// overflows.
+template <typename Real>
+REMUL_HOST_DEVICE Real Gate(Real x, Real z) {
   const Real small = std::exp(-std::fabs(z));
-  if (x < 0 && small == 0) return -small;
-  return (x < 0 ? x * small : x) / (1 + small);
+  const Real negative = small == 0 ? -small : x * small;
+  return (x < 0 ? negative : x) / (1 + small);
+}
+
+// The tanh form, as 1 + tanh(u) is 2 / (1 + exp(-2u)).
+template <typename Real>
+REMUL_HOST_DEVICE Real Gelu(Real x) {
+  // 2 * sqrt(2 / pi).
+  constexpr double kSlope = 1.5957691216057308;
+  return Gate(x, x * (static_cast<Real>(kSlope) +
+                      static_cast<Real>(kSlope * 0.044715) * x * x));
 }
 
 // Computes elements of d, before they are rounded, in the type `Number`.
@@ -42,32 +50,50 @@ class Formula {
         has_col_scale_(combination.col_scale.data != nullptr),
         activation_(combination.activation) {}
 
-  // Asks `terms` for element `i` of those operands that exist.
+  // Sets `count` values. It asks `terms` for as many elements of those operands
+  // that exist.
   template <typename Terms>
-  REMUL_HOST_DEVICE Number Evaluate(const Terms& terms, int i) const {
-    Number value{};
+  REMUL_HOST_DEVICE void Evaluate(const Terms& terms, int count,
+                                  Number* values) const {
+    const auto set = [&](auto value_at) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+      for (int i = 0; i < count; ++i) values[i] = value_at(i);
+    };
     if (has_sums_) {
-      Number factor = alpha_;
-      if (has_row_scale_) factor = factor * terms.RowScale(i);
-      if (has_col_scale_) factor = factor * terms.ColScale(i);
-      // A complex 1 would turn an infinity into NaN.
-      value = kIsComplex<Number> && !has_alpha_ ? terms.Sum(i)
-                                                : factor * terms.Sum(i);
-    }
-    if (has_c_) {
-      const Number c =
-          kIsComplex<Number> && !has_beta_ ? terms.C(i) : beta_ * terms.C(i);
-      value = has_sums_ ? value + c : c;
-    }
-    if (has_bias_) value = value + terms.Bias(i);
-    if constexpr (kIsComplex<Number>) {
-      return value;
+      set([&](int) { return alpha_; });
+      if (has_row_scale_)
+        set([&](int i) { return values[i] * terms.RowScale(i); });
+      if (has_col_scale_)
+        set([&](int i) { return values[i] * terms.ColScale(i); });
+      set([&](int i) { return Scaled(values[i], has_alpha_, terms.Sum(i)); });
     } else {
-      return Activate(activation_, value);
+      // Adding to -0 keeps the sign of a zero.
+      set([&](int) { return has_c_ ? -Number{} : Number{}; });
+    }
+    if (has_c_)
+      set([&](int i) {
+        return values[i] + Scaled(beta_, has_beta_, terms.C(i));
+      });
+    if (has_bias_) set([&](int i) { return values[i] + terms.Bias(i); });
+    if constexpr (!kIsComplex<Number>) {
+      if (activation_ == Activation::kRelu) {
+        set([&](int i) { return Relu(values[i]); });
+      } else if (activation_ == Activation::kGelu) {
+        set([&](int i) { return Gelu(values[i]); });
+      } else if (activation_ == Activation::kSilu) {
+        set([&](int i) { return Gate(values[i], values[i]); });
+      }
     }
   }
 
  private:
+  // A complex factor of 1 would turn an infinity into NaN.
+  REMUL_HOST_DEVICE static Number Scaled(Number factor, bool given, Number x) {
+    return kIsComplex<Number> && !given ? x : factor * x;
+  }
+
   static Number ToNumber(Scalar scalar) {
     if constexpr (kIsComplex<Number>) {
       using Real = decltype(Number::real);

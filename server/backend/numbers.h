@@ -28,12 +28,13 @@ REMUL_HOST_DEVICE T FromBits(uint64_t bits) {
 template <typename T>
 REMUL_HOST_DEVICE uint64_t ToBits(T value) {
   uint64_t bits = 0;
-  memcpy(&bits, &value, sizeof(T));
+  memcpy(&bits, static_cast<const void*>(&value), sizeof(T));
   return bits;
 }
 
 template <typename Real>
 struct Complex {
+  REMUL_HOST_DEVICE Complex operator-() const { return {-real, -imag}; }
   REMUL_HOST_DEVICE Complex operator+(Complex other) const {
     return {real + other.real, imag + other.imag};
   }

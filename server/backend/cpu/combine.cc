@@ -49,9 +49,9 @@ void CombineRun(const Combination& combination, Formula<Number> formula,
   load(combination.bias, terms.bias);
   load(combination.row_scale, terms.row_scale);
   load(combination.col_scale, terms.col_scale);
-  for (int i = 0; i < cols.size; ++i)
-    terms.sums[i] = formula.Evaluate(terms, i);
-  StoreRun(run_of(combination.d), terms.sums.data(), start_of(combination.d));
+  typename Terms<Number>::Run values;
+  formula.Evaluate(terms, static_cast<int>(cols.size), values.data());
+  StoreRun(run_of(combination.d), values.data(), start_of(combination.d));
 }
 
 template <typename Number>

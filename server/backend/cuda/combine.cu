@@ -109,10 +109,11 @@ class Epilogue {
       terms.row_scale = row_scale_.Load(place);
       terms.col_scale = col_scale_.Load(place);
     }
+    Number values[kLanes];
+    formula_.Evaluate(terms, kLanes, values);
     Pack<D, kLanes> result{};
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i)
-      result.Put(i, Convert<D>(formula_.Evaluate(terms, i)));
+    for (int i = 0; i < kLanes; ++i) result.Put(i, Convert<D>(values[i]));
     d_.Store(place, result);
   }
 
@@ -176,40 +177,39 @@ class Widening {
 template <typename Work>
 struct CombineArgs {
   Work work;
+  bool packs;
   int64_t batches;
   int64_t rows;
   int64_t cols;
-  bool packs;
+  // Where the grid starts.
+  int64_t first_batch;
+  int64_t first_row;
 };
 
-// The grid's x, y and z run along columns, rows and the batch. It covers all
-// the columns.
+// The grid's x, y and z run along columns, rows and the batch.
 template <typename Work>
 __global__ void __launch_bounds__(kThreads, 4)
     Combine(const CombineArgs<Work> args) {
-  Place place{};
-  place.col = int64_t{blockIdx.x} * blockDim.x * Work::kLanes +
-              int64_t{threadIdx.x} * (args.packs ? Work::kLanes : 1);
-  place.step = args.packs ? 1 : static_cast<int>(blockDim.x);
+  Place place{
+      .batch = args.first_batch + (blockIdx.z * blockDim.z + threadIdx.z),
+      .row = args.first_row + (blockIdx.y * blockDim.y + threadIdx.y),
+      .col = int64_t{blockIdx.x} * blockDim.x * Work::kLanes +
+             int64_t{threadIdx.x} * (args.packs ? Work::kLanes : 1),
+      .step = args.packs ? 1 : Threads(),
+      .mask = (1U << Work::kLanes) - 1};
   const int64_t left = args.cols - place.col;
-  if (left <= 0) return;
-#pragma unroll
-  for (int i = 0; i < Work::kLanes; ++i) {
-    if (int64_t{i} * place.step < left) place.mask |= 1U << i;
+  if (place.batch >= args.batches || place.row >= args.rows || left <= 0)
+    return;
+  for (int last = (Work::kLanes - 1) * place.step; last >= left;
+       last -= place.step) {
+    place.mask >>= 1;
   }
-  for (place.batch = int64_t{blockIdx.z} * blockDim.z + threadIdx.z;
-       place.batch < args.batches;
-       place.batch += int64_t{gridDim.z} * blockDim.z) {
-    for (place.row = int64_t{blockIdx.y} * blockDim.y + threadIdx.y;
-         place.row < args.rows; place.row += int64_t{gridDim.y} * blockDim.y) {
-      args.work.Apply(place);
-    }
-  }
+  args.work.Apply(place);
 }
 
 template <typename Work>
 cudaError_t LaunchWork(const Combination& combination, cudaStream_t stream) {
-  // CUDA's limits.
+  // CUDA's limits, on a block's z and on a grid's y and z.
   constexpr int64_t kMostDepth = 64;
   constexpr int64_t kMostBlocks = 65535;
   const auto [batches, rows, cols] = combination.d.size;
@@ -217,11 +217,20 @@ cudaError_t LaunchWork(const Combination& combination, cudaStream_t stream) {
   const int64_t x = std::min<int64_t>(packs, kThreads);
   const int64_t y = std::min(rows, kThreads / x);
   const int64_t z = std::min({batches, kThreads / (x * y), kMostDepth});
-  const dim3 grid(DivideUp(packs, x), std::min(DivideUp(rows, y), kMostBlocks),
-                  std::min(DivideUp(batches, z), kMostBlocks));
   const Work work(combination);
-  return Launch(Combine<Work>, {work, batches, rows, cols, work.suits_packs()},
-                grid, dim3(x, y, z), stream);
+  for (int64_t batch = 0; batch < batches; batch += z * kMostBlocks) {
+    for (int64_t row = 0; row < rows; row += y * kMostBlocks) {
+      const dim3 grid(DivideUp(packs, x),
+                      std::min(DivideUp(rows - row, y), kMostBlocks),
+                      std::min(DivideUp(batches - batch, z), kMostBlocks));
+      const cudaError_t error =
+          Launch(Combine<Work>,
+                 {work, work.suits_packs(), batches, rows, cols, batch, row},
+                 grid, dim3(x, y, z), stream);
+      if (error != cudaSuccess) return error;
+    }
+  }
+  return cudaSuccess;
 }
 
 template <typename D>

@@ -1,7 +1,8 @@
 #ifndef REMUL_SERVER_BACKEND_CUDA_KERNELS_H_
 #define REMUL_SERVER_BACKEND_CUDA_KERNELS_H_
 
-// The kernels that cuBLASLt lacks. Each call is one launch.
+// The kernels that cuBLASLt lacks. Each call is one launch, unless it has more
+// rows than a grid.
 
 #include <cuda_runtime_api.h>
 

@@ -35,7 +35,7 @@ __host__ __device__ inline int64_t DivideUp(int64_t size, int64_t by) {
   return (size + by - 1) / by;
 }
 
-// In a block with one axis.
+// Along a block's x.
 __device__ inline int Thread() { return static_cast<int>(threadIdx.x); }
 __device__ inline int Threads() { return static_cast<int>(blockDim.x); }
 

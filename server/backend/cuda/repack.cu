@@ -75,27 +75,39 @@ struct Tile {
   static constexpr int kSide = kWarp * kUnits;
   using Word = Pack<Unit, kUnits>;
 
-  // Takes `rows` rows of `cols` units. A thread turns squares of one word's
-  // width in its registers.
+  // Takes `rows` rows of `cols` units.
   __device__ void Fill(const std::byte* from, int64_t pitch, int rows, int cols,
                        bool aligned) {
     const int lane = Thread() % kWarp;
-    const int warp = Thread() / kWarp;
     const uint32_t mask = FirstLanes(cols - lane * kUnits, kUnits);
+    const auto word_at = [&](int row) {
+      return reinterpret_cast<const Word*>(from + row * pitch) + lane;
+    };
     const bool whole = aligned && mask == (1U << kUnits) - 1;
-    from += lane * sizeof(Word);
-    Word squares[kWarp / kWarps][kUnits] = {};
+    if (aligned && rows == kSide && cols == kSide) {
+      Turn([&](int row) { return *word_at(row); });
+    } else {
+      Turn([&](int row) {
+        if (row >= rows) return Word{};
+        if (whole) return *word_at(row);
+        return Word::Gather(reinterpret_cast<const Unit*>(from + row * pitch) +
+                                int64_t{lane} * kUnits,
+                            1, mask);
+      });
+    }
+  }
+
+  // A thread loads squares of one word's width, and turns them in registers.
+  template <typename Load>
+  __device__ void Turn(Load load) {
+    const int lane = Thread() % kWarp;
+    const int warp = Thread() / kWarp;
+    Word squares[kWarp / kWarps][kUnits];
 #pragma unroll
     for (int i = 0; i < kWarp / kWarps; ++i) {
 #pragma unroll
-      for (int j = 0; j < kUnits; ++j) {
-        const int row = (i * kWarps + warp) * kUnits + j;
-        if (row >= rows) continue;
-        const std::byte* at = from + row * pitch;
-        squares[i][j] =
-            whole ? *reinterpret_cast<const Word*>(at)
-                  : Word::Gather(reinterpret_cast<const Unit*>(at), 1, mask);
-      }
+      for (int j = 0; j < kUnits; ++j)
+        squares[i][j] = load((i * kWarps + warp) * kUnits + j);
     }
 #pragma unroll
     for (int i = 0; i < kWarp / kWarps; ++i) {
@@ -121,6 +133,7 @@ struct Tile {
       std::byte* at = to + row * pitch;
       if (lane < whole_words) reinterpret_cast<Word*>(at)[lane] = line[lane];
       if constexpr (kUnits > 1) {
+#pragma unroll 1
         for (int col = whole_words * kUnits + lane; col < cols; col += kWarp) {
           reinterpret_cast<Unit*>(at)[col] =
               reinterpret_cast<const Unit*>(line)[col];

@@ -32,6 +32,7 @@ class Pool {
         count_(shared_count),
         k_(k),
         capacity_(capacity) {
+#pragma unroll 1
     for (int i = Thread(); i < k; i += Threads())
       entries_[i] = list == nullptr ? Entry::Filler() : list[i];
     if (Thread() == 0) *count_ = k;
@@ -65,12 +66,14 @@ class Pool {
     if (count == k_) return;
     int size = 2;
     while (size < count) size *= 2;
+#pragma unroll 1
     for (int i = count + Thread(); i < size; i += Threads())
       entries_[i] = Entry::Filler();
     if (Thread() == 0) *count_ = k_;
     __syncthreads();
     for (int run = 2; run <= size; run *= 2) {
       for (int gap = run / 2; gap > 0; gap /= 2) {
+#pragma unroll 1
         for (int pair = Thread(); pair < size / 2; pair += Threads()) {
           const int low = 2 * pair - (pair & (gap - 1));
           const Entry first = entries_[low];
@@ -93,8 +96,9 @@ class Pool {
   int capacity_;
 };
 
-// Returns a value that k of the threads' `own` reach, or more: the least of the
-// maxima of `groups` groups, which is a power of two from k to their number.
+// Returns a value that the `own` of at least k threads reaches: the least of
+// the maxima of `groups` groups, a power of two from k to the number of
+// threads.
 template <typename Value>
 __device__ Value ReachedByK(Value own, int groups) {
   __shared__ Value values[kThreads];
@@ -124,6 +128,14 @@ class Share {
   // Reads the tile's scores from `begin` to `end`. With a stride of 1, `tile`
   // is aligned to a pack.
   __device__ Share(const T* tile, int64_t stride, int begin, int end) {
+    if (stride == 1 && end - begin == Threads() * kScores) {
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i)
+        packs_[i] =
+            *reinterpret_cast<const Scores*>(tile + PositionOf(i * kLanes));
+      present_ = ~0U >> (32 - kScores);
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
       const int first = PositionOf(i * kLanes);
@@ -251,6 +263,7 @@ __global__ void __launch_bounds__(kThreads, 4)
            layout.groups, pool);
     }
     pool.Merge();
+#pragma unroll 1
     for (int i = Thread(); i < k; i += Threads()) list[i] = pool[i];
     __syncthreads();
   }
@@ -284,6 +297,7 @@ __global__ void __launch_bounds__(kThreads) Rank(const RankArgs<T> args) {
       });
     }
     pool.Merge();
+#pragma unroll 1
     for (int i = Thread(); i < k; i += Threads()) {
       *args.values.At(batch, row, i) = pool[i].score();
       *args.indices.At(batch, row, i) = pool[i].index;
