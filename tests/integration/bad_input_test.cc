@@ -17,7 +17,8 @@ using absl::Substitute;
 using server::Filled;
 
 struct BadCase {
-  // $2x2 and $2x3 stand for good tensors, $R for a region of 4096 bytes.
+  // $2x2 and $2x3 stand for good tensors of f32, $f16 and the like for 2x2 ones
+  // of that type, $row for f32[2], and $R for a region of 4096 bytes.
   const char* request;
   const char* message;
   absl::StatusCode code = absl::StatusCode::kInvalidArgument;
@@ -98,6 +99,112 @@ constexpr BadCase kBadCases[] = {
     {"ops { gemm { a { layout { data_type: 1 shape: [1, 100000000000000000] strides: [0, 0] } $R }"
      " b { layout { data_type: 1 shape: [100000000000000000, 1] strides: [0, 0] } $R } } }",
      "--max-work-ms", kExhausted},
+
+    // Types and options.
+    {"ops { gemm { a { $i32 } b { $i32 } } }", "gemm.a is i32"},
+    {"ops { gemm { a { $i64 } b { $i64 } } }", "gemm.a is i64"},
+    {"ops { gemm { a { $i8 } b { $e4m3 } } }", "gemm.b is e4m3 but a is i8"},
+    {"ops { gemm { a { $e4m3 } b { $f16 } } }", "gemm.b is f16 but a is e4m3"},
+    {"ops { gemm { a { $e4m3 } b { $e5m2 } output_type: 10 } }", "gemm.output_type is e4m3"},
+    {"ops { gemm { a { $c64 } b { $c64 } output_type: 1 } }", "gemm.output_type is f32"},
+    {"ops { gemm { a { $i8 } b { $i8 } output_type: 2 } }", "gemm.output_type is f64"},
+    {"ops { gemm { a { $e4m3 } b { $e4m3 } c { $f16 } } }", "gemm.c is f16"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } c { $2x2 } beta { imag: 3 } } }", "gemm.beta.imag is 3"},
+    {"ops { gemm { a { $c64 } b { $c64 } beta { imag: 3 } } }", "gemm.beta is 3"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } precision: 9 } }", "gemm.precision is 9"},
+    {"ops { gemm { a { $f16 } b { $f16 } precision: PRECISION_TF32 } }", "gemm.precision is tf32"},
+    {"ops { gemm { a { $f64 } b { $f64 } precision: PRECISION_TF32 } }", "gemm.precision is tf32"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } algorithm: 'best' } }", "gemm.algorithm is \"best\""},
+    {"ops { gemm { a { layout { data_type: 7 shape: [1, 131072] strides: [0, 0] } $R }"
+     " b { layout { data_type: 7 shape: [131072, 1] strides: [0, 0] } $R } } }",
+     "gemm.a is i8 with an inner size of 131072"},
+    {"ops { gemm { a { $i8 } b { $i8 } alpha { real: 2 } } }", "gemm.alpha is 2"},
+    {"ops { gemm { a { $i8 } b { $i8 } c { $i32 } } }", "gemm.c is given, but a result of i32"},
+    {"ops { gemm { a { $i8 } b { $i8 } bias { $row } } }", "gemm.bias is given, but a result of i32"},
+    {"ops { gemm { a { $i8 } b { $i8 } scale_a { $row } } }", "gemm.scale_a is given, but a result of i32"},
+    {"ops { gemm { a { $i8 } b { $i8 } scale_b { $row } } }", "gemm.scale_b is given, but a result of i32"},
+    {"ops { gemm { a { $i8 } b { $i8 } activation: 2 } }", "gemm.activation is given, but a result of i32"},
+
+    // Epilogues.
+    {"ops { gemm { a { $2x2 } b { $2x2 } activation: 9 } }", "gemm.activation is 9"},
+    {"ops { gemm { a { $c64 } b { $c64 } activation: 2 } }", "gemm.activation is given, but a result of c64"},
+    {"ops { gemm { a { $c64 } b { $c64 } scale_a { $row } } }", "gemm.scale_a is given, but a result of c64"},
+    {"ops { gemm { a { $c128 } b { $c128 } scale_b { $row } } }", "gemm.scale_b is given, but a result of c128"},
+    {"ops { gemm { a { $2x2 } b { $2x3 } bias { $row } } }", "gemm.bias has the shape [2]"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } bias { $2x2 } } }", "gemm.bias has the shape [2, 2]"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } bias { layout { data_type: 1 } $R } } }", "gemm.bias has the shape []"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } bias {} } }", "gemm.bias.source is missing"},
+    {"ops { gemm { a { $f64 } b { $f64 } bias { $row } } }", "gemm.bias is f32"},
+    {"ops { gemm { a { $c64 } b { $c64 } bias { $row } } }", "gemm.bias is f32"},
+    {"ops { gemm { a { $f16 } b { $f16 } output_type: 1 bias { layout { data_type: 3 shape: 2 } $R } } }",
+     "gemm.bias is f16"},
+    {"ops { gemm { a { $i8 } b { $i8 } output_type: 7 bias { layout { data_type: 7 shape: 2 } $R } } }",
+     "gemm.bias is i8"},
+    {"ops { gemm { a { $f64 } b { $f64 } scale_a { $row } } }", "gemm.scale_a is f32"},
+    {"ops { gemm { a { $f16 } b { $f16 } scale_b { layout { data_type: 3 } $R } } }", "gemm.scale_b is f16"},
+    {"ops { gemm { a { $2x2 } b { $2x3 } scale_a { layout { data_type: 1 shape: 3 } $R } } }",
+     "gemm.scale_a.shape is [3]"},
+    {"ops { gemm { a { $2x2 } b { $2x3 } scale_b { $row } } }", "gemm.scale_b.shape is [2]"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } scale_a { $2x2 } } }", "gemm.scale_a.shape is [2, 2]"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } bias { layout { data_type: 1 shape: 2 } $R }"
+     " d { region { layout { data_type: 1 shape: [2, 2] } $R } } } }",
+     "overlaps ops[0].gemm.bias"},
+    {"ops { gemm { a { $2x2 } b { $2x2 } scale_b { layout { data_type: 1 offset: 3 } $R }"
+     " d { region { layout { data_type: 1 shape: [2, 2] } $R } } } }",
+     "overlaps ops[0].gemm.scale_b"},
+
+    // Backward.
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 } } }", "ops[0].gemm_backward.da"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } da {} } }", "gemm_backward.grad.source is missing"},
+    {"ops { gemm_backward { a { $i8 } b { $i8 } grad { $i8 } da {} } }", "gemm_backward.a is i8"},
+    {"ops { gemm_backward { a { $e4m3 } b { $e4m3 } grad { $e4m3 } da {} } }", "gemm_backward.a is e4m3"},
+    {"ops { gemm_backward { a { $i32 } b { $i32 } grad { $i32 } da {} } }", "gemm_backward.a is i32"},
+    {"ops { gemm_backward { a { $2x3 } b { $2x2 } grad { $2x2 } da {} } }", "gemm_backward.b has the shape [2, 2]"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x3 } grad { $2x2 } da {} } }", "gemm_backward.grad is f32[2, 2]"},
+    {"ops { gemm_backward { a { $f16 } b { $f16 } grad { $2x2 } da {} } }", "gemm_backward.grad is f32[2, 2]"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 } op_a: 9 da {} } }", "gemm_backward.op_a is 9"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 } alpha { imag: 2 } da {} } }",
+     "gemm_backward.alpha.imag is 2"},
+    {"ops { gemm_backward { a { $f16 } b { $f16 } grad { $f16 } precision: 2 da {} } }",
+     "gemm_backward.precision is tf32"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 } da { output_type: 2 } } }", "da.output_type is f64"},
+    {"ops { gemm_backward { a { $f16 } b { $f16 } grad { $f16 } db { output_type: 1 c { $f16 } } } }", "db.c is f16"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x3 } grad { $2x3 } da { c { $2x3 } } } }", "da.c.shape is [2, 3]"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 } db { beta { real: 2 } } } }", "db.beta is 2"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 } db { algorithm: 'best' } } }",
+     "db.algorithm is \"best\""},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 } db {} } } ops { copy { source { op_output {} } } }",
+     "ops[1].copy.source.op_output.output is 0"},
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 }"
+     " da { output { region { layout { data_type: 1 shape: [2, 2] } $R } } }"
+     " db { output { region { layout { data_type: 1 shape: [2, 2] offset: 2 } $R } } } } }",
+     "db.output.region overlaps ops[0].gemm_backward.da.output"},
+    // A gradient may be written over its own c, and not over the other's.
+    {"ops { gemm_backward { a { $2x2 } b { $2x2 } grad { $2x2 }"
+     " da { output { region { layout { data_type: 1 shape: [2, 2] } $R } } }"
+     " db { c { layout { data_type: 1 shape: [2, 2] } $R } } } }",
+     "da.output.region overlaps ops[0].gemm_backward.db.c"},
+
+    // TopK.
+    {"ops { top_k { k: 1 } }", "ops[0].top_k.source.source is missing"},
+    {"ops { top_k { source { $2x3 } } }", "top_k.k is 0"},
+    {"ops { top_k { source { $2x3 } k: -1 } }", "top_k.k is -1"},
+    {"ops { top_k { source { $2x3 } k: 4 } }", "top_k.k is 4"},
+    {"ops { top_k { source { layout { data_type: 1 shape: [2, 0] } $R } k: 1 } }", "top_k.k is 1"},
+    {"ops { top_k { source { layout { data_type: 7 shape: 2000 } $R } k: 1025 } }", "top_k.k is 1025", kExhausted},
+    {"ops { top_k { source { layout { data_type: 1 } $R } k: 1 } }", "top_k.source has the shape []"},
+    {"ops { top_k { source { $c64 } k: 1 } }", "top_k.source is c64"},
+    {"ops { top_k { source { $e4m3 } k: 1 } }", "top_k.source is e4m3"},
+    {"ops { top_k { source { $i64 } k: 1 } }", "top_k.source is i64"},
+    {"ops { top_k { source { $2x3 } k: 2 indices { region { layout { data_type: 8 shape: [2, 2] } $R } } } }",
+     "indices.region.layout is i32[2, 2]"},
+    {"ops { top_k { source { $2x3 } k: 2 values { region { layout { data_type: 1 shape: [2, 2] } $R } }"
+     " indices { region { layout { data_type: 9 shape: [2, 2] offset: 1 } $R } } } }",
+     "indices.region overlaps ops[0].top_k.values"},
+    {"ops { top_k { source { $2x3 } k: 1 } } ops { copy { source { op_output { output: 2 } } } }",
+     "ops[1].copy.source.op_output.output is 2"},
+    {"ops { top_k { source { layout { data_type: 1 shape: 100000000000000000 strides: 0 } $R } k: 1 } }",
+     "--max-work-ms", kExhausted},
 };
 // clang-format on
 
@@ -108,11 +215,16 @@ TEST_F(DaemonTest, BadRequestsAreRefusedOnBothLanesAndWriteNothing) {
       "ops { copy { source { $0 } output { store { name: 'w' } } } }",
       Inline(Filled({2, 2}, 1)))));
   const int64_t used = wire->Info().devices(0).used_bytes();
+  std::vector<std::pair<std::string, std::string>> words = {
+      {"$2x2", Inline(Filled({2, 2}, 1))},
+      {"$2x3", Inline(Filled({2, 3}, 1))},
+      {"$row", Inline(Filled({2}, 1))},
+      {"$R", "region: '" + region.handle + "'"}};
+  for (const DType type : kAllDTypes)
+    words.emplace_back(std::string("$") + DTypeName(type),
+                       Inline(Filled({2, 2}, 1), type));
   for (const BadCase& bad : kBadCases) {
-    const std::string request = absl::StrReplaceAll(
-        bad.request, {{"$2x2", Inline(Filled({2, 2}, 1))},
-                      {"$2x3", Inline(Filled({2, 3}, 1))},
-                      {"$R", "region: '" + region.handle + "'"}});
+    const std::string request = absl::StrReplaceAll(bad.request, words);
     EXPECT_THAT(wire->Execute(request), FailsWith(bad.code, bad.message))
         << bad.request;
     EXPECT_THAT(local->Call("execute { " + request + " }"),
@@ -154,8 +266,12 @@ TEST_F(DaemonTest, AnUnknownFieldAnywhereIsUnimplemented) {
   auto request = Text<v1::ExecuteRequest>(
       Substitute(R"(
       ops { copy { source { stored { name: 'w' if_layout { data_type: 1 shape: [2, 2] } } } output { store { name: 'v' } } } }
-      ops { gemm { a { $0 } b { op_output {} } c { $0 } alpha { real: 2 } beta { real: 3 } d { region { $1 } } } })",
-                 Inline(Filled({2, 2}, 1)), region.Tensor("shape: [2, 2]")));
+      ops { gemm { a { $0 } b { op_output {} } c { $0 } alpha { real: 2 } beta { real: 3 } d { region { $1 } } } }
+      ops { gemm { a { $0 } b { $0 } bias { $2 } scale_a { $2 } scale_b { $2 } } }
+      ops { gemm_backward { a { $0 } b { $0 } grad { $0 } alpha { real: 2 } da { c { $0 } beta { real: 2 } output {} } db { output {} } } }
+      ops { top_k { source { $0 } k: 1 values {} indices {} } })",
+                 Inline(Filled({2, 2}, 1)), region.Tensor("shape: [2, 2]"),
+                 Inline(Filled({2}, 1))));
   std::vector<google::protobuf::Message*> messages;
   CollectMessages(request, messages);
   for (google::protobuf::Message* message : messages) {

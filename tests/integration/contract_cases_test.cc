@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <future>
 
 #include "tests/integration/contract_rig.h"
 
@@ -20,6 +19,22 @@ TEST_P(ContractTest, NoInnerSizeGivesZeros) {
       {.out =
            Place(Filled({3, 4}, kNan), DType::kF32, Order::kRows, true).view});
   EXPECT_EQ(d.data, std::vector(12, 0.0));
+}
+
+TEST_P(ContractTest, NoInnerSizeGivesRowsOfBias) {
+  EXPECT_TRUE(
+      SameValues(Multiply(Input(Filled({3, 0}, 1), DType::kF32),
+                          Input(Filled({0, 4}, 1), DType::kF32),
+                          {.bias = Input({{4}, {1, -2, 3, 4}}, DType::kF32)}),
+                 {{3, 4}, {1, -2, 3, 4, 1, -2, 3, 4, 1, -2, 3, 4}}));
+}
+
+TEST_P(ContractTest, NoRowsOrNoBatchGiveAnEmptyResult) {
+  const Operand b = Input(Filled({5, 2}, 1), DType::kF32);
+  EXPECT_EQ(Multiply(Input(Filled({0, 5}, 1), DType::kF32), b).shape,
+            (Dims{0, 2}));
+  EXPECT_EQ(Multiply(Input(Filled({0, 3, 5}, 1), DType::kF32), b).shape,
+            (Dims{0, 3, 2}));
 }
 
 TEST_P(ContractTest, AZeroFactorHidesItsOperands) {
@@ -40,15 +55,39 @@ TEST_P(ContractTest, AZeroFactorHidesItsOperands) {
 }
 
 TEST_P(ContractTest, NanAndInfinityStayInTheirRow) {
-  for (const DType type : kFloats) {
+  for (const Types& types : offered()) {
+    if (types.a == DType::kI8 || IsComplex(types.a)) continue;
     for (const Home home : {Home::kPlain, Home::kStored}) {
-      Values a = RandomValues(type, {67, 69}, random());
-      a.data[3 * 69 + 68] = kNan;
-      a.data[66 * 69 + 1] = HUGE_VAL;
-      const Values b = RandomValues(type, {69, 65}, random());
-      EXPECT_TRUE(Matches(Multiply(Input(a, type, Order::kRows, home),
-                                   Input(b, type, Order::kRows, home)),
-                          {a, b, type, type}));
+      Problem problem = RandomProblem(types, Mnk(67, 65, 69));
+      problem.a.data[3 * 69 + 68] = kNan;
+      if (types.a != DType::kF8E4M3) problem.a.data[66 * 69 + 1] = HUGE_VAL;
+      EXPECT_TRUE(
+          Matches(Multiply(Input(problem.a, types.a, Order::kRows, home),
+                           Input(problem.b, types.b, Order::kRows, home),
+                           OptionsOf(problem)),
+                  ExpectedOf(problem)))
+          << problem.ToString();
+    }
+  }
+}
+
+TEST_P(ContractTest, NanPassesThroughEveryActivation) {
+  for (const Types& types : offered()) {
+    if (IsComplex(types.d) || types.d == DType::kI32) continue;
+    for (const Activation activation :
+         {Activation::kRelu, Activation::kGelu, Activation::kSilu}) {
+      for (const bool bias : {false, true}) {
+        if (!TakesTurn()) continue;
+        const bool integers = types.a == DType::kI8;
+        Problem problem =
+            RandomProblem(types, Mnk(16, 32, 48),
+                          {false, bias, activation,
+                           integers ? Scales::kRows : Scales::kNone});
+        (integers ? *problem.scale_a : problem.a).data[3] = kNan;
+        if (bias) problem.bias->data[5] = kNan;
+        EXPECT_TRUE(Matches(Multiply(problem), ExpectedOf(problem)))
+            << problem.ToString();
+      }
     }
   }
 }
@@ -73,12 +112,83 @@ TEST_P(ContractTest, AKeptInfinityStaysInfinite) {
   }
 }
 
-TEST_P(ContractTest, F32KeepsAllItsBits) {
+TEST_P(ContractTest, AChainedInfinityStaysInfinite) {
+  for (const DType type : kFloats) {
+    for (const int64_t n : {1, 67}) {
+      const Operand ones =
+          Input(Filled({n, n}, 1), type, Order::kRows, Home::kStored);
+      Chain chain;
+      const ChainValue first =
+          chain.Matmul(Input(Filled({n, n}, HUGE_VAL), type), ones);
+      const ChainValue left = chain.Matmul(first, ones);
+      const ChainValue right = chain.Matmul(ones, first);
+      REMUL_ASSERT_OK_AND_ASSIGN(const ChainResult result, client().Run(chain));
+      EXPECT_TRUE(SameValues(Read(result[left]), Filled({n, n}, HUGE_VAL)));
+      EXPECT_TRUE(SameValues(Read(result[right]), Filled({n, n}, HUGE_VAL)));
+    }
+  }
+}
+
+// A product of h with itself sums the squares of whatever pads it.
+TEST_P(ContractTest, AnEpilogueLeavesThePaddingOfItsResultZero) {
+  for (const Types& types : offered()) {
+    if (types.d == DType::kI32 || types.b == DType::kF8E5M2) continue;
+    for (const int64_t k : {0, 35}) {
+      if (!TakesTurn()) continue;
+      const Problem problem =
+          RandomProblem(types, Mnk(67, 69, k),
+                        {Draw(3) == 0, true, static_cast<Activation>(Draw(4)),
+                         static_cast<Scales>(Draw(5))});
+      SCOPED_TRACE(problem.ToString());
+      MatmulOptions options = OptionsOf(problem);
+      options.keep = true;
+      Chain chain;
+      const ChainValue h = chain.Matmul(Input(problem.a, types.a),
+                                        AnyInput(problem.b, types.b), options);
+      const ChainValue outer = chain.Matmul(h, h.Transposed());
+      const ChainValue inner = chain.Matmul(h.Transposed(), h);
+      REMUL_ASSERT_OK_AND_ASSIGN(const ChainResult result, client().Run(chain));
+      const Values x = Read(result[h]);
+      ASSERT_TRUE(Matches(x, ExpectedOf(problem)));
+      const Values t = server::Transposed(x);
+      const DType squares = DefaultOutputOf(types.d);
+      EXPECT_TRUE(Matches(Read(result[outer]), {x, t, types.d, squares}));
+      EXPECT_TRUE(Matches(Read(result[inner]), {t, x, types.d, squares}));
+      const RemoteTensor& kept = *result[h].kept;
+      EXPECT_TRUE(
+          Matches(Multiply(kept.Transposed(), kept), {t, x, types.d, squares}));
+      ReleaseArrays();
+    }
+  }
+}
+
+TEST_P(ContractTest, F32KeepsAllItsBitsUnlessTf32IsAskedFor) {
   Values identity = Filled({256, 256}, 0);
   for (size_t i = 0; i < 256; ++i) identity.data[i * 257] = 1;
   const Values b = Filled({256, 256}, 1 + 0x1p-12);
-  EXPECT_EQ(Multiply(Input(identity, DType::kF32), Input(b, DType::kF32)).data,
-            b.data);
+  for (const DType type : {DType::kF32, DType::kC64}) {
+    const Operand left = Input(identity, type);
+    const Operand right = Input(b, type);
+    // First, so that its plan is there to be mistaken for the other's.
+    EXPECT_THAT(
+        Multiply(left, right, {.precision = Precision::kTf32}).data,
+        ::testing::AllOf(::testing::SizeIs(b.data.size()),
+                         ::testing::Each(::testing::AnyOf(1, b.data[0]))));
+    EXPECT_EQ(Multiply(left, right).data, b.data);
+  }
+}
+
+TEST_P(ContractTest, Tf32KeepsTenBitsOfEachOperand) {
+  for (const DType type : {DType::kF32, DType::kC64}) {
+    for (const Shapes& shapes : {Mnk(1, 1, 1), Mnk(64, 80, 96), Mnk(65, 71, 67),
+                                 Shapes{{3, 33, 2}, {2, 17}}}) {
+      Problem problem =
+          RandomProblem({type, type, type}, shapes, RandomRecipe());
+      problem.precision = Precision::kTf32;
+      EXPECT_TRUE(Matches(Multiply(problem), ExpectedOf(problem)))
+          << problem.ToString();
+    }
+  }
 }
 
 TEST_P(ContractTest, F16SumsInF32) {
@@ -100,6 +210,135 @@ TEST_P(ContractTest, CIsAddedBeforeTheResultIsRounded) {
   EXPECT_EQ(
       Multiply(a, a, {.c = Input(Filled({64, 64}, -65504), DType::kF16)}).data,
       std::vector(4096, 32.0));
+}
+
+TEST_P(ContractTest, BiasAndScalesApplyBeforeTheResultIsRounded) {
+  // 65536 is past the largest f16.
+  const Operand a = Input(Filled({64, 64}, 32), DType::kF16);
+  EXPECT_EQ(Multiply(a, a,
+                     {.bias = Input(Filled({64}, -65504), DType::kF16),
+                      .activation = Activation::kRelu})
+                .data,
+            std::vector(4096, 32.0));
+  EXPECT_EQ(
+      Multiply(a, a, {.scale_b = Input(Filled({64}, 0.25), DType::kF32)}).data,
+      std::vector(4096, 16384.0));
+  // As an f16 this bias would be 1, and 2049 rounds down.
+  EXPECT_EQ(Multiply(a, Input(Filled({64, 64}, 1), DType::kF16),
+                     {.bias = Input(Filled({64}, 1 + 0x1p-11), DType::kF32)})
+                .data,
+            std::vector(4096, 2050.0));
+}
+
+TEST_P(ContractTest, Int8SumsInInt32) {
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const MatmulResult d,
+      client().Matmul(Input(Filled({1, 5}, 127), DType::kI8),
+                      Input(Filled({5, 3}, 127), DType::kI8)));
+  EXPECT_EQ(d.array.dtype(), DType::kI32);
+  EXPECT_TRUE(SameValues(Read(d), Filled({1, 3}, 80645)));
+}
+
+TEST_P(ContractTest, Int8IsExactUpToItsLongestSumAndRefusedPastIt) {
+  constexpr int64_t kLongest = 131071;
+  Values b = Filled({kLongest, 2}, -128);
+  for (int64_t i = 0; i < kLongest; ++i) b.data[2 * i + 1] = 127;
+  Values a = Filled({1, kLongest}, -128);
+  a.data[0] = 1;
+  EXPECT_TRUE(SameValues(
+      Multiply(Input(a, DType::kI8), Input(b, DType::kI8)),
+      {{1, 2}, {131070.0 * 128 * 128 - 128, -131070.0 * 128 * 127 + 127}}));
+  for (const DType output : {DType::kI32, DType::kF32}) {
+    EXPECT_THAT(client().Matmul(Input(Filled({1, kLongest + 1}, 1), DType::kI8),
+                                Input(Filled({kLongest + 1, 1}, 1), DType::kI8),
+                                {.out_dtype = output}),
+                FailsWith(absl::StatusCode::kInvalidArgument, "131072"));
+  }
+}
+
+TEST_P(ContractTest, Int8RoundsHalfToEvenAndSaturates) {
+  // The sums are 1, 3, 5 and 1000, and their negatives.
+  EXPECT_TRUE(SameValues(
+      Multiply(Input({{2, 2}, {1, 10, -1, -10}}, DType::kI8),
+               Input({{2, 4}, {1, 3, 5, 0, 0, 0, 0, 100}}, DType::kI8),
+               {.scale_a = Input(Filled({}, 0.5), DType::kF32),
+                .out_dtype = DType::kI8}),
+      {{2, 4}, {0, 2, 2, 127, 0, -2, -2, -128}}));
+}
+
+TEST_P(ContractTest, EightBitTypesAtAnOddSizeInAllFourLayouts) {
+  for (const Types& types : offered()) {
+    if (SizeOf(types.a) != 1) continue;
+    const Problem problem =
+        RandomProblem(types, Mnk(33, 17, 35), {.exact = true});
+    const Values expected = Evaluate(ExpectedOf(problem));
+    for (const Order order_a : {Order::kRows, Order::kColumns}) {
+      for (const Order order_b : {Order::kRows, Order::kColumns}) {
+        EXPECT_TRUE(SameValues(
+            Multiply(Input(problem.a, types.a, order_a),
+                     Input(problem.b, types.b, order_b), OptionsOf(problem)),
+            expected))
+            << problem.ToString();
+      }
+    }
+  }
+}
+
+TEST_P(ContractTest, EveryFiniteEightBitFloatKeepsItsValue) {
+  for (const DType type : {DType::kF8E4M3, DType::kF8E5M2}) {
+    Values all{{256, 1}};
+    for (int code = 0; code < 256; ++code) {
+      const auto byte = static_cast<std::byte>(code);
+      const double value = server::Decode(type, &byte);
+      all.data.push_back(std::isfinite(value) ? value : 0);
+    }
+    const Operand one = Input(Filled({1, 1}, 1), type);
+    EXPECT_TRUE(SameValues(Multiply(Input(all, type), one), all));
+    all.shape = {1, 256};
+    EXPECT_TRUE(SameValues(Multiply(one, Input(all, type)), all));
+  }
+}
+
+TEST_P(ContractTest, BiasRunsAlongColumnsAndIsNotScaled) {
+  for (const DType type : kFloats) {
+    const Operand a = Input({{2, 2}, {1, 2, 3, 4}}, type);
+    for (const Order order : {Order::kRows, Order::kColumns}) {
+      EXPECT_TRUE(SameValues(
+          Multiply(
+              a, a,
+              {.alpha = 2,
+               .bias = Input({{2}, {100, 200}}, type),
+               .out = Place(Filled({2, 2}, kNan), type, order, true).view}),
+          {{2, 2}, {114, 220, 130, 244}}));
+    }
+  }
+}
+
+TEST_P(ContractTest, ConjugateTransposeDiffersFromTranspose) {
+  constexpr Transpose kOps[] = {Transpose::kNone, Transpose::kTranspose,
+                                Transpose::kConjugate};
+  for (const DType type : {DType::kC64, DType::kC128}) {
+    const Operand z = Input({{1, 1}, {1}, {2}}, type);
+    EXPECT_TRUE(SameValues(Multiply(z, z, {.op_a = Transpose::kTranspose}),
+                           {{1, 1}, {-3}, {4}}));
+    EXPECT_TRUE(SameValues(Multiply(z, z, {.op_a = Transpose::kConjugate}),
+                           {{1, 1}, {5}, {0}}));
+    for (int choice = 0; choice < 3 * 3 * 4; ++choice) {
+      const Values a = RandomValues(type, {9, 7}, random());
+      const Values b = RandomValues(type, {7, 5}, random());
+      const Transpose op_a = kOps[choice % 3];
+      const Transpose op_b = kOps[choice / 3 % 3];
+      const auto home = static_cast<Home>(Draw(3));
+      EXPECT_TRUE(
+          Matches(Multiply(Input(Apply(op_a, a), type,
+                                 static_cast<Order>(choice / 9 % 2), home),
+                           Input(Apply(op_b, b), type,
+                                 static_cast<Order>(choice / 18), home),
+                           {.op_a = op_a, .op_b = op_b}),
+                  {a, b, type, type}))
+          << "choice " << choice;
+    }
+  }
 }
 
 TEST_P(ContractTest, StrideZeroRepeatsAnElement) {
@@ -158,17 +397,20 @@ TEST_P(ContractTest, HugeOperandPastTwoToThe31Elements) {
 }
 
 TEST_P(ContractTest, StoredTensorsComeBackBitForBit) {
-  for (const Dims& shape : {Dims{}, Dims{0}, Dims{131}, Dims{67, 69},
-                            Dims{3, 0, 70}, Dims{2, 5, 77}, Dims{301, 999}}) {
-    REMUL_ASSERT_OK_AND_ASSIGN(Array bits, Array::Create(DType::kF16, shape));
-    for (int64_t i = 0; i < bits.elements(); ++i)
-      bits.data<uint16_t>()[i] = random()();
-    REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor stored, client().Put(bits));
-    REMUL_ASSERT_OK_AND_ASSIGN(const Array back, stored.Read());
-    ASSERT_EQ(back.shape(), shape);
-    EXPECT_TRUE(
-        std::equal(bits.data(), bits.data() + bits.bytes(), back.data()))
-        << DimsToString(shape);
+  for (const DType type : kAllDTypes) {
+    for (const Dims& shape :
+         {Dims{}, Dims{0}, Dims{131}, Dims{67, 69}, Dims{3, 0, 70},
+          Dims{2, 5, 77}, Dims{301, 1998 / SizeOf(type)}}) {
+      REMUL_ASSERT_OK_AND_ASSIGN(Array bits, Array::Create(type, shape));
+      const Values bytes = RandomValues(DType::kI8, {bits.bytes()}, random());
+      server::WriteValues(bytes, DType::kI8, {}, bits.data());
+      REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor stored, client().Put(bits));
+      REMUL_ASSERT_OK_AND_ASSIGN(const Array back, stored.Read());
+      ASSERT_EQ(back.shape(), shape);
+      EXPECT_TRUE(
+          std::equal(bits.data(), bits.data() + bits.bytes(), back.data()))
+          << DTypeName(type) << DimsToString(shape);
+    }
   }
 }
 
@@ -219,38 +461,52 @@ TEST_P(ContractTest, AppendedRowsReachNewGenerationsAlone) {
 
 // Whichever of them the server merges, each gets its own result.
 TEST_P(ContractTest, ManySmallCallsInFlight) {
-  for (const DType type : kFloats) {
-    const Values shared_b = RandomValues(type, {67, 72}, random());
-    const Operand stored = Input(shared_b, type, Order::kRows, Home::kStored);
-    struct Call {
-      Values a, b;
-      Operand operand_a, operand_b;
-      double alpha;
-    };
-    std::vector<Call> calls;
-    for (int i = 0; i < 150; ++i) {
+  for (const Types& types : offered()) {
+    if (!TakesTurn()) continue;
+    const Values shared_b = RandomValues(types.b, {67, 72}, random());
+    const Operand stored =
+        Input(shared_b, types.b, Order::kRows, Home::kStored);
+    // Most calls are one layer's, with its stored bias and scales.
+    const Problem layer = RandomProblem(
+        types, Mnk(1, 72, 67),
+        {.bias = Draw(2) == 0,
+         .activation = static_cast<Activation>(Draw(4)),
+         .scales = Draw(2) == 0 ? Scales::kColumns : Scales::kNone});
+    MatmulOptions layer_options = OptionsOf(layer);
+    for (std::optional<Operand>* tensor :
+         {&layer_options.bias, &layer_options.scale_b}) {
+      if (*tensor) *tensor = client().Put(**tensor).value();
+    }
+    std::vector<Problem> problems;
+    std::vector<Product> products;
+    for (int i = 0; i < 100; ++i) {
       const bool sends_b = i % 3 == 0;
-      Values a = RandomValues(type, {sends_b ? 2 : 1 + i % 4, 67}, random());
-      if (i % 7 == 0) a.data[0] = kNan;
-      const Values b =
-          sends_b ? RandomValues(type, {67, 5}, random()) : shared_b;
-      calls.push_back(
-          {a, b, Input(a, type, Order::kRows, static_cast<Home>(i % 2)),
-           sends_b ? Input(b, type) : stored, i % 11 == 0 ? 2.0 : 1.0});
+      const bool own_options = sends_b || i % 4 == 0;
+      Problem& problem = problems.emplace_back(
+          own_options ? RandomProblem(types, Mnk(2, sends_b ? 5 : 72, 67),
+                                      i % 2 == 0 ? RandomRecipe() : Recipe())
+                      : layer);
+      if (!own_options)
+        problem.a = RandomValues(types.a, {i % 4, 67}, random());
+      if (!sends_b) problem.b = shared_b;
+      if (i % 7 == 0 && types.a != DType::kI8 && !IsComplex(types.a))
+        problem.a.data[0] = kNan;
+      if (i % 5 == 0 && types.a == DType::kF32)
+        problem.precision = Precision::kTf32;
+      MatmulOptions options =
+          own_options ? OptionsOf(problem, 2) : layer_options;
+      options.precision = problem.precision;
+      products.push_back(
+          {Input(problem.a, types.a, Order::kRows, static_cast<Home>(i % 2)),
+           sends_b ? Input(problem.b, types.b) : stored, options});
     }
-    std::vector<std::future<absl::StatusOr<MatmulResult>>> results;
-    results.reserve(calls.size());
-    for (const Call& call : calls)
-      results.push_back(client().Submit(call.operand_a, call.operand_b,
-                                        {.alpha = call.alpha}));
-    for (size_t i = 0; i < calls.size(); ++i) {
-      const absl::StatusOr<MatmulResult> d = results[i].get();
-      EXPECT_TRUE(
-          d.ok() ? Matches(Read(d->array.view()),
-                           {calls[i].a, calls[i].b, type, type, calls[i].alpha})
-                 : ::testing::AssertionFailure() << d.status())
-          << "call " << i;
+    const auto results = RunAtOnce(products);
+    for (size_t i = 0; i < problems.size(); ++i) {
+      REMUL_ASSERT_OK(results[i]);
+      ASSERT_TRUE(Matches(Read(*results[i]), ExpectedOf(problems[i])))
+          << "call " << i << ": " << problems[i].ToString();
     }
+    ReleaseArrays();
   }
 }
 

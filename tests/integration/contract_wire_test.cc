@@ -10,19 +10,11 @@ namespace remul {
 namespace {
 
 using absl::Substitute;
+using server::Transposed;
 using Stub = GrpcWire::Stub;
 
 Values Output(const v1::ExecuteResponse& response, int op) {
   return ValuesOf(response.results(op).outputs(0));
-}
-
-Values Transposed(const Values& matrix) {
-  Values result{{matrix.shape[1], matrix.shape[0]}, matrix.data};
-  for (size_t i = 0; i < matrix.data.size(); ++i)
-    result.data[i] =
-        matrix
-            .data[i % matrix.shape[0] * matrix.shape[1] + i / matrix.shape[0]];
-  return result;
 }
 
 TEST_P(ContractTest, TransposeOptions) {
@@ -41,6 +33,44 @@ TEST_P(ContractTest, TransposeOptions) {
           Matches(Output(response, 0), {a, b, DType::kF32, DType::kF32}));
     }
   }
+}
+
+TEST_P(ContractTest, TheDefaultOutputTypeIsWideEnough) {
+  GrpcWire wire(address());
+  for (const auto& [input, output] :
+       {std::pair(DType::kI8, v1::DATA_TYPE_I32),
+        std::pair(DType::kF8E4M3, v1::DATA_TYPE_F32),
+        std::pair(DType::kF8E5M2, v1::DATA_TYPE_F32),
+        std::pair(DType::kC64, v1::DATA_TYPE_C64)}) {
+    REMUL_ASSERT_OK_AND_ASSIGN(
+        const auto response,
+        wire.Execute(Substitute("ops { gemm { a { $0 } b { $0 } } }",
+                                Inline(Filled({1, 1}, 96), input))));
+    EXPECT_EQ(response.results(0).outputs(0).layout().data_type(), output);
+    EXPECT_TRUE(SameValues(Output(response, 0), Filled({1, 1}, 9216)));
+  }
+}
+
+TEST_P(ContractTest, OutputsKeepTheirNumbersWantedOrNot) {
+  GrpcWire wire(address());
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const auto response,
+      wire.Execute(Substitute(R"(
+      ops { gemm_backward { a { $0 } b { $1 } grad { $2 } db { output { inline_data: true } } } }
+      ops { top_k { source { op_output { op: 0 output: 1 } } k: 2 } }
+      ops { copy { source { op_output { op: 1 output: 1 } } } })",
+                              Inline({{1, 1}, {2}}), Inline(Filled({1, 3}, 0)),
+                              Inline({{1, 3}, {4, 3, 5}}))));
+  ASSERT_EQ(response.results(0).outputs_size(), 2);
+  ASSERT_EQ(response.results(1).outputs_size(), 2);
+  EXPECT_FALSE(response.results(0).outputs(0).has_layout());
+  EXPECT_TRUE(SameValues(ValuesOf(response.results(0).outputs(1)),
+                         {{1, 3}, {8, 6, 10}}));
+  EXPECT_TRUE(SameValues(Output(response, 1), {{1, 2}, {10, 8}}));
+  EXPECT_FALSE(response.results(1).outputs(1).has_layout());
+  EXPECT_EQ(response.results(2).outputs(0).layout().data_type(),
+            v1::DATA_TYPE_I64);
+  EXPECT_TRUE(SameValues(Output(response, 2), {{1, 2}, {2, 0}}));
 }
 
 TEST_P(ContractTest, AnOutputIsReturnedStoredAndReadByLaterOps) {

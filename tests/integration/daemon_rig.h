@@ -39,6 +39,10 @@ class DaemonTest : public ::testing::Test {
     local.emplace(daemon->socket_path());
   }
 
+  // For tests that wait for a step of an endless product. On the CPU, scratch
+  // memory is what bounds the copying in such a step.
+  void StartWithShortSteps() { Start({"--device-memory", "256MiB"}); }
+
   static Region NewRegion(LocalWire& lane, int64_t bytes) {
     const UniqueFd fd = CreateSealedMemfd(bytes).value();
     return {Mapping::Shared(fd.get(), bytes).value(),

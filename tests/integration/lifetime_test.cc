@@ -87,7 +87,7 @@ TEST_F(DaemonTest, ARepeatedRequestSeesNewValuesSwapsAndDrops) {
 }
 
 TEST_F(DaemonTest, AClientThatVanishesInMidJobFreesEverything) {
-  Start();
+  StartWithShortSteps();
   const v1::GetServerInfoResponse before = wire->Info();
   const Region region = NewRegion(*local, 4096);
   REMUL_ASSERT_OK(local->Call(Substitute(
@@ -113,7 +113,7 @@ TEST_F(DaemonTest, AClientThatVanishesInMidJobFreesEverything) {
 }
 
 TEST_F(DaemonTest, ADeadlineOrACancelStopsRunningWork) {
-  Start();
+  StartWithShortSteps();
   const Region region = NewRegion(*local, 4096);
   const std::string endless =
       Substitute("execute { ops { gemm { a { $0 } b { $1 } } } }",

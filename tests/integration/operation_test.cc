@@ -2,10 +2,12 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
 #include "tests/integration/daemon_rig.h"
+#include "tests/server/test_devices.h"
 
 namespace remul {
 namespace {
@@ -129,6 +131,8 @@ TEST(FlagsTest, ABadValueIsNamed) {
   EXPECT_THAT(error("--listen", "0.0.0.0:0"), HasSubstr("--insecure"));
   EXPECT_THAT(error("--device-memory", "lots"), HasSubstr("--device-memory"));
   EXPECT_THAT(error("--socket-mode", "999"), HasSubstr("999"));
+  EXPECT_THAT(error("--workspace", "lots"), HasSubstr("--workspace"));
+  EXPECT_THAT(error("--tune-candidates", "0"), HasSubstr("--tune-candidates"));
 }
 
 TEST_F(DaemonTest, FlagsComeFromTheCommandLineThenTheFileThenTheEnvironment) {
@@ -154,6 +158,83 @@ TEST_F(DaemonTest, FlagsComeFromTheCommandLineThenTheFileThenTheEnvironment) {
   std::ofstream(path) << "queue-memroy = 1\n";
   EXPECT_THAT(ErrorOf({"--config", path}), HasSubstr("queue-memroy"));
   std::filesystem::remove(path);
+}
+
+class PlanCacheTest : public DaemonTest {
+ protected:
+  ~PlanCacheTest() override {
+    daemon.reset();
+    std::error_code ignored;
+    std::filesystem::remove(path, ignored);
+  }
+
+  // What a daemon with this cache logs from its start to its end.
+  std::string LogOfARun() {
+    ::testing::internal::CaptureStderr();
+    Start({"--plan-cache", path});
+    ExpectServing();
+    const int64_t tuned = wire->Info().devices(0).plans_tuned();
+    const int status = daemon->Stop();
+    std::string log = ::testing::internal::GetCapturedStderr();
+    EXPECT_EQ(tuned, 0);
+    EXPECT_EQ(status, 0) << log;
+    return log;
+  }
+
+  const std::string path =
+      Substitute("$0remuld-plans-$1.json", ::testing::TempDir(), getpid());
+};
+
+TEST_F(PlanCacheTest,
+       AMissingFileIsNoFaultAndADamagedOneIsIgnoredWithAWarning) {
+  const auto warns = ::testing::ContainsRegex("warning[^\n]*remuld-plans-");
+  EXPECT_THAT(LogOfARun(), ::testing::Not(warns));
+  for (const char* text : {"", R"({"version": 1, "pla)", "\xff\xfe plans", "[]",
+                           R"({"version": "1"})", R"({"version": 999})"}) {
+    std::ofstream(path) << text;
+    EXPECT_THAT(LogOfARun(), warns) << text;
+  }
+}
+
+TEST_F(PlanCacheTest, OneCandidateTurnsTuningOff) {
+  for (const char* candidates : {"1", "4"}) {
+    Start({"--tune-candidates", candidates, "--workspace", "4MiB"});
+    const v1::GetServerInfoResponse info = wire->Info();
+    EXPECT_EQ(
+        std::count(info.features().begin(), info.features().end(), "tuning"),
+        candidates[0] == '1' ? 0 : 1);
+    ExpectServing();
+  }
+}
+
+TEST_F(PlanCacheTest, AHotShapeIsTunedAndItsPlanOutlivesTheDaemon) {
+  // The CPU has one algorithm, and so nothing to tune.
+  server::RequireDevice(server::DeviceKind::kCuda);
+  if (IsSkipped() || HasFailure()) return;
+  const std::vector<std::string> flags = {"--devices", "cuda:0", "--plan-cache",
+                                          path};
+  const auto request = Text<v1::ExecuteRequest>(
+      Substitute("ops { gemm { a { $0 } b { $0 } } }",
+                 Inline(Filled({512, 512}, 1), DType::kF16)));
+  const auto token = [&] {
+    const v1::OutputResult d =
+        wire->Execute(request).value().results(0).outputs(0);
+    EXPECT_TRUE(server::SameValues(ValuesOf(d), Filled({512, 512}, 512)));
+    return d.algorithm();
+  };
+  Start(flags);
+  EXPECT_EQ(wire->Info().devices(0).plans_tuned(), 0);
+  for (int run = 0; run < 10; ++run) token();
+  ASSERT_TRUE(Eventually([&] {
+    const v1::DeviceInfo device = wire->Info().devices(0);
+    return device.plans_tuned() > 0 && device.plans_waiting() == 0;
+  }));
+  const std::string tuned = token();
+  ASSERT_EQ(daemon->Stop(), 0);
+
+  Start(flags);
+  EXPECT_GT(wire->Info().devices(0).plans_tuned(), 0);
+  EXPECT_EQ(token(), tuned);
 }
 
 }  // namespace
