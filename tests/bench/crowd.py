@@ -1,4 +1,4 @@
-"""The small product from many Python processes at once."""
+"""Calls from many Python processes at once."""
 
 import functools
 import multiprocessing
@@ -20,7 +20,7 @@ def remul_caller(address, row):
     return lambda: client.matmul(row, w)
 
 
-def member(pipe, make_caller, row, expected):
+def member(pipe, make_caller, row, check):
     call = make_caller(row)
     for _ in range(100):
         call()
@@ -31,26 +31,30 @@ def member(pipe, make_caller, row, expected):
     while (elapsed := time.perf_counter() - start) < SECONDS:
         result = call()
         calls += 1
-    check_small(result, expected)
+    check(result)
     pipe.send(calls / elapsed)
     # Keeps up the load until all have finished and the memory has been read.
     while not pipe.poll():
         call()
 
 
-def run_crowd(count, make_caller):
-    """Returns the calls a second of all together, and the GPU's used MiB under that load."""
+def run_crowd(make_caller, tasks):
+    """Returns the calls a second of all together, and the GPU's used MiB under that load.
+
+    Each task is one process's operand, and a function that checks its result.
+    """
     context = multiprocessing.get_context("spawn")
     pipes, members = [], []
-    for query in small_queries(count):
+    for task in tasks:
         ours, theirs = context.Pipe()
-        members.append(context.Process(target=member, args=(theirs, make_caller, *query)))
+        members.append(context.Process(target=member, args=(theirs, make_caller, *task)))
         members[-1].start()
         theirs.close()
         pipes.append(ours)
 
     for pipe in pipes:
         pipe.recv()
+    daemon.wait_for_tuning()
     for pipe in pipes:
         pipe.send("go")
     rate = sum(pipe.recv() for pipe in pipes)
@@ -62,6 +66,10 @@ def run_crowd(count, make_caller):
     return rate, used
 
 
+def small_tasks(count):
+    return [(x, functools.partial(check_small, expected=d)) for x, d in small_queries(count)]
+
+
 @functools.cache
 def through_remul(count, *flags):
     daemon.stop()
@@ -69,7 +77,7 @@ def through_remul(count, *flags):
     address = daemon.address(*flags)
     with remul.connect(address) as client:
         client.put(small_weights(), name="w")
-    rate, used = run_crowd(count, functools.partial(remul_caller, address))
+    rate, used = run_crowd(functools.partial(remul_caller, address), small_tasks(count))
     return {"rate": rate, "memory": used - before}
 
 
@@ -77,7 +85,7 @@ def through_remul(count, *flags):
 def through_pytorch(count):
     daemon.stop()
     before = host.gpu_used_mib()
-    rate, used = run_crowd(count, pytorch.small_pinned_caller)
+    rate, used = run_crowd(pytorch.small_pinned_caller, small_tasks(count))
     return {"rate": rate, "memory": used - before}
 
 

@@ -19,7 +19,7 @@ void Run(int64_t n) {
   const PinnedArray<T> a(n * n), b(n * n), d(n * n);
   FillRandom(a.span(), /*seed=*/1);
   FillRandom(b.span(), /*seed=*/2);
-  const Projection<T> projection(a.span(), b.span(), n);
+  const Projection<T> projection(a.span(), b.span(), {n, n, n});
 
   std::map<double, int> blocks_by_time;
   for (const int parts : {1, 2, 4, 8}) {

@@ -27,7 +27,7 @@ void Run(const char* address, DType dtype, int n) {
   };
   FillRandom(values(a), /*seed=*/1);
   FillRandom(values(b), /*seed=*/2);
-  const Projection<T> projection(values(a), values(b), n);
+  const Projection<T> projection(values(a), values(b), {n, n, n});
 
   // The direct call has ordinary memory, as a program of its own would.
   const std::vector<T> own_a = RandomValues<T>(a.elements(), /*seed=*/1);

@@ -8,10 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 
-DTYPES = {"bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
 # The small product is bf16, 1 x SMALL times SMALL x SMALL.
 SMALL = 4096
+
+# The matches that a search returns for each query.
+TOP = 10
 
 # Random values repeat with a prime period, which is quick and still makes every row different.
 PERIOD = 1_000_003
@@ -65,6 +68,21 @@ def check_product(a, b, d):
     """Compares `d @ x` with `a @ (b @ x)` for a random x."""
     x = np.random.default_rng(3).uniform(-1, 1, b.shape[1])
     require_close(times_vector(d, x), times_vector(a, times_vector(b, x)), a.dtype, len(b))
+
+
+def check_matches(found, best, k):
+    """Checks a search whose scores are sums of `k` terms.
+
+    Both arguments are scores and their indices, in descending order for each query. `best` is
+    exact and longer than TOP, since rounding may reorder matches that are nearly equal.
+    """
+    (values, indices), (best_scores, best_indices) = found, best
+    require_close(values, best_scores[:, :TOP], values.dtype, k)
+    where = indices[:, :, None] == best_indices[:, None, :]
+    if not (where.any(axis=2).all() and where.sum(axis=1).max() == 1):
+        raise WrongResult("an index is repeated, or is not among the best")
+    scores = np.take_along_axis(best_scores, where.argmax(axis=2), axis=1)
+    require_close(values, scores, values.dtype, k)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import grpc
@@ -72,6 +73,14 @@ class Daemon:
             device = server_info(self._address).devices[0]
             self.device = f"{device.name} ({device.library})"
         return self._address
+
+    def wait_for_tuning(self):
+        """Returns once no shape is due to be tuned. Nothing else may call the daemon meanwhile."""
+        deadline = time.monotonic() + 30
+        while self._flags and server_info(self._address).devices[0].plans_waiting:
+            if time.monotonic() > deadline:
+                raise RuntimeError("the daemon's tuning did not end")
+            time.sleep(0.05)
 
     def stop(self):
         self._flags = None

@@ -7,6 +7,7 @@ import numpy as np
 from .figures import Figure, median_seconds
 from .operands import (
     DTYPES,
+    TOP,
     check_product,
     check_small,
     fill_random,
@@ -15,7 +16,7 @@ from .operands import (
     small_weights,
 )
 
-TORCH_NAMES = {"bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+TORCH_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
 @functools.cache
@@ -25,6 +26,7 @@ def load():
 
     torch.set_float32_matmul_precision("highest")
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     return torch
 
 
@@ -41,6 +43,13 @@ def to_numpy(tensor, dtype):
 def pinned(shape, dtype):
     torch = load()
     return torch.empty(shape, dtype=getattr(torch, TORCH_NAMES[dtype]), pin_memory=True)
+
+
+def random_on_gpu(shape, dtype, seed):
+    """Returns values uniform in (-1, 1) that, unlike `random_array`'s, have no period."""
+    torch = load()
+    torch.manual_seed(seed)
+    return torch.empty(shape, device="cuda").uniform_(-1, 1).to(getattr(torch, TORCH_NAMES[dtype]))
 
 
 def square_pinned(dtype, n):
@@ -68,6 +77,42 @@ def square_plain(dtype, n):
     seconds, d = median_seconds(lambda: (a.cuda() @ b.cuda()).cpu(), warm_ups=2, runs=3)
     check_product(*arrays, to_numpy(d, dtype))
     return Figure(seconds * 1e3)
+
+
+def on_device(dtype, m, n, k):
+    torch = load()
+    a, b = random_on_gpu((m, k), dtype, seed=1), random_on_gpu((k, n), dtype, seed=2)
+
+    def call():
+        d = torch.matmul(a, b)
+        torch.cuda.synchronize()
+        return d
+
+    seconds, d = median_seconds(call, warm_ups=50, runs=300)
+    check_product(*(to_numpy(tensor.cpu(), dtype) for tensor in (a, b, d)))
+    return Figure(seconds * 1e6)
+
+
+def best_matches(queries, blocks):
+    """Returns the highest f32 scores of each query among the blocks' rows, and their indices."""
+    torch = load()
+    wide = torch.from_numpy(queries).cuda().float()
+    scores = torch.cat([wide @ block.float().T for block in blocks], dim=1)
+    values, indices = torch.topk(scores, 5 * TOP)
+    return values.cpu().numpy(), indices.cpu().numpy()
+
+
+def search_caller(queries, corpus):
+    """Returns a function that finds the queries' best matches, and leaves them on the device."""
+    torch = load()
+    gpu_queries, columns = torch.from_numpy(queries).cuda(), corpus.T
+
+    def call():
+        found = torch.topk(torch.matmul(gpu_queries, columns), TOP)
+        torch.cuda.synchronize()
+        return found
+
+    return call
 
 
 def small_plain():

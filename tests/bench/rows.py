@@ -2,12 +2,17 @@
 
 from functools import partial as bind
 
-from . import crowd, pytorch, small, square, stream
+from . import crowd, pytorch, search, small, square, stored, stream
 from .figures import NO_TARGET, Row, as_fast, at_least, at_most, at_most_plus, under
 
 LANGUAGES = {"cpp": "C++", "python": "Python"}
 SIZES = (4096, 8192)
 CAPPED = ("--device-memory", "1GiB")
+STORED_TYPES = {"bf16": "bf16", "int8": "int8 to int32", "fp8": "fp8 to bf16"}
+# Shapes are m, n, k.
+CUBE = (8192, 8192, 8192)
+ODD = {"n": (2048, 50257, 768), "k": (4096, 4096, 4095)}
+TUNED = [(m, 4096, 4096) for m in (1, 16, 512)]
 
 # Each is: name, work, remul's side, baseline, its side, unit, target.
 # fmt: off
@@ -42,7 +47,7 @@ ROWS = [
         "Bare CUDA", small.bare_cuda_rate, "calls/s", at_least(5)),
     Row("small-four-clients", "Small, 256 in flight from four C++ clients",
         bind(small.in_flight, 4, 16, 64, 256),
-        "Bare CUDA", small.bare_cuda_rate, "calls/s", NO_TARGET),
+        "Bare CUDA", small.bare_cuda_rate, "calls/s", at_least(5)),
     Row("small-worst-wait", "Small, worst wait while 4 GiB is registered and freed",
         bind(small.worst_wait_beside_region, 4 << 30),
         "Undisturbed", small.worst_wait_alone, "ms", under(10, "ms")),
@@ -70,6 +75,26 @@ ROWS = [
     Row("crowd-no-merge", "Small, 12 Python processes, --no-merge",
         bind(crowd.ours, "rate", 12, "--no-merge"),
         "12 PyTorch processes", bind(crowd.theirs, "rate", 12), "calls/s", NO_TARGET),
+
+    *(Row(f"stored-{dtype}", f"{title} 8192, all stored",
+          bind(stored.ours, "cublaslt", dtype, *CUBE),
+          "cuBLASLt", bind(stored.theirs, "cublaslt", dtype, *CUBE), "us", as_fast(0.95))
+      for dtype, title in STORED_TYPES.items()),
+    *(Row(f"stored-odd-{axis}", f"bf16 {m} x {n} x {k}, all stored",
+          bind(stored.ours, "none", "bf16", m, n, k),
+          "PyTorch, on the device", bind(pytorch.on_device, "bf16", m, n, k), "us", as_fast(3))
+      for axis, (m, n, k) in ODD.items()),
+    *(Row(f"tuned-{m}x{n}x{k}", f"bf16 {m} x {n} x {k}, all stored, tuned",
+          bind(stored.tuned, "bf16", m, n, k),
+          "First plan", bind(stored.untuned, "bf16", m, n, k), "us", as_fast(0.97))
+      for m, n, k in TUNED),
+
+    Row("search-top10", "Top 10 of 1,000,000 x 768 f16, 64 queries",
+        bind(search.many_queries, 64),
+        "PyTorch, on the device", bind(search.many_queries_by_pytorch, 64), "ms", as_fast(1)),
+    Row("search-crowd", "Top 10 of 5,000,000 x 768 f16, 32 Python processes",
+        bind(search.whole_crowd, 32, 5),
+        "One process", bind(search.one_of_crowd, 32, 5), "queries/s", at_least(8)),
 
     *(Row(f"cpu-{dtype}", f"{dtype} 2048 on the CPU, arrays from empty()",
           bind(square.on_cpu, dtype, 2048),

@@ -16,12 +16,16 @@ from .programs import command, daemon, run, server_info, serving
 
 def load(lane, concurrency, *flags):
     """Returns the runs of remul-load, which fails on a wrong result or a failed call."""
-    return run(
+    arguments = (
         *("remul-load", "--address", daemon.address(), "--lane", lane, "--format", "json"),
         *("--shape", f"1x{SMALL}x{SMALL}", "--dtype", "bf16", "--b", "stored"),
         *("--memory", "shared" if lane == "local" else "plain"),
-        *("--concurrency", concurrency, "--warmup", 0.3, "--duration", 0.7, *flags),
-    )["runs"]
+        *("--concurrency", concurrency, *flags),
+    )
+    # A short pass makes the shapes hot, those of merged calls included.
+    run(*arguments, "--warmup", 0.05, "--duration", 0.1, "--samples", 1)
+    daemon.wait_for_tuning()
+    return run(*arguments, "--warmup", 0.3, "--duration", 0.7)["runs"]
 
 
 def where_time_went(load_run):
@@ -46,6 +50,9 @@ def one_python_caller():
     [(x, expected)] = small_queries(1)
     with remul.connect(daemon.address(), transport="local") as client:
         w = client.put(small_weights())
+        for _ in range(100):
+            client.matmul(x, w)
+        daemon.wait_for_tuning()
         seconds, d = median_seconds(lambda: client.matmul(x, w), warm_ups=2000, runs=5000)
         check_small(d, expected)
         report = client.last_report

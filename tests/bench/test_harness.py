@@ -10,7 +10,7 @@ import pytest
 
 from . import report
 from .figures import Figure, as_fast, at_least, at_most, at_most_plus, under
-from .operands import DTYPES, WrongResult, check_product, random_array
+from .operands import DTYPES, TOP, WrongResult, check_matches, check_product, random_array
 from .worker import Worker
 
 
@@ -29,6 +29,31 @@ def test_the_check_notices_tf32():
     a, b = (random_array((512, 512), "f32", seed) for seed in (1, 2))
     with pytest.raises(WrongResult):
         check_product(a, b, a.astype(np.float16).astype(np.float32) @ b)
+
+
+@pytest.mark.parametrize(
+    ("value_ranks", "index_ranks"),
+    [
+        pytest.param([1, 2, 3], [1, 2, 3], id="the best is missed"),
+        pytest.param([0, 1, 2], [1, 0, 2], id="indices are swapped"),
+        pytest.param([0, 1, 2], [0, 2, 2], id="one of a tie is repeated"),
+        pytest.param([0, 1, 2], [-1, 1, 2], id="an index is far off"),
+    ],
+)
+def test_the_check_passes_either_order_of_a_tie_and_notices_wrong_matches(value_ranks, index_ranks):
+    scores = np.linspace(40, 10, 60)
+    scores[2] = scores[1]
+    indices = np.random.default_rng(1).permutation(60)
+
+    def check(value_ranks, index_ranks):
+        values = scores[[*value_ranks, *range(3, TOP)]].astype(np.float16)
+        found = values[None], indices[None, [*index_ranks, *range(3, TOP)]]
+        check_matches(found, (scores[None, :50], indices[None, :50]), k=768)
+
+    check([0, 1, 2], [0, 1, 2])
+    check([0, 1, 2], [0, 2, 1])
+    with pytest.raises(WrongResult):
+        check(value_ranks, index_ranks)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ def serve(pipe, timeout):
     try:
         while measure := pipe.recv():
             faulthandler.dump_traceback_later(timeout, exit=True)
+            daemon.wait_for_tuning()  # Else it would share the device with the next baseline.
             pipe.send(dataclasses.asdict(measure()) | {"device": daemon.device})
         daemon.stop()
     except Exception as error:

@@ -1,0 +1,40 @@
+"""Products whose operands and result stay on the server, from a C++ caller."""
+
+import functools
+
+from .figures import Figure
+from .programs import daemon, run
+
+
+@functools.cache
+def measure(baseline, dtype, m, n, k):
+    return run("bench_stored", daemon.address(), baseline, dtype, m, n, k)
+
+
+def ours(baseline, dtype, m, n, k):
+    figures = measure(baseline, dtype, m, n, k)
+    stages = [f"{stage} {figures[stage + '_seconds'] * 1e6:.0f}" for stage in ("queue", "run")]
+    plan = "another plan" if figures["plan_changed"] else "the first plan"
+    teraflops = 2e-12 * m * n * k / figures["seconds"]
+    note = f"{teraflops:.1f} TFLOP/s; us: {', '.join(stages)}; tuning chose {plan}"
+    return Figure(figures["seconds"] * 1e6, note)
+
+
+def theirs(baseline, dtype, m, n, k):
+    return Figure(measure(baseline, dtype, m, n, k)["baseline_seconds"] * 1e6)
+
+
+@functools.cache
+def forget_plans():
+    """Once is enough: the tuned rows share shapes with other rows, but not with each other."""
+    daemon.stop()
+
+
+def tuned(*product):
+    forget_plans()
+    return ours("untuned", *product)
+
+
+def untuned(*product):
+    forget_plans()
+    return theirs("untuned", *product)
