@@ -138,7 +138,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ["devices", "features", "instance", "limits", "pinned_bytes", "queued_bytes", "socket_path", "version"]
+    __slots__ = ["devices", "features", "instance", "limits", "pinned_bytes", "queued_bytes", "socket_path", "tenant", "version"]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +146,7 @@ class GetServerInfoResponse(_message.Message):
     PINNED_BYTES_FIELD_NUMBER: _ClassVar[int]
     QUEUED_BYTES_FIELD_NUMBER: _ClassVar[int]
     SOCKET_PATH_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     devices: _containers.RepeatedCompositeFieldContainer[DeviceInfo]
     features: _containers.RepeatedScalarFieldContainer[str]
@@ -154,32 +155,41 @@ class GetServerInfoResponse(_message.Message):
     pinned_bytes: int
     queued_bytes: int
     socket_path: str
+    tenant: str
     version: str
-    def __init__(self, version: _Optional[str] = ..., instance: _Optional[str] = ..., socket_path: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceInfo, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., pinned_bytes: _Optional[int] = ..., queued_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., instance: _Optional[str] = ..., socket_path: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceInfo, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., pinned_bytes: _Optional[int] = ..., queued_bytes: _Optional[int] = ..., tenant: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ["lease_grace_ms", "max_message_bytes", "max_name_bytes", "max_ops", "max_pinned_bytes", "max_queued_bytes", "max_rank", "max_top_k", "max_work_ms", "upload_idle_ms"]
+    __slots__ = ["lease_grace_ms", "max_connections", "max_leases", "max_message_bytes", "max_name_bytes", "max_ops", "max_pinned_bytes", "max_queued_bytes", "max_rank", "max_regions", "max_tensors", "max_top_k", "max_work_ms", "upload_idle_ms"]
     LEASE_GRACE_MS_FIELD_NUMBER: _ClassVar[int]
+    MAX_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_LEASES_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_NAME_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_OPS_FIELD_NUMBER: _ClassVar[int]
     MAX_PINNED_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_QUEUED_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
+    MAX_REGIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_TENSORS_FIELD_NUMBER: _ClassVar[int]
     MAX_TOP_K_FIELD_NUMBER: _ClassVar[int]
     MAX_WORK_MS_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_IDLE_MS_FIELD_NUMBER: _ClassVar[int]
     lease_grace_ms: int
+    max_connections: int
+    max_leases: int
     max_message_bytes: int
     max_name_bytes: int
     max_ops: int
     max_pinned_bytes: int
     max_queued_bytes: int
     max_rank: int
+    max_regions: int
+    max_tensors: int
     max_top_k: int
     max_work_ms: int
     upload_idle_ms: int
-    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_ops: _Optional[int] = ..., max_name_bytes: _Optional[int] = ..., max_work_ms: _Optional[int] = ..., lease_grace_ms: _Optional[int] = ..., upload_idle_ms: _Optional[int] = ..., max_pinned_bytes: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_top_k: _Optional[int] = ...) -> None: ...
+    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_ops: _Optional[int] = ..., max_name_bytes: _Optional[int] = ..., max_work_ms: _Optional[int] = ..., lease_grace_ms: _Optional[int] = ..., upload_idle_ms: _Optional[int] = ..., max_pinned_bytes: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_top_k: _Optional[int] = ..., max_tensors: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_leases: _Optional[int] = ..., max_connections: _Optional[int] = ...) -> None: ...
 
 class ListTensorsRequest(_message.Message):
     __slots__ = ["page_token", "prefix"]
@@ -252,13 +262,14 @@ class ReadTensorResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ["compute_ns", "copy_ns", "device", "generations", "merged", "queue_ns", "run_ns"]
+    __slots__ = ["compute_ns", "copy_ns", "device", "generations", "merged", "queue_ns", "request_id", "run_ns"]
     COMPUTE_NS_FIELD_NUMBER: _ClassVar[int]
     COPY_NS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     GENERATIONS_FIELD_NUMBER: _ClassVar[int]
     MERGED_FIELD_NUMBER: _ClassVar[int]
     QUEUE_NS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     RUN_NS_FIELD_NUMBER: _ClassVar[int]
     compute_ns: int
     copy_ns: int
@@ -266,8 +277,9 @@ class Report(_message.Message):
     generations: _containers.RepeatedCompositeFieldContainer[NameGeneration]
     merged: int
     queue_ns: int
+    request_id: int
     run_ns: int
-    def __init__(self, device: _Optional[int] = ..., queue_ns: _Optional[int] = ..., run_ns: _Optional[int] = ..., copy_ns: _Optional[int] = ..., compute_ns: _Optional[int] = ..., merged: _Optional[int] = ..., generations: _Optional[_Iterable[_Union[NameGeneration, _Mapping]]] = ...) -> None: ...
+    def __init__(self, device: _Optional[int] = ..., queue_ns: _Optional[int] = ..., run_ns: _Optional[int] = ..., copy_ns: _Optional[int] = ..., compute_ns: _Optional[int] = ..., merged: _Optional[int] = ..., generations: _Optional[_Iterable[_Union[NameGeneration, _Mapping]]] = ..., request_id: _Optional[int] = ...) -> None: ...
 
 class StatTensorRequest(_message.Message):
     __slots__ = ["hold", "lease", "tensor"]

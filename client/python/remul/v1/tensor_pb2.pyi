@@ -85,18 +85,20 @@ class Tensor(_message.Message):
     def __init__(self, layout: _Optional[_Union[Layout, _Mapping]] = ..., data: _Optional[bytes] = ..., region: _Optional[str] = ..., stored: _Optional[_Union[StoredTensor, _Mapping]] = ..., op_output: _Optional[_Union[OpOutput, _Mapping]] = ...) -> None: ...
 
 class TensorInfo(_message.Message):
-    __slots__ = ["devices", "generation", "handle", "layout", "name"]
+    __slots__ = ["devices", "generation", "handle", "layout", "name", "preloaded"]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    PRELOADED_FIELD_NUMBER: _ClassVar[int]
     devices: _containers.RepeatedScalarFieldContainer[int]
     generation: int
     handle: str
     layout: Layout
     name: str
-    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., generation: _Optional[int] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., devices: _Optional[_Iterable[int]] = ...) -> None: ...
+    preloaded: bool
+    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., generation: _Optional[int] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., devices: _Optional[_Iterable[int]] = ..., preloaded: bool = ...) -> None: ...
 
 class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
