@@ -26,7 +26,12 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(Eigen3 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(tomlplusplus CONFIG REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+# Debian's CMake package of it asks for a web server program as well.
+find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
 
 if(REMUL_CUDA)
   include(CheckLanguage)

@@ -35,24 +35,30 @@ remul_layer(executor
   SOURCES access.cc cost.cc executor.cc issue_tile.cc merger.cc move.cc plan_cache.cc run.cc
     stages.cc tile_cursor.cc tiling.cc tuned_plans.cc tuner.cc
   LIBRARIES remul_job)
-remul_layer(scheduler SOURCES device_worker.cc job_queue.cc scheduler.cc LIBRARIES remul_executor)
+remul_layer(scheduler
+  SOURCES backlog.cc device_stats.cc device_worker.cc job_queue.cc scheduler.cc
+  LIBRARIES remul_executor)
 remul_layer(service
   SOURCES append.cc checked_op.cc decoder.cc execution.cc keeper.cc leases.cc overlaps.cc
-    request_cache.cc service.cc streams.cc tensors.cc
-  LIBRARIES remul_scheduler remul_wire)
+    request_cache.cc server_info.cc service.cc streams.cc tenant_table.cc tensors.cc
+  LIBRARIES remul_scheduler remul_wire OpenSSL::Crypto)
 target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION}")
 
 remul_layer(transport
-  SOURCES grpc/grpc_transport.cc grpc/stream_calls.cc local/connection.cc local/listener.cc
-    local/local_transport.cc
+  SOURCES grpc/acceptor.cc grpc/call_state.cc grpc/grpc_transport.cc grpc/stream_calls.cc
+    local/connection.cc local/listener.cc local/local_transport.cc
   LIBRARIES remul_service)
 target_link_libraries(remul_transport PRIVATE remul_proto_grpc gRPC::grpc++_reflection)
 
-remul_layer(daemon SOURCES devices.cc plan_file.cc server.cc
+remul_layer(daemon
+  SOURCES address.cc devices.cc http_endpoint.cc metrics.cc plan_file.cc preload.cc safetensors.cc
+    server.cc
   LIBRARIES remul_transport spdlog::spdlog nlohmann_json::nlohmann_json)
+target_link_libraries(remul_daemon PRIVATE PkgConfig::Prometheus ${CIVETWEB_LIBRARY})
 
-add_executable(remuld daemon/flags.cc daemon/main.cc)
-target_link_libraries(remuld PRIVATE remul_daemon CLI11::CLI11)
+add_executable(remuld
+  daemon/flags.cc daemon/logging.cc daemon/main.cc daemon/tls_files.cc daemon/token_file.cc)
+target_link_libraries(remuld PRIVATE remul_daemon CLI11::CLI11 tomlplusplus::tomlplusplus)
 if(TARGET remul_cuda)
   add_dependencies(remuld remul_cuda)
 endif()

@@ -16,14 +16,31 @@ using Time = Clock::time_point;
 enum class Tenant : uint32_t {  // NOLINT(performance-enum-size)
   // What the server holds for itself.
   kServer,
-  // Callers that do not identify themselves.
+  // Every caller of a server without tokens.
   kDefault,
+  // Those that have tokens count from here.
+  kFirstNamed,
+};
+
+// What one token stands for. It outlives every call and lease made with it.
+struct Credential {
+  Tenant tenant;
+  std::atomic<double> weight = 1;
+  // Once set, for good.
+  std::atomic<bool> revoked = false;
 };
 
 // Who asks for something, and whether they still want it.
 struct Caller {
-  // CANCELLED or DEADLINE_EXCEEDED once they do not.
+  double weight() const {
+    return credential != nullptr ? credential->weight.load() : 1;
+  }
+  bool revoked() const { return credential != nullptr && credential->revoked; }
+
+  // An error once they do not, or may not.
   absl::Status Check(Time now) const {
+    if (revoked())
+      return absl::UnauthenticatedError("the token has been revoked");
     if (cancelled != nullptr && cancelled->load(std::memory_order_relaxed)) {
       return absl::CancelledError("the call was cancelled");
     }
@@ -36,6 +53,10 @@ struct Caller {
   Time deadline = Time::max();
   // Owned by the transport, and valid until the call has been answered.
   const std::atomic<bool>* cancelled = nullptr;
+  // Null on a server without tokens.
+  const Credential* credential = nullptr;
+  // Tells connections apart. 0 is none.
+  uint64_t connection = 0;
 };
 
 }  // namespace remul::server

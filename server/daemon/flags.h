@@ -1,18 +1,30 @@
 #ifndef REMUL_SERVER_DAEMON_FLAGS_H_
 #define REMUL_SERVER_DAEMON_FLAGS_H_
 
+#include <optional>
 #include <string>
 #include <variant>
 
+#include "server/daemon/logging.h"
 #include "server/daemon/server.h"
+#include "server/daemon/tls_files.h"
 
 namespace remul::server {
 
 struct Flags {
   std::string devices = "auto";
   CudaOptions cuda;
+  TlsFiles tls;
+  // A path.
+  std::string tokens;
+  LogOptions log;
+  // Only ask the daemon that these flags describe whether it is serving.
+  bool probe = false;
   ServerOptions server;
 };
+
+// Bytes, with or without a unit, as the flags take them.
+std::optional<int64_t> ParseSize(std::string text);
 
 // Reads the command line, the file of --config and the environment, in that
 // order of precedence. Gives an exit code instead once it has printed help or

@@ -1,6 +1,5 @@
-
-
 #include <semaphore.h>
+#include <sys/resource.h>
 
 #include <atomic>
 #include <csignal>
@@ -11,27 +10,61 @@
 #include "absl/synchronization/mutex.h"
 #include "common/status_macros.h"
 #include "server/daemon/flags.h"
-#include "spdlog/sinks/stdout_color_sinks.h"
+#include "server/daemon/token_file.h"
 #include "spdlog/spdlog.h"
 
 namespace remul::server {
 namespace {
 
-// Posted by the handler, which may run on any thread: OpenBLAS starts its own
-// before main could block a signal.
-sem_t stop;
+// Set and posted by the handlers, which may run on any thread: OpenBLAS starts
+// its own before main could block a signal.
+sem_t news;
+std::atomic<bool> stop = false;
+std::atomic<bool> reload = false;
+
+void HandleSignals() {
+  sem_init(&news, 0, 0);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
+    std::signal(signal, [](int which) {
+      (which == SIGHUP ? reload : stop) = true;
+      sem_post(&news);
+    });
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void Reload(const std::string& path, Server& server) {
+  if (path.empty())
+    return spdlog::warn("there is no --tokens file to read again");
+  const auto tenants = ReadTokenFile(path);
+  if (!tenants.ok())
+    return spdlog::error("{}; keeping the tokens as they were",
+                         std::string(tenants.status().message()));
+  server.SetTenants(*tenants);
+  spdlog::info("read the tokens again: {} tenants", tenants->size());
+}
 
 absl::Status Serve(Flags flags) {
-  sem_init(&stop, 0, 0);
-  for (const int signal : {SIGTERM, SIGINT})
-    std::signal(signal, [](int) { sem_post(&stop); });
-  std::signal(SIGPIPE, SIG_IGN);
-
+  HandleSignals();
+  RaiseDescriptorLimit();
+  REMUL_ASSIGN_OR_RETURN(flags.server.tls, ReadTls(flags.tls));
+  if (!flags.tokens.empty()) {
+    REMUL_ASSIGN_OR_RETURN(flags.server.tenants, ReadTokenFile(flags.tokens));
+  }
+  flags.server.stop = &stop;
+  flags.server.on_call = LogCall;
   std::atomic<bool> lost = false;
   flags.server.scheduler.on_device_lost = [&lost](const absl::Status& status) {
     spdlog::critical("{}", std::string(status.message()));
-    lost = true;
-    sem_post(&stop);
+    lost = stop = true;
+    sem_post(&news);
   };
   REMUL_ASSIGN_OR_RETURN(Devices devices,
                          OpenDevices(flags.devices, flags.cuda));
@@ -39,12 +72,18 @@ absl::Status Serve(Flags flags) {
     spdlog::info("device {}: {}, {}", i, devices[i]->traits().name,
                  devices[i]->traits().library);
   }
-  REMUL_ASSIGN_OR_RETURN(auto server,
-                         Server::Start(std::move(devices), flags.server));
+  auto started = Server::Start(std::move(devices), flags.server);
+  if (!started.ok()) return stop && !lost ? absl::OkStatus() : started.status();
+  std::unique_ptr<Server> server = *std::move(started);
   spdlog::info("local lane: {}", server->socket_path());
-  std::cout << "listening on " << server->address() << std::endl;
+  std::cout << "listening on " << server->address() << "\n";
+  if (server->http() != nullptr)
+    std::cout << "metrics on " << server->http()->address().ToString() << "\n";
+  std::cout.flush();
 
-  while (sem_wait(&stop) != 0) {
+  while (!stop) {
+    sem_wait(&news);
+    if (reload.exchange(false)) Reload(flags.tokens, *server);
   }
   spdlog::info("stopping");
   server.reset();
@@ -53,18 +92,36 @@ absl::Status Serve(Flags flags) {
               : absl::OkStatus();
 }
 
+absl::Status Probe(const Flags& flags) {
+  constexpr std::chrono::seconds kPatience(3);
+  if (!flags.server.socket.empty())
+    return LocalTransport::Probe(flags.server.socket, kPatience);
+  REMUL_ASSIGN_OR_RETURN(const Address address,
+                         Address::Parse("--listen", flags.server.listen));
+  if (flags.tls.certificate.empty())
+    return GrpcTransport::Probe(address.ToString(), kPatience);
+  // The local lane needs no certificate.
+  REMUL_ASSIGN_OR_RETURN(const std::string path,
+                         DefaultSocketPath(address.port));
+  return LocalTransport::Probe(path, kPatience);
+}
+
+int Main(Flags flags) {
+  StartLogging(flags.log);
+  const absl::Status status =
+      flags.probe ? Probe(flags) : Serve(std::move(flags));
+  if (!status.ok()) spdlog::error("{}", std::string(status.message()));
+  StopLogging();
+  return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 }  // namespace
 }  // namespace remul::server
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   // Some distributions leave this debugging aid on, which slows every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  spdlog::set_default_logger(spdlog::stderr_color_mt("remuld"));
   auto flags = remul::server::ParseFlags(argc, argv);
   if (const int* exit_code = std::get_if<int>(&flags)) return *exit_code;
-  const absl::Status status =
-      remul::server::Serve(std::get<remul::server::Flags>(std::move(flags)));
-  if (status.ok()) return EXIT_SUCCESS;
-  spdlog::error("{}", std::string(status.message()));
-  return EXIT_FAILURE;
+  return remul::server::Main(std::get<remul::server::Flags>(std::move(flags)));
 }

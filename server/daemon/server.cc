@@ -1,41 +1,28 @@
 #include "server/daemon/server.h"
 
-#include <arpa/inet.h>
-
 #include <filesystem>
 #include <utility>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "server/core/field.h"
+#include "server/daemon/metrics.h"
+#include "server/daemon/preload.h"
 
 namespace remul::server {
 namespace {
 
-bool IsLoopback(const std::string& host) {
-  in_addr address{};
-  if (inet_pton(AF_INET, host.c_str(), &address) == 1)
-    return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
-  return absl::EqualsIgnoreCase(host, "localhost") || host == "[::1]";
-}
-
-absl::StatusOr<std::string> CheckedHost(const ServerOptions& options) {
-  const size_t colon = options.listen.rfind(':');
-  uint32_t port = 0;
-  if (colon == std::string::npos || colon == 0 ||
-      !absl::SimpleAtoi(options.listen.substr(colon + 1), &port) ||
-      port > 65535) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--listen is %s; give HOST:PORT, such as 127.0.0.1:7365",
-        Quoted(options.listen)));
-  }
-  std::string host = options.listen.substr(0, colon);
-  if (options.insecure || IsLoopback(host)) return host;
+absl::StatusOr<Address> CheckedAddress(const ServerOptions& options) {
+  REMUL_ASSIGN_OR_RETURN(Address address,
+                         Address::Parse("--listen", options.listen));
+  const bool secured =
+      options.tls &&
+      (!options.tenants.empty() || !options.tls->client_authorities.empty());
+  if (secured || options.insecure || address.IsLoopback()) return address;
   return absl::InvalidArgumentError(
-      absl::StrFormat("--listen is %s, where anyone on the network could use "
-                      "and read the server; add --insecure to accept that",
+      absl::StrFormat("--listen is %s, which the network can reach; give "
+                      "--tls-cert and --tls-key with --tokens or "
+                      "--tls-client-ca, or add --insecure to do without",
                       Quoted(options.listen)));
 }
 
@@ -43,6 +30,7 @@ absl::StatusOr<std::string> CheckedHost(const ServerOptions& options) {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     Devices devices, const ServerOptions& options) {
+  REMUL_ASSIGN_OR_RETURN(Address address, CheckedAddress(options));
   std::unique_ptr<Server> server(new Server(std::move(devices), options.drain));
   REMUL_ASSIGN_OR_RETURN(server->store_,
                          Store::Create(server->devices_, options.limits));
@@ -54,19 +42,40 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     scheduling.tuned = server->plan_file_->plans();
   }
   server->scheduler_ = std::make_unique<Scheduler>(*server->store_, scheduling);
-  server->service_ =
-      std::make_unique<Service>(*server->store_, *server->scheduler_);
-  REMUL_RETURN_IF_ERROR(server->Listen(options));
+  server->service_ = std::make_unique<Service>(
+      *server->store_, *server->scheduler_, options.on_call);
+  if (!options.tenants.empty())
+    server->service_->tenants().Set(options.tenants);
+  if (!options.metrics.empty())
+    REMUL_RETURN_IF_ERROR(server->ServeMetrics(options.metrics));
+  // Before anyone can call, so that no caller finds a name missing.
+  for (const std::string& value : options.preload)
+    REMUL_RETURN_IF_ERROR(
+        Preload(value, *server->service_, *server->store_, options.stop));
+  REMUL_RETURN_IF_ERROR(server->Listen(std::move(address), options));
   server->tending_ =
       std::jthread([self = server.get()] { self->TendUntilStopped(); });
   return server;
 }
 
-absl::Status Server::Listen(const ServerOptions& options) {
-  REMUL_ASSIGN_OR_RETURN(const std::string host, CheckedHost(options));
-  REMUL_ASSIGN_OR_RETURN(grpc_,
-                         GrpcTransport::Start(options.listen, *service_));
-  address_ = absl::StrCat(host, ":", grpc_->port());
+absl::Status Server::ServeMetrics(const std::string& where) {
+  REMUL_ASSIGN_OR_RETURN(Address address, Address::Parse("--metrics", where));
+  REMUL_ASSIGN_OR_RETURN(
+      http_, HttpEndpoint::Start(
+                 std::move(address),
+                 {.metrics =
+                      [this] {
+                        return RenderMetrics(*store_, *scheduler_, *service_);
+                      },
+                  .healthy = [this] { return serving_.load(); }}));
+  return absl::OkStatus();
+}
+
+absl::Status Server::Listen(Address address, const ServerOptions& options) {
+  REMUL_ASSIGN_OR_RETURN(grpc_, GrpcTransport::Start(address.host, address.port,
+                                                     options.tls, *service_));
+  address.port = grpc_->port();
+  address_ = address.ToString();
   if (options.socket.empty()) {
     REMUL_ASSIGN_OR_RETURN(socket_path_, DefaultSocketPath(grpc_->port()));
   } else {
@@ -77,13 +86,22 @@ absl::Status Server::Listen(const ServerOptions& options) {
       local_,
       LocalTransport::Start(socket_path_, options.socket_mode, *service_));
   grpc_->SetServing(true);
+  serving_ = true;
   return absl::OkStatus();
+}
+
+void Server::SetTenants(std::span<const TenantSpec> tenants) {
+  service_->tenants().Set(tenants);
+  store_->leases.Expire(Clock::now());
+  grpc_->DropRevoked();
+  local_->DropRevoked();
 }
 
 Server::~Server() {
   stopping_.Notify();
+  serving_ = false;
   if (grpc_ != nullptr) grpc_->SetServing(false);
-  if (scheduler_ != nullptr) scheduler_->Drain(Clock::now() + drain_);
+  if (service_ != nullptr) service_->Drain(Clock::now() + drain_);
   if (tending_.joinable()) tending_.join();
   if (plan_file_) plan_file_->SaveChanges();
 }

@@ -3,14 +3,19 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <chrono>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
 #include "server/daemon/devices.h"
+#include "server/daemon/http_endpoint.h"
 #include "server/daemon/plan_file.h"
 #include "server/scheduler/scheduler.h"
 #include "server/service/service.h"
@@ -23,8 +28,11 @@ namespace remul::server {
 struct ServerOptions {
   // HOST:PORT.
   std::string listen = "127.0.0.1:7365";
-  // Allows a host other than loopback.
+  // Allows a host other than loopback without TLS and authentication.
   bool insecure = false;
+  std::optional<Tls> tls;
+  // With none, callers need no token.
+  std::vector<TenantSpec> tenants;
   // Empty is a path that is private to the user and differs by port.
   std::string socket;
   mode_t socket_mode = 0600;
@@ -34,12 +42,19 @@ struct ServerOptions {
   std::string plan_cache;
   // How long accepted work may go on once the server is stopping.
   std::chrono::milliseconds drain = std::chrono::seconds(20);
+  // HOST:PORT for /metrics and /healthz, or empty.
+  std::string metrics;
+  // Each is [TENANT=]FILE.
+  std::vector<std::string> preload;
+  // Once it is set, preloading gives up.
+  const std::atomic<bool>* stop = nullptr;
+  CallLog::Observer on_call;
 };
 
 // All the layers, wired together and serving.
 class Server {
  public:
-  // `devices` are one or more, of one kind.
+  // `devices` are one or more, of one kind. Returns once it is serving.
   static absl::StatusOr<std::unique_ptr<Server>> Start(
       Devices devices, const ServerOptions& options);
 
@@ -49,12 +64,19 @@ class Server {
   // With the port that it got.
   const std::string& address() const { return address_; }
   const std::string& socket_path() const { return socket_path_; }
+  // Null without metrics.
+  const HttpEndpoint* http() const { return http_.get(); }
+
+  // Replaces the tenants of a server that has some, and ends what the tokens
+  // that are gone had.
+  void SetTenants(std::span<const TenantSpec> tenants);
 
  private:
   Server(Devices devices, std::chrono::milliseconds drain)
       : devices_(std::move(devices)), drain_(drain) {}
 
-  absl::Status Listen(const ServerOptions& options);
+  absl::Status ServeMetrics(const std::string& where);
+  absl::Status Listen(Address address, const ServerOptions& options);
   void TendUntilStopped();
 
   const Devices devices_;
@@ -65,6 +87,8 @@ class Server {
   std::unique_ptr<Store> store_;
   std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<Service> service_;
+  std::atomic<bool> serving_ = false;
+  std::unique_ptr<HttpEndpoint> http_;
   std::unique_ptr<GrpcTransport> grpc_;
   std::unique_ptr<LocalTransport> local_;
   absl::Notification stopping_;

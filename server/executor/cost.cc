@@ -35,16 +35,24 @@ bool WorthACopyEngine(double bytes, const DeviceTraits& traits) {
   return bytes / traits.link_bytes_per_second >= traits.step_seconds / 256;
 }
 
-double EstimateSeconds(const Job& job, const DeviceTraits& traits) {
+double EstimateSeconds(const GemmDesc& gemm, const DeviceTraits& traits) {
+  if (!gemm.reads_ab()) return 0;
+  const GemmSpec& spec = gemm.spec();
+  return 2 * static_cast<double>(gemm.d().elements()) *
+         static_cast<double>(spec.a.shape().back()) /
+         traits.FlopsPerSecond(spec.a.dtype(), spec.options.tf32);
+}
+
+double EstimateSeconds(std::span<const Product> products,
+                       const DeviceTraits& traits) {
   double seconds = 0;
-  for (const Product& product : job.work->products) {
-    const double flops = 2 * static_cast<double>(product.d.elements()) *
-                         static_cast<double>(product.k());
-    const double busy = std::max(
-        {flops / traits.FlopsPerSecond(product.a.dtype, product.options.tf32),
-         LinkBytes(product) / traits.link_bytes_per_second,
-         Bytes(product, [](const Block&) { return true; }) /
-             traits.memory_bytes_per_second});
+  for (const Product& product : products) {
+    const double busy =
+        std::max({product.flops() / traits.FlopsPerSecond(product.a.dtype,
+                                                          product.options.tf32),
+                  LinkBytes(product) / traits.link_bytes_per_second,
+                  Bytes(product, [](const Block&) { return true; }) /
+                      traits.memory_bytes_per_second});
     seconds +=
         static_cast<double>(product.repeats()) * (traits.launch_seconds + busy);
   }

@@ -5,25 +5,25 @@
 
 #include "absl/algorithm/container.h"
 #include "common/status_macros.h"
+#include "server/executor/cost.h"
 #include "server/executor/issue_tile.h"
 
 namespace remul::server {
 namespace {
 
-// The share of a step up to which a job is small.
-constexpr double kExpressShare = 1.0 / 8;
 // Enough to keep the device busy. Whatever is not issued can still be merged,
 // overtaken or cancelled.
 constexpr size_t kExpressSteps = 2;
 constexpr size_t kBulkSteps = 6;
 constexpr size_t kBulkStepsToCompute = 4;
+// How often scratch may come free and go to others while a run waits for it.
+constexpr uint64_t kMostPasses = 8;
 
 }  // namespace
 
 Track Executor::TrackOf(const Job& job) const {
   // The express scratch may be too small for cuts that are fixed.
-  return job.estimated_seconds <=
-                     kExpressShare * device_.traits().step_seconds &&
+  return IsSmall(job.estimated_seconds, device_.traits()) &&
                  absl::c_none_of(job.work->products,
                                  [](const Product& product) {
                                    return product.options.deterministic;
@@ -94,24 +94,66 @@ absl::StatusOr<int64_t> Executor::Plan(Run& run, int64_t scratch_limit) const {
 absl::StatusOr<bool> Executor::Prepare(Run& run) {
   if (run.track() == Track::kExpress) {
     REMUL_RETURN_IF_ERROR(Plan(run, heap_.express_scratch().size).status());
+    run.expected_ = std::chrono::duration_cast<Clock::duration>(
+        std::chrono::duration<double>(
+            EstimateSeconds(run.products_, device_.traits())));
     return true;
   }
-  const bool alone = StepsOf(Track::kBulk).empty();
-  if (run.waits_for_scratch_ && !alone) return false;
   while (true) {
+    // It makes do with most of what is free, so that a short job can start
+    // beside a long one.
     const int64_t limit = heap_.ScratchLimit();
-    REMUL_ASSIGN_OR_RETURN(const int64_t bytes, Plan(run, limit));
-    auto scratch =
-        heap_.AllocateScratch(run.jobs_.front()->caller.tenant, bytes);
+    const int64_t free = heap_.Size() - heap_.Used();
+    absl::StatusOr<int64_t> bytes =
+        Plan(run, std::clamp(free - free / 8, limit / 16, limit));
+    if (!bytes.ok()) bytes = Plan(run, limit);
+    REMUL_RETURN_IF_ERROR(bytes.status());
+    if (*bytes > 0 && first_in_line_ != nullptr && first_in_line_ != &run)
+      break;
+    auto scratch = heap_.AllocateScratch(run.caller().tenant, *bytes);
     if (scratch.ok()) {
       run.scratch_ = *std::move(scratch);
+      run.waiting_.reset();
+      holders_ += *bytes > 0 ? 1 : 0;
+      if (first_in_line_ == &run) {
+        first_in_line_ = nullptr;
+        ++releases_;
+      }
       return true;
     }
-    run.waits_for_scratch_ = true;
-    if (!alone) return false;
+    if (holders_ > 0) break;
     // Another thread may have stored a tensor meanwhile.
     if (heap_.ScratchLimit() >= limit) return scratch.status();
   }
+  run.waiting_ = {run.waiting_ ? run.waiting_->first : releases_, releases_};
+  if (first_in_line_ == nullptr &&
+      releases_ - run.waiting_->first >= kMostPasses)
+    first_in_line_ = &run;
+  return false;
+}
+
+void Executor::Release(Run& run) {
+  const bool held = run.scratch_ != nullptr && run.scratch_->size > 0;
+  run.scratch_.reset();
+  holders_ -= held ? 1 : 0;
+  if (held || first_in_line_ == &run) ++releases_;
+  if (first_in_line_ == &run) first_in_line_ = nullptr;
+}
+
+void Executor::Book(Clock::duration elapsed) {
+  const auto& express = StepsOf(Track::kExpress);
+  const auto& bulk = StepsOf(Track::kBulk);
+  if (!express.empty()) {
+    // Beside a large product, a small one mostly waits for its turn on the
+    // device.
+    Run& run = *express.front().run;
+    const Clock::duration own =
+        bulk.empty() ? elapsed : std::clamp(run.expected_, {}, elapsed);
+    run.expected_ -= own;
+    run.device_time_ += own;
+    elapsed -= own;
+  }
+  if (!bulk.empty()) bulk.front().run->device_time_ += elapsed;
 }
 
 absl::Status Executor::Issue(Run& run, Stages& stages) {
@@ -140,6 +182,7 @@ absl::Status Executor::Issue(Run& run, Stages& stages) {
 
 absl::Status Executor::Poll(Time now) {
   const Clock::duration elapsed = now - std::exchange(polled_, now);
+  Book(elapsed);
   for (const Track track : {Track::kExpress, Track::kBulk}) {
     if (lost_.ok() && !StepsOf(track).empty()) lost_ = Retire(track, elapsed);
   }

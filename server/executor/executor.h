@@ -39,14 +39,24 @@ class Executor {
   bool idle() const { return steps_[0].empty() && steps_[1].empty(); }
 
   // Issues the run's next step; the first takes all the scratch that it will
-  // need. False if it has to wait for that. A failure stops the run.
+  // need. False if it has to wait for that; see MustWait. A failure stops the
+  // run.
   //
   // Requires run.wants_steps(). The run must live until it is finished(). An
   // express run issues all its steps before another issues any.
   bool Step(Run& run, Time now);
 
-  // Retires finished steps. An error means that the device is lost: then every
-  // step has been dropped and its run stopped.
+  // Whether Step has found no scratch for it, and would find none now.
+  bool MustWait(const Run& run) const {
+    return run.waiting_ && run.waiting_->second == releases_ &&
+           run.wants_steps();
+  }
+  // Frees the scratch of a run that is finished().
+  void Release(Run& run);
+
+  // Retires finished steps, and books device time to their runs. An error means
+  // that the device is lost: then every step has been dropped and its run
+  // stopped.
   absl::Status Poll(Time now);
 
  private:
@@ -59,6 +69,8 @@ class Executor {
   absl::StatusOr<int64_t> Plan(Run& run, int64_t scratch_limit) const;
   // False if the run has to wait.
   absl::StatusOr<bool> Prepare(Run& run);
+  // Books the time since the last poll to the runs that had the device.
+  void Book(Clock::duration elapsed);
   absl::Status Issue(Run& run, Stages& stages);
   absl::Status Retire(Track track, Clock::duration elapsed);
 
@@ -75,6 +87,12 @@ class Executor {
   // What each track's streams had reached at the last poll.
   std::array<StepMarks, kTracks> reached_;
   Time polled_;
+  // How many runs hold scratch, and how often waiting for that has been worth
+  // another try.
+  int holders_ = 0;
+  uint64_t releases_ = 0;
+  // A run that others have passed too often. None gets scratch before it.
+  const Run* first_in_line_ = nullptr;
   absl::Status lost_;
 };
 

@@ -49,8 +49,10 @@ void PlanCache::SettleHottest(std::optional<int> algorithm) {
 absl::StatusOr<PlanCache::Entry*> PlanCache::Find(const GemmShape& shape) {
   if (const auto found = by_shape_.find(shape); found != by_shape_.end()) {
     entries_.splice(entries_.begin(), entries_, found->second);
+    ++hits_;
     return &entries_.front();
   }
+  ++misses_;
   REMUL_ASSIGN_OR_RETURN(auto plan, device_.Plan(shape));
   if (entries_.size() == capacity_) {
     by_shape_.erase(entries_.back().shape);

@@ -42,6 +42,10 @@ class PlanCache {
                               const GemmOptions& options,
                               AlgorithmChoice& choice);
 
+  // How often a plan was there, and how often it had to be made. Thread-safe.
+  uint64_t hits() const { return hits_; }
+  uint64_t misses() const { return misses_; }
+
   // How many hot shapes wait to be tuned. Thread-safe.
   int waiting() const { return waiting_; }
   // The one that has waited longest, and its plan. These require waiting() > 0.
@@ -72,6 +76,8 @@ class PlanCache {
   absl::flat_hash_map<GemmShape, std::list<Entry>::iterator> by_shape_;
   std::deque<GemmShape> hot_;
   std::atomic<int> waiting_ = 0;
+  std::atomic<uint64_t> hits_ = 0;
+  std::atomic<uint64_t> misses_ = 0;
 };
 
 }  // namespace remul::server

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -26,6 +27,10 @@ class Run {
   Run& operator=(const Run&) = delete;
 
   Track track() const { return track_; }
+  // Its first job's, whose tenant all share.
+  const Caller& caller() const { return jobs_.front()->caller; }
+  // The device time that it has had since this was last called.
+  Clock::duration TakeDeviceTime() { return std::exchange(device_time_, {}); }
   // Whether it has steps that are still to be issued.
   bool wants_steps() const {
     return result_.status.ok() && next_product_ < products_.size();
@@ -38,11 +43,9 @@ class Run {
   // Stops it if none of its callers wants it any more.
   void StopIfUnwanted(Time now);
 
-  // Frees its scratch and gives up its jobs, to `complete`. Requires
-  // finished().
+  // Gives up its jobs, to `complete`. Requires finished().
   template <typename Complete>
   void Finish(Time now, Complete complete) {
-    scratch_.reset();
     const Time started = started_.value_or(now);
     result_.running = now - started;
     for (std::unique_ptr<Job>& job : jobs_) {
@@ -65,7 +68,8 @@ class Run {
 
   // Set once it has its scratch.
   std::optional<Time> started_;
-  bool waits_for_scratch_ = false;
+  // The executor's count of releases when it first and last found no scratch.
+  std::optional<std::pair<uint64_t, uint64_t>> waiting_;
   std::shared_ptr<DeviceBuffer> scratch_;
   // For each product, its tiling and the offset of its windows.
   absl::InlinedVector<std::pair<Tiling, int64_t>, 1> tilings_;
@@ -75,6 +79,9 @@ class Run {
   size_t next_product_ = 0;
   std::optional<TileCursor> cursor_;
   int steps_in_flight_ = 0;
+  Clock::duration device_time_{};
+  // What is left of its estimate, on the express track.
+  Clock::duration expected_{};
   // The marks that end its steps so far, and those before the present block.
   StepMarks issued_;
   StepMarks before_block_;

@@ -67,6 +67,10 @@ struct Product {
     return multiplies() && loops.empty() && d.size[kBatch] == 1 &&
            options.may_be_joined();
   }
+  // Counts a complex multiplication and addition as two, like a real one.
+  double flops() const {
+    return 2 * static_cast<double>(d.elements()) * static_cast<double>(k());
+  }
   // How often the loops repeat it.
   int64_t repeats() const {
     int64_t count = 1;
@@ -134,6 +138,12 @@ struct Work {
   bool repeatable = true;
 };
 
+// A job's place in its device's queue.
+struct Admission {
+  Budget::Reservation place;
+  Budget::Reservation time;
+};
+
 // One run of some work, for one caller.
 struct Job {
   // Ends a job none of whose steps is unfinished on the device.
@@ -150,11 +160,11 @@ struct Job {
 
   Caller caller;
   std::shared_ptr<const Work> work;
-  Budget::Reservation queued_bytes;
+  Admission admission;
   // Called once, with no lock held. It must not block.
   absl::AnyInvocable<void(const Result&)> done;
 
-  // Set on admission.
+  // Set when it is submitted.
   Time admitted;
   double estimated_seconds = 0;
 };

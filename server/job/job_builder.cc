@@ -11,9 +11,6 @@
 namespace remul::server {
 namespace {
 
-// What the server holds for one op besides its tensors, roughly.
-constexpr int64_t kBytesPerOp = 4096;
-
 Block Rows(std::byte* data, DType dtype, int64_t rows, int64_t cols,
            int64_t pitch) {
   return {.data = data,
@@ -36,14 +33,6 @@ std::array<const std::byte*, kRoles> MoveBuffers(const std::byte* from,
 
 }  // namespace
 
-absl::StatusOr<Budget::Reservation> ReserveQueued(Store& store, Tenant tenant,
-                                                  int64_t ops,
-                                                  int64_t message_bytes) {
-  // Such tensors are held twice: in their message, and pinned.
-  return store.budget.Reserve(store.queued, tenant,
-                              ops * kBytesPerOp + 2 * message_bytes);
-}
-
 JobBuilder::JobBuilder(Store& store, int device, const Caller& caller)
     : store_(store),
       heap_(*store.heaps[device]),
@@ -52,13 +41,6 @@ JobBuilder::JobBuilder(Store& store, int device, const Caller& caller)
   job_->caller = caller;
   work_->device = device;
   job_->work = work_;
-}
-
-absl::Status JobBuilder::Reserve(int64_t ops, int64_t message_bytes) {
-  REMUL_ASSIGN_OR_RETURN(
-      job_->queued_bytes,
-      ReserveQueued(store_, job_->caller.tenant, ops, message_bytes));
-  return absl::OkStatus();
 }
 
 absl::Status JobBuilder::Allocate(StoredTensor& tensor) {

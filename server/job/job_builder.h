@@ -21,12 +21,6 @@ struct TopKViews {
   View indices;
 };
 
-// Counts a request against the queue's budget, with `message_bytes` of tensors
-// in it and its response.
-absl::StatusOr<Budget::Reservation> ReserveQueued(Store& store, Tenant tenant,
-                                                  int64_t ops,
-                                                  int64_t message_bytes);
-
 // Lowers checked ops to a job for one device, and takes the memory that they
 // need. Nothing is written until the job runs. After an error, drop the
 // builder.
@@ -35,9 +29,6 @@ class JobBuilder {
   JobBuilder(Store& store, int device, const Caller& caller);
 
   DeviceHeap& heap() const { return heap_; }
-
-  // Counts the job by ReserveQueued. Call it first.
-  absl::Status Reserve(int64_t ops, int64_t message_bytes);
 
   // Gives memory on this device to a tensor that the job is to make.
   absl::Status Allocate(StoredTensor& tensor);

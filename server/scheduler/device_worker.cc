@@ -20,17 +20,15 @@ int64_t LoadOf(const Job& job) {
 
 }  // namespace
 
-DeviceWorker::DeviceWorker(DeviceHeap& heap, int queue_depth,
-                           SchedulerOptions options)
+DeviceWorker::DeviceWorker(DeviceHeap& heap, SchedulerOptions options)
     : device_(heap.device()),
       index_(heap.index()),
-      queue_depth_(queue_depth),
+
       options_(std::move(options)),
       spins_(MaySpin(device_.traits())),
       executor_(heap, options_.tuned),
       tuner_(heap, executor_.plans()),
-      queues_{JobQueue(Track::kExpress, device_.traits(), options_.merge),
-              JobQueue(Track::kBulk, device_.traits(), options_.merge)} {
+      backlog_(device_.traits(), options_.merge) {
   device_.SetWaker([this] { Wake(); });
   thread_ = std::jthread([this] { Work(); });
 }
@@ -42,20 +40,14 @@ DeviceWorker::~DeviceWorker() {
 }
 
 void DeviceWorker::Submit(std::unique_ptr<Job> job) {
-  if (absl::Status status = Admit(job); !status.ok())
+  if (absl::Status status = Post(job); !status.ok())
     Job::Complete(std::move(job), {std::move(status), index_});
 }
 
-absl::Status DeviceWorker::Admit(std::unique_ptr<Job>& job) {
+absl::Status DeviceWorker::Post(std::unique_ptr<Job>& job) {
   job->admitted = Clock::now();
   absl::MutexLock lock(&mutex_);
   if (!refusal_.ok()) return refusal_;
-  if (jobs_ >= queue_depth_) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("device %d has %d requests waiting, which is the limit "
-                        "(--queue-depth); try again later",
-                        index_, queue_depth_));
-  }
   ++jobs_;
   load_ += LoadOf(*job);
   inbox_.push_back(std::move(job));
@@ -77,6 +69,18 @@ void DeviceWorker::Join() {
   if (thread_.joinable()) thread_.join();
 }
 
+DeviceStats DeviceWorker::Stats() const {
+  absl::ReleasableMutexLock lock(&stats_mutex_);
+  DeviceStats stats = stats_;
+  lock.Release();
+  stats.jobs = jobs_;
+  stats.plans_tuned = options_.tuned->Count(device_.traits());
+  stats.plans_waiting = executor_.plans().waiting();
+  stats.plan_hits = executor_.plans().hits();
+  stats.plan_misses = executor_.plans().misses();
+  return stats;
+}
+
 void DeviceWorker::Wake() {
   absl::MutexLock lock(&mutex_);
   news_ = true;
@@ -90,7 +94,7 @@ void DeviceWorker::Work() {
     if (news_) TakeInbox();
     const Time now = Clock::now();
     Poll(now);
-    if (now - swept_ >= kSweepTime) DropUnwanted(now);
+    if (now - swept_ >= kSweepTime || !failure_.ok()) DropUnwanted(now);
     // Replies take a while, and what comes meanwhile can still be merged.
     if (CompleteFinished(now)) continue;
     bool busy = false;
@@ -111,13 +115,20 @@ void DeviceWorker::TakeInbox() {
   }
   for (auto& job : arrived_) {
     const Track track = executor_.TrackOf(*job);
-    queues_[static_cast<int>(track)].Push(std::move(job));
+    backlog_.Push(std::move(job), track);
   }
   arrived_.clear();
 }
 
 void DeviceWorker::Poll(Time now) {
   const absl::Status status = executor_.Poll(now);
+  for (Run& run : runs_) {
+    const Clock::duration time = run.TakeDeviceTime();
+    if (time == Clock::duration::zero()) continue;
+    backlog_.Charge(run.caller().tenant, time);
+    absl::MutexLock lock(&stats_mutex_);
+    stats_.by_tenant[run.caller().tenant].device_time += time;
+  }
   if (!failure_.ok()) return;
   if (!status.ok()) {
     failure_ = absl::UnavailableError(
@@ -135,41 +146,54 @@ void DeviceWorker::Poll(Time now) {
 
 void DeviceWorker::DropUnwanted(Time now) {
   swept_ = now;
-  for (JobQueue& queue : queues_) {
-    for (auto& job : queue.TakeUnwanted(now)) {
-      const Result result{job->caller.Check(now), index_};
-      Complete(std::move(job), result);
-    }
+  for (Run& run : runs_) {
+    if (!run.wants_steps()) continue;
+    run.Stop(failure_);
+    run.StopIfUnwanted(now);
+    if (!run.wants_steps()) backlog_.Forget(run);
+  }
+  const auto verdict = [&](const Job& job) {
+    return failure_.ok() ? job.caller.Check(now) : failure_;
+  };
+  for (auto& job :
+       backlog_.TakeIf([&](const Job& job) { return !verdict(job).ok(); })) {
+    const Result result{verdict(*job), index_};
+    Complete(std::move(job), result);
   }
 }
 
 bool DeviceWorker::Feed(Track track, Time now) {
-  Run*& run = issuing_[static_cast<int>(track)];
-  JobQueue& queue = queues_[static_cast<int>(track)];
   if (!executor_.HasRoom(track) || (track == Track::kBulk && tuner_.active()))
     return false;
-  if (run == nullptr) {
-    if (queue.empty()) return false;
+  // An express run must issue all its steps before another issues any.
+  Backlog::Line* line = track == Track::kExpress && express_ != nullptr &&
+                                express_->run != nullptr
+                            ? express_
+                            : backlog_.Next(track, [this](const Run& run) {
+                                return executor_.MustWait(run);
+                              });
+  if (line == nullptr) return false;
+  if (track == Track::kExpress) express_ = line;
+  if (line->run == nullptr) {
     // Until the device needs it, a long job is better left where others can
     // join it.
     if (track == Track::kBulk && !executor_.IsOnLastStep(track) &&
-        queue.NextMayMerge())
+        line->queue.NextMayMerge())
       return false;
-    run = &runs_.emplace_back(queue.Pop(now), track);
+    line->run = &runs_.emplace_back(line->queue.Pop(now), track);
   }
-  run->Stop(failure_);
-  run->StopIfUnwanted(now);
-  if (run->wants_steps() && !executor_.Step(*run, now)) return false;
-  if (!run->wants_steps()) run = nullptr;
+  Run& run = *line->run;
+  run.StopIfUnwanted(now);
+  if (run.wants_steps() && executor_.Step(run, now)) backlog_.Served(*line);
+  if (!run.wants_steps()) line->run = nullptr;
   return true;
 }
 
 bool DeviceWorker::CompleteFinished(Time now) {
   return runs_.remove_if([&](Run& run) {
     if (!run.finished()) return false;
-    if (Run*& issuing = issuing_[static_cast<int>(run.track())];
-        issuing == &run)
-      issuing = nullptr;
+    backlog_.Forget(run);
+    executor_.Release(run);
     run.Finish(now, [this](std::unique_ptr<Job> job, const Result& result) {
       Complete(std::move(job), result);
     });
@@ -185,6 +209,10 @@ bool DeviceWorker::Tune(Clock::duration quiet, Time now) {
 }
 
 void DeviceWorker::Complete(std::unique_ptr<Job> job, const Result& result) {
+  if (result.status.ok()) {
+    absl::MutexLock lock(&stats_mutex_);
+    stats_.Add(*job, result);
+  }
   load_ -= LoadOf(*job);
   --jobs_;
   Job::Complete(std::move(job), result);

@@ -1,7 +1,6 @@
 #ifndef REMUL_SERVER_SCHEDULER_DEVICE_WORKER_H_
 #define REMUL_SERVER_SCHEDULER_DEVICE_WORKER_H_
 
-#include <array>
 #include <atomic>
 #include <functional>
 #include <list>
@@ -14,7 +13,8 @@
 #include "common/cores.h"
 #include "server/executor/executor.h"
 #include "server/executor/tuner.h"
-#include "server/scheduler/job_queue.h"
+#include "server/scheduler/backlog.h"
+#include "server/scheduler/device_stats.h"
 
 namespace remul::server {
 
@@ -38,7 +38,7 @@ struct SchedulerOptions {
 // The thread that owns one device's queues and executor. Thread-safe.
 class DeviceWorker {
  public:
-  DeviceWorker(DeviceHeap& heap, int queue_depth, SchedulerOptions options);
+  DeviceWorker(DeviceHeap& heap, SchedulerOptions options);
   ~DeviceWorker();
 
   // Completes `job` exactly once: on this thread if it is refused.
@@ -53,9 +53,10 @@ class DeviceWorker {
   int64_t load() const { return load_.load(std::memory_order_relaxed); }
 
   const Executor& executor() const { return executor_; }
+  DeviceStats Stats() const ABSL_LOCKS_EXCLUDED(stats_mutex_);
 
  private:
-  absl::Status Admit(std::unique_ptr<Job>& job) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Post(std::unique_ptr<Job>& job) ABSL_LOCKS_EXCLUDED(mutex_);
   void Wake() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // The rest run on the worker's thread.
@@ -73,7 +74,7 @@ class DeviceWorker {
 
   Device& device_;
   const int index_;
-  const int queue_depth_;
+
   const SchedulerOptions options_;
   const bool spins_;
 
@@ -88,12 +89,15 @@ class DeviceWorker {
   std::atomic<int> jobs_ = 0;
   std::atomic<int64_t> load_ = 0;
 
+  mutable absl::Mutex stats_mutex_;
+  DeviceStats stats_ ABSL_GUARDED_BY(stats_mutex_);
+
   Executor executor_;
   Tuner tuner_;
-  std::array<JobQueue, kTracks> queues_;
+  Backlog backlog_;
   std::list<Run> runs_;
-  // The run on each track that is issuing its steps.
-  std::array<Run*, kTracks> issuing_ = {};
+  // The line that last had the express track.
+  Backlog::Line* express_ = nullptr;
   JobQueue::Jobs arrived_;
   std::optional<Time> closing_;
   // Once set, what every job fails with.

@@ -13,8 +13,8 @@ constexpr size_t kMergeReach = 512;
 
 }  // namespace
 
-template <typename Take>
-void JobQueue::Extract(size_t count, Jobs& taken, Take take) {
+void JobQueue::Extract(size_t count, Jobs& taken,
+                       absl::FunctionRef<bool(const Job&)> take) {
   const auto end =
       jobs_.begin() + static_cast<ptrdiff_t>(std::min(count, jobs_.size()));
   for (auto job = jobs_.begin(); job != end; ++job) {
@@ -39,13 +39,6 @@ JobQueue::Jobs JobQueue::Pop(Time now) {
       return merger.open() && job.caller.Check(now).ok() && merger.TryAdd(job);
     });
   }
-  return taken;
-}
-
-JobQueue::Jobs JobQueue::TakeUnwanted(Time now) {
-  Jobs taken;
-  Extract(jobs_.size(), taken,
-          [&](const Job& job) { return !job.caller.Check(now).ok(); });
   return taken;
 }
 

@@ -5,14 +5,15 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/backend/device.h"
 #include "server/executor/stages.h"
 #include "server/job/job.h"
 
 namespace remul::server {
 
-// The jobs that wait for one track of one device, and whose turn it is: the
-// oldest one's. It has no threads or clock of its own.
+// Jobs that wait for one track of one device, oldest first. It has no threads
+// or clock of its own.
 class JobQueue {
  public:
   using Jobs = std::vector<std::unique_ptr<Job>>;
@@ -28,13 +29,15 @@ class JobQueue {
   // The next job, with those already waiting that can run as one with it. A job
   // that is no longer wanted comes alone. Requires !empty().
   Jobs Pop(Time now);
-  // Every job that is cancelled or past its deadline.
-  Jobs TakeUnwanted(Time now);
+  // Moves every job that `take` accepts to `taken`.
+  void TakeIf(absl::FunctionRef<bool(const Job&)> take, Jobs& taken) {
+    Extract(jobs_.size(), taken, take);
+  }
 
  private:
   // Moves those of the first `count` jobs that `take` accepts to `taken`.
-  template <typename Take>
-  void Extract(size_t count, Jobs& taken, Take take);
+  void Extract(size_t count, Jobs& taken,
+               absl::FunctionRef<bool(const Job&)> take);
 
   const Track track_;
   const DeviceTraits& traits_;

@@ -18,13 +18,8 @@ class Scheduler {
  public:
   Scheduler(Store& store, const SchedulerOptions& options);
 
-  struct TuningStats {
-    int64_t tuned;
-    int64_t waiting;
-  };
-
   bool merges() const { return merges_; }
-  TuningStats Tuning(int device) const;
+  DeviceStats Stats(int device) const { return workers_[device]->Stats(); }
   // That of the algorithms that `device` lists.
   uint32_t Family(int device) const {
     return workers_[device]->executor().family();
@@ -39,6 +34,11 @@ class Scheduler {
       std::optional<int> requested,
       std::span<const StoredTensor* const> operands, int64_t new_bytes) const;
 
+  // A place in the device's queue for work that is estimated at `seconds`. To
+  // be had before any memory is taken for that work.
+  absl::StatusOr<Admission> Admit(const Caller& caller, int device,
+                                  double seconds);
+
   // Queues `job` and returns without waiting for it. Its `done` is called
   // exactly once: on this thread if it is refused, else on the device's. A job
   // that is refused, or dropped from the queue, has written nothing.
@@ -49,9 +49,17 @@ class Scheduler {
   void Drain(Time deadline);
 
  private:
+  struct Queue {
+    Budget::Account places;
+    Budget::Account time;
+  };
+
+  absl::Status CheckLength(double seconds) const;
+
   Store& store_;
   const bool merges_;
-  const std::shared_ptr<const TunedPlans> tuned_;
+  // By device.
+  std::vector<Queue> queues_;
   std::vector<std::unique_ptr<DeviceWorker>> workers_;
 };
 

@@ -30,7 +30,7 @@ absl::StatusOr<Layout> Joined(const Layout& old, const Layout& rows) {
 
 // Gives the job that fills the longer tensor, and the swap that publishes it.
 absl::StatusOr<std::unique_ptr<Job>> Prepare(
-    Store& store, const Scheduler& scheduler, const Caller& caller,
+    Store& store, Scheduler& scheduler, const Caller& caller,
     const v1::AppendRowsRequest& request, Swap& swap) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   if (!request.tensor().has_name())
@@ -41,6 +41,9 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
                          In("tensor", decoder.Resolve(request.tensor())));
   REMUL_ASSIGN_OR_RETURN(const View rows,
                          In("rows", decoder.Decode(request.rows())));
+  swap = {{.name = found.name, .expiry = found.expiry}, found.generation};
+  if (found.preloaded)
+    return In("tensor", store.names.Check(caller.tenant, swap));
   const StoredTensor& old = *found.tensor;
   REMUL_ASSIGN_OR_RETURN(Layout layout, Joined(old.layout(), rows.layout));
   REMUL_ASSIGN_OR_RETURN(Layout tail,
@@ -50,8 +53,14 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
       const int device,
       scheduler.ChooseDevice(std::nullopt, std::array{&old}, 0));
 
+  REMUL_ASSIGN_OR_RETURN(
+      Admission admission,
+      scheduler.Admit(
+          caller, device,
+          static_cast<double>(rows.layout.bytes()) /
+              store.heaps[device]->device().traits().link_bytes_per_second));
   JobBuilder builder(store, device, caller);
-  REMUL_RETURN_IF_ERROR(builder.Reserve(1, std::ssize(rows.source.bytes)));
+
   bool shares = false;
   REMUL_ASSIGN_OR_RETURN(const auto longer,
                          old.Extended(std::move(layout), caller.tenant,
@@ -64,9 +73,10 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
   REMUL_RETURN_IF_ERROR(
       builder.AddCopy(rows, {std::move(tail), {.tensor = longer}}));
   builder.ClearPadding(*longer, shares ? old.geometry().rows() : 0);
-  swap = {{.name = found.name, .tensor = longer, .expiry = found.expiry},
-          found.generation};
-  return std::move(builder).Build();
+  swap.entry.tensor = longer;
+  std::unique_ptr<Job> job = std::move(builder).Build();
+  job->admission = std::move(admission);
+  return job;
 }
 
 }  // namespace
@@ -74,15 +84,19 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
 void Service::AppendRows(const CallContext& context,
                          const v1::AppendRowsRequest& request,
                          v1::AppendRowsResponse& response, Done done) {
+  absl::Status status = CheckOpen();
+  if (status.ok())
+    status = CountQueued(store_, context, 1, std::ssize(request.rows().data()));
+  if (!status.ok()) return done(std::move(status));
   // Appends that raced would each need a copy of the whole tensor.
   const Turns::Key key(context.caller.tenant, request.tensor().name());
   appends_.Take(key, [this, key = key, &context, &request, &response,
                       done = std::move(done)]() mutable {
     AppendInTurn(
         context, request, response,
-        [this, key, done = std::move(done)](absl::Status status) mutable {
+        [this, key, done = std::move(done)](absl::Status outcome) mutable {
           appends_.Pass(key, pool_);
-          done(std::move(status));
+          done(std::move(outcome));
         });
   });
 }

@@ -61,6 +61,15 @@ absl::StatusOr<Layout> DecodeShape(const v1::Layout& message) {
   return DecodeLayout(message);
 }
 
+absl::Status CheckRank(const v1::Layout& message, const Limits& limits) {
+  // More than kMaxRank is no layout at all.
+  if (message.shape_size() <= limits.rank || message.shape_size() > kMaxRank)
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "layout.shape has %d axes but the limit is %d (--max-rank); join some",
+      message.shape_size(), limits.rank));
+}
+
 absl::StatusOr<NamedTensor> Decoder::Resolve(const v1::StoredTensor& message) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
   NamedTensor found;
@@ -108,6 +117,7 @@ absl::StatusOr<NamedTensor> Decoder::ResolveName(
 absl::StatusOr<View> Decoder::Decode(const v1::Tensor& message,
                                      Outputs outputs) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  REMUL_RETURN_IF_ERROR(CheckRank(message.layout(), store_.limits));
   switch (message.source_case()) {
     case v1::Tensor::kStored: {
       REMUL_ASSIGN_OR_RETURN(NamedTensor found,

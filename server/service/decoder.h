@@ -21,6 +21,9 @@ absl::Status CheckKnown(const google::protobuf::Message& message);
 // A layout that gives a type and a shape alone.
 absl::StatusOr<Layout> DecodeShape(const v1::Layout& message);
 
+// For a `layout` field.
+absl::Status CheckRank(const v1::Layout& message, const Limits& limits);
+
 // Checks the tensors of one request, which must outlive it, and finds their
 // memory. An error's message starts with the name of a field of the message.
 class Decoder {

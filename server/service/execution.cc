@@ -8,13 +8,14 @@
 #include "common/status_macros.h"
 #include "common/wire.h"
 #include "server/core/field.h"
+#include "server/executor/cost.h"
 #include "server/service/overlaps.h"
 
 namespace remul::server {
 namespace {
 
 // The most that a response takes for each of these, besides names and data.
-constexpr int64_t kReportBytes = 128;
+constexpr int64_t kReportBytes = 144;
 constexpr int64_t kResultBytes = 12;
 constexpr int64_t kAlgorithmBytes = 17;
 constexpr int64_t kAxisBytes = 10;
@@ -23,6 +24,30 @@ constexpr int64_t kGenerationBytes = 20;
 
 int64_t Nanoseconds(Clock::duration time) {
   return std::chrono::nanoseconds(time).count();
+}
+
+// Rough, since it goes by shapes alone.
+double EstimateSeconds(std::span<const CheckedOp> ops,
+                       const DeviceTraits& traits) {
+  double computing = 0;
+  double copying = 0;
+  const auto copy = [&](const Layout& layout, bool stored) {
+    copying += static_cast<double>(std::min(layout.elements(), layout.end()) *
+                                   SizeOf(layout.dtype())) /
+               (stored ? traits.memory_bytes_per_second
+                       : traits.link_bytes_per_second);
+  };
+  for (const CheckedOp& op : ops) {
+    for (const CheckedOp::Input& input : op.inputs)
+      copy(input.view.layout, input.view.source.tensor != nullptr);
+    for (const auto& output : op.outputs) {
+      if (!output) continue;
+      copy(output->layout, output->tensor != nullptr);
+      if (output->gemm)
+        computing += EstimateSeconds(output->gemm->desc, traits);
+    }
+  }
+  return std::max(computing, copying);
 }
 
 absl::Status CheckFamilies(std::span<const CheckedOp> ops, int device,
@@ -48,7 +73,8 @@ absl::Status CheckFamilies(std::span<const CheckedOp> ops, int device,
 
 }  // namespace
 
-void Encode(const Result& result, v1::ExecuteResponse& response) {
+void Encode(const Result& result, uint64_t request_id,
+            v1::ExecuteResponse& response) {
   for (const auto& [id, algorithm] : result.algorithms)
     response.mutable_results(id.op)->mutable_outputs(id.output)->set_algorithm(
         algorithm.ToToken());
@@ -59,16 +85,16 @@ void Encode(const Result& result, v1::ExecuteResponse& response) {
   report.set_copy_ns(Nanoseconds(result.copying));
   report.set_compute_ns(Nanoseconds(result.computing));
   report.set_merged(result.merged);
+  report.set_request_id(request_id);
 }
 
-absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(
-    const Scheduler& scheduler) {
+absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request_)));
   if (request_.ops().empty())
     return absl::InvalidArgumentError("ops has 0 entries; give one or more");
   if (request_.ops_size() > store_.limits.ops) {
     return absl::ResourceExhaustedError(absl::StrFormat(
-        "ops has %d entries but the limit is %d; split the request",
+        "ops has %d entries but the limit is %d (--max-ops); split the request",
         request_.ops_size(), store_.limits.ops));
   }
   Decoder decoder(store_, context_.caller.tenant);
@@ -88,9 +114,13 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(
 
   REMUL_RETURN_IF_ERROR(CheckFamilies(ops, device, scheduler.Family(device)));
 
+  REMUL_RETURN_IF_ERROR(CountQueued(store_, context_, request_.ops_size(),
+                                    sent_bytes + returned_bytes_));
+  seconds_ = EstimateSeconds(ops, store_.heaps[device]->device().traits());
+  REMUL_ASSIGN_OR_RETURN(Admission admission,
+                         scheduler.Admit(context_.caller, device, seconds_));
+
   JobBuilder builder(store_, device, context_.caller);
-  REMUL_RETURN_IF_ERROR(
-      builder.Reserve(request_.ops_size(), sent_bytes + returned_bytes_));
   for (int i = 0; i < request_.ops_size(); ++i) {
     if (absl::Status status = Lower(ops, i, builder); !status.ok()) {
       const CheckedOutput& output =
@@ -102,6 +132,7 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(
     }
   }
   std::unique_ptr<Job> job = std::move(builder).Build();
+  job->admission = std::move(admission);
   repeatable_ &= job->work->repeatable;
   return job;
 }
@@ -245,7 +276,7 @@ absl::Status Execution::Finish(const Result& result) {
     output.result->mutable_data()->assign(
         reinterpret_cast<const char*>(output.data.get()), output.bytes);
   }
-  Encode(result, response_);
+  Encode(result, context_.id, response_);
   return absl::OkStatus();
 }
 

@@ -15,7 +15,8 @@
 namespace remul::server {
 
 // Adds how its job ran to a response that has been laid out.
-void Encode(const Result& result, v1::ExecuteResponse& response);
+void Encode(const Result& result, uint64_t request_id,
+            v1::ExecuteResponse& response);
 
 // One Execute call, from its request to a job and from the job's result to its
 // response. All that it is given outlives it.
@@ -29,12 +30,14 @@ class Execution {
         response_(response),
         keeper_(store, context.caller.tenant, context.Lease(request.lease())) {}
 
-  // Checks the whole request, and only then takes memory for it.
-  absl::StatusOr<std::unique_ptr<Job>> Prepare(const Scheduler& scheduler);
+  // Checks and admits the whole request, and only then takes memory for it.
+  absl::StatusOr<std::unique_ptr<Job>> Prepare(Scheduler& scheduler);
 
   // After Prepare: whether an equal request may run the same work, for as long
   // as no handle or name is dropped.
   bool repeatable() const { return repeatable_; }
+  // The estimate by which it was admitted.
+  double seconds() const { return seconds_; }
   // Bytes that Finish will copy.
   int64_t returned_bytes() const { return returned_bytes_; }
   // Stores the job's outputs and fills in the response.
@@ -75,6 +78,7 @@ class Execution {
   Keeper keeper_;
   std::vector<Returned> returned_;
   int64_t returned_bytes_ = 0;
+  double seconds_ = 0;
   bool repeatable_ = true;
 };
 

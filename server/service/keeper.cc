@@ -20,6 +20,7 @@ constexpr std::chrono::milliseconds kLongestTtl = std::chrono::years(100);
 void Describe(const NamedTensor& entry, v1::TensorInfo& info) {
   info.set_name(entry.name);
   info.set_generation(entry.generation);
+  info.set_preloaded(entry.preloaded);
   ToWire(entry.tensor->layout(), *info.mutable_layout());
   for (const int device : entry.tensor->Devices()) info.add_devices(device);
 }

@@ -12,11 +12,13 @@ absl::Status Service::OpenLease(const CallContext& context,
                                 v1::OpenLeaseResponse& response) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   if (request.lease().empty()) {
-    response.set_lease(store_.leases.Open(context.caller.tenant));
+    REMUL_ASSIGN_OR_RETURN(
+        Budget::Reservation counted,
+        store_.budget.Reserve(store_.lease_count, context.caller.tenant, 1));
+    response.set_lease(store_.leases.Open(context.caller, std::move(counted)));
     return absl::OkStatus();
   }
-  REMUL_RETURN_IF_ERROR(
-      store_.leases.Resume(context.caller.tenant, request.lease()));
+  REMUL_RETURN_IF_ERROR(store_.leases.Resume(context.caller, request.lease()));
   response.set_lease(request.lease());
   return absl::OkStatus();
 }
@@ -35,19 +37,32 @@ absl::Status Service::CloseLease(const CallContext& context,
 void Service::RegisterRegion(const CallContext& context, UniqueFd fd,
                              const v1::RegisterRegionRequest& request,
                              v1::RegisterRegionResponse& response, Done done) {
-  pinning_.Post([this, &context, fd = std::move(fd), &request, &response,
+  const Tenant tenant = context.caller.tenant;
+  auto descriptor = store_.budget.Reserve(store_.descriptor_count, tenant, 1,
+                                          context.caller.connection);
+  if (!descriptor.ok()) return done(descriptor.status());
+  auto pin = [this, tenant, &context, &request,
+              &response](const UniqueFd& owned) -> absl::Status {
+    REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+    REMUL_RETURN_IF_ERROR(context.caller.Check(Clock::now()));
+    REMUL_ASSIGN_OR_RETURN(
+        Budget::Reservation counted,
+        store_.budget.Reserve(store_.region_count, tenant, 1));
+    REMUL_ASSIGN_OR_RETURN(HostMemory region,
+                           store_.pinner.MapRegion(tenant, owned));
+    REMUL_ASSIGN_OR_RETURN(
+        *response.mutable_region(),
+        store_.leases.Add(tenant, *context.lease, std::move(region),
+                          std::move(counted)));
+    return absl::OkStatus();
+  };
+  pinning_.Post([pin, fd = std::move(fd), descriptor = *std::move(descriptor),
                  done = std::move(done)]() mutable {
-    done([&, fd = std::move(fd)]() -> absl::Status {
-      REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
-      REMUL_RETURN_IF_ERROR(context.caller.Check(Clock::now()));
-      REMUL_ASSIGN_OR_RETURN(HostMemory region, store_.pinner.MapRegion(
-                                                    context.caller.tenant, fd));
-      REMUL_ASSIGN_OR_RETURN(
-          *response.mutable_region(),
-          store_.leases.Add(context.caller.tenant, *context.lease,
-                            std::move(region)));
-      return absl::OkStatus();
-    }());
+    // The descriptor is closed by the time that the caller hears.
+    absl::Status status = pin(fd);
+    fd = {};
+    descriptor = {};
+    done(std::move(status));
   });
 }
 

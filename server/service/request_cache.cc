@@ -30,11 +30,11 @@ std::shared_ptr<const KnownRequest> RequestCache::Find(Tenant tenant,
 }
 
 void RequestCache::Add(Tenant tenant, std::string_view bytes, uint64_t epoch,
-                       std::shared_ptr<const Work> work,
+                       std::shared_ptr<const Work> work, double seconds,
                        const v1::ExecuteResponse& response) {
   if (bytes.size() > kMostRequestBytes) return;
-  auto request = std::make_shared<const KnownRequest>(
-      KnownRequest{tenant, std::string(bytes), std::move(work), response});
+  auto request = std::make_shared<const KnownRequest>(KnownRequest{
+      tenant, std::string(bytes), std::move(work), seconds, response});
   absl::MutexLock lock(&mutex_);
   if (epoch != epoch_) return;
   if (known_.size() == kMostRequests) Clear();

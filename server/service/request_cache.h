@@ -20,6 +20,8 @@ struct KnownRequest {
   Tenant tenant;
   std::string bytes;
   std::shared_ptr<const Work> work;
+  // What it is admitted as.
+  double seconds;
   // All of its response but the times.
   v1::ExecuteResponse response;
 };
@@ -42,7 +44,7 @@ class RequestCache {
   uint64_t epoch() const { return epoch_; }
   // `epoch` is from before the request was checked.
   void Add(Tenant tenant, std::string_view bytes, uint64_t epoch,
-           std::shared_ptr<const Work> work,
+           std::shared_ptr<const Work> work, double seconds,
            const v1::ExecuteResponse& response) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:

@@ -1,11 +1,10 @@
 #include "server/service/service.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "common/cores.h"
 #include "common/status_macros.h"
-#include "common/wire.h"
-#include "server/core/field.h"
 #include "server/service/execution.h"
 
 namespace remul::server {
@@ -13,40 +12,46 @@ namespace {
 
 // The most that a device's thread copies into a response itself.
 constexpr int64_t kQuickCopyBytes = 64 * kKiB;
-
-void DescribeDevice(const DeviceHeap& heap, Scheduler::TuningStats tuning,
-                    v1::DeviceInfo& info) {
-  const DeviceTraits& traits = heap.device().traits();
-  info.set_kind(traits.kind);
-  info.set_name(traits.name);
-  info.set_library(traits.library);
-  info.set_memory_bytes(heap.Size());
-  info.set_used_bytes(heap.Used());
-  info.set_plans_tuned(tuning.tuned);
-  info.set_plans_waiting(tuning.waiting);
-  for (const DType a : kAllDTypes) {
-    for (const DType b : kAllDTypes) {
-      for (const DType d : kAllDTypes) {
-        if (!IsOffered({a, b, d})) continue;
-        v1::GemmTypes& offered = *info.add_gemm_types();
-        offered.set_a(ToWire(a));
-        offered.set_b(ToWire(b));
-        offered.set_d(ToWire(d));
-        offered.set_widened(traits.is_host ? SizeOf(a) < 4
-                                           : !traits.Takes(a, b));
-      }
-    }
-  }
-}
+// How long a draining server waits for a client to start fetching its result.
+constexpr std::chrono::milliseconds kLinger(250);
 
 }  // namespace
 
-Service::Service(Store& store, Scheduler& scheduler)
+Service::Service(Store& store, Scheduler& scheduler, CallLog::Observer observer)
     : store_(store),
       scheduler_(scheduler),
       instance_(NewHandle()),
+      tenants_(store.budget),
+      calls_(tenants_, std::move(observer)),
       requests_(store),
       pool_(std::clamp(UsableCores(), 2, 8)) {}
+
+absl::StatusOr<Service::Seat> Service::TakeSeat(Tenant tenant) {
+  Seat seat;
+  REMUL_ASSIGN_OR_RETURN(
+      seat.connection,
+      store_.budget.Reserve(store_.connection_count, tenant, 1));
+  REMUL_ASSIGN_OR_RETURN(
+      seat.descriptor,
+      store_.budget.Reserve(store_.descriptor_count, tenant, 1));
+  return seat;
+}
+
+absl::Status Service::CheckOpen() const {
+  return draining_ ? absl::UnavailableError("the server is shutting down")
+                   : absl::OkStatus();
+}
+
+void Service::Drain(Time deadline) {
+  draining_ = true;
+  for (Time until; Clock::now() < deadline;
+       std::this_thread::sleep_for(kLinger / 25)) {
+    if (Busy() || store_.budget.Used(store_.queued) > 0)
+      until = Clock::now() + kLinger;
+    if (Clock::now() >= until) break;
+  }
+  scheduler_.Drain(deadline);
+}
 
 void Service::SetSocketPath(std::string path) {
   absl::MutexLock lock(&mutex_);
@@ -73,17 +78,22 @@ void Service::ExecuteSerialized(const CallContext& context,
           "execute is not a remul.v1.ExecuteRequest"));
     return ExecuteAnew(context, parsed, request, response, std::move(done));
   }
-  auto queued_bytes = ReserveQueued(store_, context.caller.tenant,
-                                    known->response.results_size(), 0);
-  if (!queued_bytes.ok()) return done(queued_bytes.status());
+  absl::StatusOr<Admission> admission = [&]() -> absl::StatusOr<Admission> {
+    REMUL_RETURN_IF_ERROR(CheckOpen());
+    REMUL_RETURN_IF_ERROR(
+        CountQueued(store_, context, known->response.results_size(), 0));
+    return scheduler_.Admit(context.caller, known->work->device,
+                            known->seconds);
+  }();
+  if (!admission.ok()) return done(admission.status());
   auto job = std::make_unique<Job>(
-      Job{context.caller, known->work, *std::move(queued_bytes)});
+      Job{context.caller, known->work, *std::move(admission)});
   // The response is made where it is sent, so that it stays in one core's
   // cache.
-  job->done = [known = std::move(known), &response,
+  job->done = [known = std::move(known), id = context.id, &response,
                done = std::move(done)](const Result& result) mutable {
     response.MergeFrom(known->response);
-    Encode(result, response);
+    Encode(result, id, response);
     known.reset();
     done(result.status);
   };
@@ -94,6 +104,7 @@ void Service::ExecuteAnew(const CallContext& context,
                           const v1::ExecuteRequest& request,
                           std::string_view key, v1::ExecuteResponse& response,
                           Done done) {
+  if (absl::Status open = CheckOpen(); !open.ok()) return done(std::move(open));
   const uint64_t epoch = requests_.epoch();
   auto execution =
       std::make_unique<Execution>(store_, context, request, response);
@@ -103,7 +114,8 @@ void Service::ExecuteAnew(const CallContext& context,
     return done(job.status());
   }
   if (!key.empty() && execution->repeatable())
-    requests_.Add(context.caller.tenant, key, epoch, (*job)->work, response);
+    requests_.Add(context.caller.tenant, key, epoch, (*job)->work,
+                  execution->seconds(), response);
   (*job)->done = [this, execution = std::move(execution),
                   done = std::move(done)](const Result& result) mutable {
     const bool quick = execution->returned_bytes() <= kQuickCopyBytes;
@@ -128,42 +140,6 @@ void Service::RunAside(absl::StatusOr<std::unique_ptr<Job>> job, Done done) {
   if (!job.ok()) return finish({job.status()});
   (*job)->done = std::move(finish);
   scheduler_.Submit(*std::move(job));
-}
-
-absl::Status Service::GetServerInfo(const CallContext& /*context*/,
-                                    const v1::GetServerInfoRequest& request,
-                                    v1::GetServerInfoResponse& response) {
-  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
-  response.set_version(REMUL_VERSION);
-  response.set_instance(instance_);
-  {
-    absl::MutexLock lock(&mutex_);
-    response.set_socket_path(socket_path_);
-  }
-  for (const auto& heap : store_.heaps)
-    DescribeDevice(*heap, scheduler_.Tuning(heap->index()),
-                   *response.add_devices());
-  for (const char* feature :
-       {"gemm", "copy", "gemm_backward", "top_k", "append", "streams", "local"})
-    response.add_features(feature);
-  if (scheduler_.merges()) response.add_features("merge");
-  if (store_.heaps[0]->device().traits().algorithms > 1)
-    response.add_features("tuning");
-  response.set_pinned_bytes(store_.budget.Used(store_.pinned));
-  response.set_queued_bytes(store_.budget.Used(store_.queued));
-
-  v1::Limits& stated = *response.mutable_limits();
-  stated.set_max_message_bytes(limits().message_bytes);
-  stated.set_max_rank(kMaxRank);
-  stated.set_max_top_k(Shortlists::kMostEntries);
-  stated.set_max_ops(limits().ops);
-  stated.set_max_name_bytes(limits().name_bytes);
-  stated.set_max_work_ms(limits().work.count());
-  stated.set_lease_grace_ms(limits().lease_grace.count());
-  stated.set_upload_idle_ms(limits().upload_idle.count());
-  stated.set_max_pinned_bytes(store_.budget.Limit(store_.pinned));
-  stated.set_max_queued_bytes(store_.budget.Limit(store_.queued));
-  return absl::OkStatus();
 }
 
 }  // namespace remul::server

@@ -1,6 +1,7 @@
 #ifndef REMUL_SERVER_SERVICE_SERVICE_H_
 #define REMUL_SERVER_SERVICE_SERVICE_H_
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,7 +14,9 @@
 #include "remul/v1/local.pb.h"
 #include "server/scheduler/scheduler.h"
 #include "server/service/call.h"
+#include "server/service/call_log.h"
 #include "server/service/request_cache.h"
+#include "server/service/tenant_table.h"
 #include "server/service/turns.h"
 #include "server/store/store.h"
 
@@ -30,7 +33,25 @@ class Service {
     Range left;
   };
 
-  Service(Store& store, Scheduler& scheduler);
+  // What a connection counts as, from its first call on.
+  struct Seat {
+    Budget::Reservation connection;
+    Budget::Reservation descriptor;
+  };
+
+  Service(Store& store, Scheduler& scheduler,
+          CallLog::Observer observer = nullptr);
+
+  TenantTable& tenants() { return tenants_; }
+  CallLog& calls() { return calls_; }
+  const std::string& instance() const { return instance_; }
+  absl::StatusOr<Seat> TakeSeat(Tenant tenant);
+
+  // UNAVAILABLE once it has begun to drain.
+  absl::Status CheckOpen() const;
+  // Refuses new work, and waits until what it had accepted has been answered
+  // and its results fetched, or until `deadline`.
+  void Drain(Time deadline);
 
   // For GetServerInfo. It is known only once gRPC has its port.
   void SetSocketPath(std::string path) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -61,6 +82,8 @@ class Service {
   // and `response` is on an arena.
   void ExecuteSerialized(const CallContext& context, std::string_view request,
                          v1::ExecuteResponse& response, Done done);
+
+  // server_info.cc
   absl::Status GetServerInfo(const CallContext& context,
                              const v1::GetServerInfoRequest& request,
                              v1::GetServerInfoResponse& response);
@@ -100,6 +123,8 @@ class Service {
   absl::Status BeginUpload(const CallContext& context,
                            const v1::BeginUploadRequest& request,
                            v1::BeginUploadResponse& response);
+  // Due before a stream writes its first chunk.
+  absl::Status BeginStream(const CallContext& context);
   // `chunk` is free for reuse on return. `done` may take its time.
   void WriteChunk(const CallContext& context,
                   const v1::WriteUploadRequest& chunk, Done done);
@@ -133,6 +158,9 @@ class Service {
   const std::string instance_;
   absl::Mutex mutex_;
   std::string socket_path_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> draining_ = false;
+  TenantTable tenants_;
+  CallLog calls_;
   RequestCache requests_;
   Turns appends_;
   // For large copies, and for whatever else a device's thread has no time for.

@@ -40,7 +40,7 @@ absl::StatusOr<std::unique_ptr<Job>> CopyRange(
     const std::shared_ptr<StoredTensor>& tensor, Range range,
     const std::shared_ptr<std::byte>& host, Direction direction) {
   JobBuilder builder(store, device, caller);
-  REMUL_RETURN_IF_ERROR(builder.Reserve(1, range.size));
+
   const DType dtype = tensor->layout().dtype();
   const Geometry& geometry = tensor->geometry();
   const int64_t row = geometry.pitch() == geometry.cols() ? 1 : geometry.cols();
@@ -72,6 +72,8 @@ absl::Status Service::BeginUpload(const CallContext& context,
   const Tenant tenant = context.caller.tenant;
   REMUL_ASSIGN_OR_RETURN(Layout layout,
                          In("layout", DecodeShape(request.layout())));
+  REMUL_RETURN_IF_ERROR(CheckRank(request.layout(), limits()));
+  REMUL_RETURN_IF_ERROR(CheckOpen());
   REMUL_RETURN_IF_ERROR(store_.leases.Check(tenant, request.lease()));
   REMUL_ASSIGN_OR_RETURN(
       const int device,
@@ -89,6 +91,14 @@ absl::Status Service::BeginUpload(const CallContext& context,
   return absl::OkStatus();
 }
 
+absl::Status Service::BeginStream(const CallContext& context) {
+  // Two chunks, unless the budget is tiny.
+  return CountQueued(
+      store_, context, 0,
+      std::min(2 * kChunkBytes,
+               store_.budget.Limit(store_.queued, context.caller.tenant) / 8));
+}
+
 void Service::WriteChunk(const CallContext& context,
                          const v1::WriteUploadRequest& chunk, Done done) {
   const Range range{chunk.offset(), std::ssize(chunk.data())};
@@ -99,6 +109,11 @@ void Service::WriteChunk(const CallContext& context,
                                        context.caller.tenant, chunk.upload()));
     REMUL_RETURN_IF_ERROR(
         CheckRange(upload->tensor()->layout(), range, "the size of data"));
+    if (range.size > 2 * kChunkBytes) {
+      // Without its retry delay, since the stream has begun.
+      const absl::Status counted = CountQueued(store_, context, 0, range.size);
+      if (!counted.ok()) return absl::Status(counted.code(), counted.message());
+    }
     REMUL_RETURN_IF_ERROR(upload->Claim(range, Clock::now()));
     REMUL_ASSIGN_OR_RETURN(const auto host, store_.staging.Take(range.size));
     std::memcpy(host.get(), chunk.data().data(), range.size);
@@ -168,6 +183,7 @@ absl::StatusOr<Service::Reading> Service::BeginRead(
           : layout.bytes() -
                 std::clamp<int64_t>(request.offset(), 0, layout.bytes())};
   REMUL_RETURN_IF_ERROR(CheckRange(layout, range, "length"));
+  REMUL_RETURN_IF_ERROR(BeginStream(context));
   return Reading{std::move(found.tensor), range};
 }
 

@@ -27,9 +27,12 @@ absl::Status Service::StatTensor(const CallContext& context,
   info.set_handle(request.tensor().handle());
   if (request.hold()) {
     REMUL_ASSIGN_OR_RETURN(
+        Budget::Reservation counted,
+        store_.budget.Reserve(store_.tensor_count, tenant, 1));
+    REMUL_ASSIGN_OR_RETURN(
         *info.mutable_handle(),
-        store_.leases.Add(tenant, context.Lease(request.lease()),
-                          found.tensor));
+        store_.leases.Add(tenant, context.Lease(request.lease()), found.tensor,
+                          std::move(counted)));
   }
   return absl::OkStatus();
 }
@@ -38,6 +41,9 @@ absl::Status Service::ListTensors(const CallContext& context,
                                   const v1::ListTensorsRequest& request,
                                   v1::ListTensorsResponse& response) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  REMUL_RETURN_IF_ERROR(
+      CountQueued(store_, context, 1,
+                  static_cast<int64_t>(kPageSize) * limits().name_bytes));
   std::vector<NamedTensor> page =
       store_.names.List(context.caller.tenant, request.prefix(),
                         request.page_token(), kPageSize + 1);

@@ -1,57 +1,121 @@
 #include "server/store/budget.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
+#include "common/retry.h"
 
 namespace remul::server {
+namespace {
+
+bool WouldHog(int64_t held, int64_t amount, int64_t room) {
+  return held > 0 && held + amount > 3 * (room - amount);
+}
+
+}  // namespace
 
 Budget::Reservation& Budget::Reservation::operator=(
     Reservation&& other) noexcept {
   std::swap(budget_, other.budget_);
   std::swap(account_, other.account_);
   std::swap(tenant_, other.tenant_);
-  std::swap(bytes_, other.bytes_);
+  std::swap(connection_, other.connection_);
+  std::swap(amount_, other.amount_);
   return *this;
 }
 
 Budget::Reservation::~Reservation() {
-  if (budget_ == nullptr) return;
+  if (amount_ == 0) return;
   absl::MutexLock lock(&budget_->mutex_);
   Ledger& ledger = budget_->ledgers_[static_cast<int>(account_)];
-  ledger.used -= bytes_;
-  ledger.by_tenant[tenant_] -= bytes_;
+  ledger.used -= amount_;
+  ledger.by_tenant[tenant_].used -= amount_;
+  if (connection_ == 0) return;
+  const auto held = ledger.by_connection.find(connection_);
+  held->second -= amount_;
+  if (held->second == 0) ledger.by_connection.erase(held);
 }
 
-Budget::Account Budget::Open(std::string name, int64_t limit) {
+Budget::Holding Budget::Ledger::Of(Tenant tenant) const {
+  const auto found = by_tenant.find(tenant);
+  return found == by_tenant.end() ? Holding() : found->second;
+}
+
+absl::Status Budget::Ledger::Refusal(Tenant tenant, int64_t amount) const {
+  const Holding own = Of(tenant);
+  const bool possible = amount <= std::min(rules.limit, own.quota);
+  const bool by_quota =
+      own.quota - own.used < Room(own) && amount <= rules.limit;
+  const int64_t room = std::min(Room(own), own.quota - own.used);
+  return WithRetryMs(
+      absl::ResourceExhaustedError(absl::StrFormat(
+          "this needs %d %s, but the %s of %s is %d and %s; %s", amount,
+          rules.unit, by_quota ? "tenant's quota" : "limit", rules.name,
+          by_quota ? own.quota : rules.limit,
+          tenant >= Tenant::kFirstNamed
+              ? absl::StrFormat("this tenant holds %d", own.used)
+              : absl::StrFormat("%d are in use", used),
+          !possible        ? "ask for less, or raise the limit"
+          : amount <= room ? "the rest is kept for other callers, so free some "
+                             "or try again later"
+                           : "free some, or try again later")),
+      possible ? rules.retry_ms : 0);
+}
+
+Budget::Account Budget::Open(Rules rules) {
   absl::MutexLock lock(&mutex_);
-  ledgers_.push_back({std::move(name), limit});
+  ledgers_.push_back({std::move(rules)});
   return static_cast<Account>(ledgers_.size() - 1);
+}
+
+void Budget::SetQuotas(Tenant tenant, const Quotas& quotas) {
+  absl::MutexLock lock(&mutex_);
+  for (Ledger& ledger : ledgers_) {
+    if (ledger.rules.quota != nullptr)
+      ledger.by_tenant[tenant].quota = quotas.*ledger.rules.quota;
+  }
 }
 
 absl::StatusOr<Budget::Reservation> Budget::Reserve(Account account,
                                                     Tenant tenant,
-                                                    int64_t bytes) {
+                                                    int64_t amount,
+                                                    uint64_t connection) {
+  Reservation reservation;
+  if (amount == 0) return reservation;
   absl::MutexLock lock(&mutex_);
   Ledger& ledger = ledgers_[static_cast<int>(account)];
-  if (bytes > ledger.limit - ledger.used) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "%d bytes are needed, but the limit of %s is %d and %d are in use; %s",
-        bytes, ledger.name, ledger.limit, ledger.used,
-        bytes > ledger.limit ? "ask for less, or raise the limit"
-                             : "free some, or try again later"));
+  Holding& own = ledger.by_tenant[tenant];
+  const int64_t room = std::min(ledger.Room(own), own.quota - own.used);
+  if (amount > room || (ledger.rules.shared && !ledger.rules.per_tenant &&
+                        tenant >= Tenant::kFirstNamed &&
+                        WouldHog(own.used, amount, ledger.Room(own))))
+    return ledger.Refusal(tenant, amount);
+  if (ledger.rules.shared && connection != 0) {
+    int64_t& held = ledger.by_connection[connection];
+    if (WouldHog(held, amount, room)) return ledger.Refusal(tenant, amount);
+    held += amount;
+    reservation.connection_ = connection;
   }
-  ledger.used += bytes;
-  ledger.by_tenant[tenant] += bytes;
-  Reservation reservation;
+  ledger.used += amount;
+  own.used += amount;
   reservation.budget_ = this;
   reservation.account_ = account;
   reservation.tenant_ = tenant;
-  reservation.bytes_ = bytes;
+  reservation.amount_ = amount;
   return reservation;
 }
 
-int64_t Budget::Limit(Account account) const {
+int64_t Budget::Limit(Account account, Tenant tenant) const {
   absl::MutexLock lock(&mutex_);
-  return ledgers_[static_cast<int>(account)].limit;
+  const Ledger& ledger = ledgers_[static_cast<int>(account)];
+  return std::min(ledger.rules.limit, ledger.Of(tenant).quota);
+}
+
+int64_t Budget::Room(Account account, Tenant tenant) const {
+  absl::MutexLock lock(&mutex_);
+  const Ledger& ledger = ledgers_[static_cast<int>(account)];
+  const Holding own = ledger.Of(tenant);
+  return std::min(ledger.Room(own), own.quota - own.used);
 }
 
 int64_t Budget::Used(Account account) const {
@@ -61,9 +125,18 @@ int64_t Budget::Used(Account account) const {
 
 int64_t Budget::Used(Account account, Tenant tenant) const {
   absl::MutexLock lock(&mutex_);
-  const auto& by_tenant = ledgers_[static_cast<int>(account)].by_tenant;
-  const auto found = by_tenant.find(tenant);
-  return found == by_tenant.end() ? 0 : found->second;
+  return ledgers_[static_cast<int>(account)].Of(tenant).used;
+}
+
+std::vector<Budget::Use> Budget::Stats() const {
+  absl::MutexLock lock(&mutex_);
+  std::vector<Use> uses;
+  for (const Ledger& ledger : ledgers_) {
+    Use& use = uses.emplace_back(Use{ledger.rules});
+    for (const auto& [tenant, own] : ledger.by_tenant)
+      use.by_tenant[tenant] = own.used;
+  }
+  return uses;
 }
 
 }  // namespace remul::server

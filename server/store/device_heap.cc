@@ -17,10 +17,9 @@ constexpr int64_t kLeastUsable = kMiB;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<DeviceHeap>> DeviceHeap::Create(Device& device,
-                                                               int index,
-                                                               int64_t bytes,
-                                                               Budget& budget) {
+absl::StatusOr<std::unique_ptr<DeviceHeap>> DeviceHeap::Create(
+    Device& device, int index, int64_t bytes, Budget& budget,
+    Budget::Account tensor_count) {
   const int64_t workspace = device.traits().own_bytes();
   if (bytes == 0) bytes = device.traits().memory_bytes;
   const int64_t usable = bytes - workspace;
@@ -30,15 +29,22 @@ absl::StatusOr<std::unique_ptr<DeviceHeap>> DeviceHeap::Create(Device& device,
         index, workspace + kLeastUsable));
   }
   const int64_t express = std::min(kMostExpressScratch, usable / 16);
-  std::unique_ptr<DeviceHeap> heap(new DeviceHeap(device, index, budget));
+  std::unique_ptr<DeviceHeap> heap(
+      new DeviceHeap(device, index, budget, tensor_count));
   heap->reserved_scratch_ = std::min(kMostScratch, usable / 8);
   heap->all_ = budget.Open(
-      absl::StrFormat("memory on device %d (--device-memory)", index), bytes);
+      {.key = "device_bytes",
+       .device = index,
+       .name = absl::StrFormat("memory on device %d (--device-memory)", index),
+       .limit = bytes});
   heap->tensors_ = budget.Open(
-      absl::StrFormat(
-          "memory for tensors on device %d (--device-memory, less scratch)",
-          index),
-      usable - express - heap->reserved_scratch_);
+      {.key = "tensor_bytes",
+       .device = index,
+       .name = absl::StrFormat(
+           "memory for tensors on device %d (--device-memory, less scratch)",
+           index),
+       .limit = usable - express - heap->reserved_scratch_,
+       .quota = &Quotas::device_bytes});
   REMUL_ASSIGN_OR_RETURN(
       heap->workspace_, budget.Reserve(heap->all_, Tenant::kServer, workspace));
   REMUL_ASSIGN_OR_RETURN(heap->express_scratch_,
@@ -50,7 +56,10 @@ absl::StatusOr<std::shared_ptr<DeviceBuffer>> DeviceHeap::AllocateTensor(
     Tenant tenant, int64_t bytes) {
   REMUL_ASSIGN_OR_RETURN(Budget::Reservation counted,
                          budget_.Reserve(tensors_, tenant, bytes));
+  REMUL_ASSIGN_OR_RETURN(Budget::Reservation numbered,
+                         budget_.Reserve(tensor_count_, tenant, 1));
   REMUL_ASSIGN_OR_RETURN(auto buffer, AllocateScratch(tenant, bytes));
+  buffer->numbered = std::move(numbered);
   buffer->counted_as_tensor = std::move(counted);
   return buffer;
 }
@@ -72,8 +81,11 @@ int64_t DeviceHeap::ScratchLimit() const {
                                     budget_.Used(tensors_));
 }
 
-int64_t DeviceHeap::TensorRoom() const {
-  return budget_.Limit(tensors_) - budget_.Used(tensors_);
+int64_t DeviceHeap::TensorRoom(Tenant tenant) const {
+  return budget_.Room(tensors_, tenant);
+}
+int64_t DeviceHeap::TensorBytes(Tenant tenant) const {
+  return budget_.Used(tensors_, tenant);
 }
 int64_t DeviceHeap::Size() const { return budget_.Limit(all_); }
 int64_t DeviceHeap::Used() const { return budget_.Used(all_); }

@@ -20,6 +20,7 @@ struct DeviceBuffer {
   std::atomic<int64_t> claimed = -1;
   Budget::Reservation counted;
   Budget::Reservation counted_as_tensor;
+  Budget::Reservation numbered;
   DeviceResource memory;
 };
 
@@ -28,10 +29,9 @@ struct DeviceBuffer {
 class DeviceHeap {
  public:
   // `bytes` covers the device's workspace too; 0 is its default.
-  static absl::StatusOr<std::unique_ptr<DeviceHeap>> Create(Device& device,
-                                                            int index,
-                                                            int64_t bytes,
-                                                            Budget& budget);
+  static absl::StatusOr<std::unique_ptr<DeviceHeap>> Create(
+      Device& device, int index, int64_t bytes, Budget& budget,
+      Budget::Account tensor_count);
 
   Device& device() const { return device_; }
   int index() const { return index_; }
@@ -49,18 +49,24 @@ class DeviceHeap {
   int64_t ScratchLimit() const;
   // The part of that which no tensor can take.
   int64_t reserved_scratch() const { return reserved_scratch_; }
-  // Bytes that more tensors may take.
-  int64_t TensorRoom() const;
+  // Bytes that more tensors may take: anyone's, or else the tenant's.
+  int64_t TensorRoom(Tenant tenant = Tenant::kServer) const;
+  int64_t TensorBytes(Tenant tenant) const;
   int64_t Size() const;
   int64_t Used() const;
 
  private:
-  DeviceHeap(Device& device, int index, Budget& budget)
-      : device_(device), index_(index), budget_(budget) {}
+  DeviceHeap(Device& device, int index, Budget& budget,
+             Budget::Account tensor_count)
+      : device_(device),
+        index_(index),
+        budget_(budget),
+        tensor_count_(tensor_count) {}
 
   Device& device_;
   const int index_;
   Budget& budget_;
+  const Budget::Account tensor_count_;
   Budget::Account all_{};
   Budget::Account tensors_{};
   int64_t reserved_scratch_ = 0;

@@ -20,16 +20,20 @@ std::string NewHandle() {
   return absl::BytesToHexString({bytes, sizeof(bytes)});
 }
 
-std::string LeaseTable::Open(Tenant tenant) {
+std::string LeaseTable::Open(const Caller& caller,
+                             Budget::Reservation counted) {
   std::string lease = NewHandle();
   absl::MutexLock lock(&mutex_);
-  leases_.emplace(lease, Lease{tenant});
+  leases_.emplace(lease,
+                  Lease{caller.tenant, caller.credential, std::move(counted)});
   return lease;
 }
 
-absl::Status LeaseTable::Resume(Tenant tenant, const std::string& lease) {
+absl::Status LeaseTable::Resume(const Caller& caller,
+                                const std::string& lease) {
   absl::MutexLock lock(&mutex_);
-  REMUL_ASSIGN_OR_RETURN(Lease * found, FindLease(tenant, lease));
+  REMUL_ASSIGN_OR_RETURN(Lease * found, FindLease(caller.tenant, lease));
+  found->credential = caller.credential;
   ++found->holders;
   found->expiry = Time::max();
   return absl::OkStatus();
@@ -56,15 +60,16 @@ absl::Status LeaseTable::Check(Tenant tenant, const std::string& lease) {
 }
 
 absl::StatusOr<std::string> LeaseTable::Add(Tenant tenant,
-                                            const std::string& lease,
-                                            Item item) {
+                                            const std::string& lease, Item item,
+                                            Budget::Reservation counted) {
   std::string handle = NewHandle();
   absl::MutexLock lock(&mutex_);
   REMUL_ASSIGN_OR_RETURN(Lease * owner, FindLease(tenant, lease));
   owner->handles.insert(handle);
   if (std::holds_alternative<std::shared_ptr<Upload>>(item))
     uploads_.insert(handle);
-  entries_.emplace(handle, Entry{tenant, lease, std::move(item)});
+  entries_.emplace(handle,
+                   Entry{tenant, lease, std::move(item), std::move(counted)});
   return handle;
 }
 
@@ -74,7 +79,9 @@ void LeaseTable::Expire(Time now) {
   // Erasing one element leaves the other iterators valid.
   for (auto next = leases_.begin(); next != leases_.end();) {
     const auto& [id, lease] = *next++;
-    if (now >= lease.expiry) End(id, items);
+    if (now >= lease.expiry ||
+        (lease.credential != nullptr && lease.credential->revoked))
+      End(id, items);
   }
   for (auto next = uploads_.begin(); next != uploads_.end();) {
     const std::string& handle = *next++;

@@ -35,10 +35,12 @@ class LeaseTable {
   LeaseTable(const Limits& limits, const std::function<void()>& before_drop)
       : limits_(limits), before_drop_(before_drop) {}
 
-  // A new lease, with one holder.
-  std::string Open(Tenant tenant) ABSL_LOCKS_EXCLUDED(mutex_);
-  // Adds a holder.
-  absl::Status Resume(Tenant tenant, const std::string& lease)
+  // A new lease, with one holder. It keeps `counted`, and ends if the caller's
+  // token is revoked.
+  std::string Open(const Caller& caller, Budget::Reservation counted = {})
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // Adds a holder, on whose token it depends from now on.
+  absl::Status Resume(const Caller& caller, const std::string& lease)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Removes a holder. Without any, the lease ends after the grace time.
   void Detach(const std::string& lease, Time now) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -47,9 +49,10 @@ class LeaseTable {
   absl::Status Check(Tenant tenant, const std::string& lease)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Returns the item's new handle.
+  // Returns the item's new handle, which keeps `counted`.
   absl::StatusOr<std::string> Add(Tenant tenant, const std::string& lease,
-                                  Item item) ABSL_LOCKS_EXCLUDED(mutex_);
+                                  Item item, Budget::Reservation counted = {})
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   // T is one of Item's types.
   template <typename T>
@@ -68,12 +71,15 @@ class LeaseTable {
     return item;
   }
 
-  // Ends the leases whose grace time is over, and drops stalled uploads.
+  // Ends the leases whose grace time is over or whose token is revoked, and
+  // drops stalled uploads.
   void Expire(Time now) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   struct Lease {
     Tenant tenant;
+    const Credential* credential;
+    Budget::Reservation counted;
     int holders = 1;
     Time expiry = Time::max();
     absl::flat_hash_set<std::string> handles;
@@ -82,6 +88,7 @@ class LeaseTable {
     Tenant tenant;
     std::string lease;
     Item item;
+    Budget::Reservation counted;
   };
 
   static absl::Status Unknown(const Item& kind, const std::string& handle);

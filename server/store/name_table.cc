@@ -30,7 +30,8 @@ absl::Status NameTable::Remove(Tenant tenant, const std::string& name,
   std::shared_ptr<StoredTensor> old;
   absl::MutexLock lock(&mutex_);
   REMUL_RETURN_IF_ERROR(FindLocked(key).status());
-  if (generation != 0) REMUL_RETURN_IF_ERROR(CheckLocked(key, generation));
+  REMUL_RETURN_IF_ERROR(CheckLocked(
+      key, generation != 0 ? std::optional(generation) : std::nullopt));
   old = Extract(key);
   return absl::OkStatus();
 }
@@ -57,6 +58,11 @@ absl::Status NameTable::Commit(Tenant tenant, std::span<Swap> swaps) {
     by_expiry_.emplace(swap.entry.expiry, key);
   }
   return absl::OkStatus();
+}
+
+void NameTable::Freeze(Tenant tenant, const std::string& name) {
+  absl::MutexLock lock(&mutex_);
+  names_.at({tenant, name}).preloaded = true;
 }
 
 std::vector<NamedTensor> NameTable::List(Tenant tenant,
@@ -95,8 +101,14 @@ absl::StatusOr<NamedTensor> NameTable::FindLocked(const Key& key) const {
 
 absl::Status NameTable::CheckLocked(const Key& key,
                                     std::optional<uint64_t> expected) const {
-  if (!expected) return absl::OkStatus();
   const auto found = names_.find(key);
+  if (found != names_.end() && found->second.preloaded) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("name is %s, which the server preloaded and keeps as "
+                        "it is; use another name",
+                        Quoted(key.second)));
+  }
+  if (!expected) return absl::OkStatus();
   return CheckGeneration(key.second,
                          found == names_.end() ? 0 : found->second.generation,
                          *expected);

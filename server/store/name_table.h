@@ -27,6 +27,8 @@ struct NamedTensor {
   // Microseconds since 1970 or a little more, so none recurs after a restart.
   uint64_t generation = 0;
   Time expiry = Time::max();
+  // It can be neither replaced nor removed.
+  bool preloaded = false;
 };
 
 // A name to set. Its generation is filled in when that is done.
@@ -59,6 +61,10 @@ class NameTable {
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Does all of the swaps, whose names differ, at once; or none of them.
   absl::Status Commit(Tenant tenant, std::span<Swap> swaps)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Marks a name that is in use as preloaded.
+  void Freeze(Tenant tenant, const std::string& name)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Up to `count` of the names that start with `prefix` and sort after `after`.

@@ -2,10 +2,22 @@
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "server/backend/cpu/cpu_device.h"
 
 namespace remul::server {
+namespace {
+
+Budget::Rules Count(const char* things, int limit) {
+  return {.key = things,
+          .name = absl::StrCat(things, " (--max-", things, ")"),
+          .unit = "more",
+          .limit = limit,
+          .shared = true};
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Create(
     std::span<const std::unique_ptr<Device>> devices, const Limits& limits) {
@@ -14,7 +26,8 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Create(
     REMUL_ASSIGN_OR_RETURN(
         auto heap,
         DeviceHeap::Create(*device, static_cast<int>(store->heaps.size()),
-                           limits.device_bytes, store->budget));
+                           limits.device_bytes, store->budget,
+                           store->tensor_count));
     store->heaps.push_back(std::move(heap));
   }
   // Pins the first slab now, so that no small call has to.
@@ -24,11 +37,29 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Create(
 
 Store::Store(Device& first_device, const Limits& limits)
     : limits(limits),
-      pinned(budget.Open("pinned memory (--pinned-memory)",
-                         limits.pinned_bytes != 0 ? limits.pinned_bytes
-                                                  : HostMemoryBytes() / 2)),
-      queued(budget.Open("memory for queued requests (--queue-memory)",
-                         limits.queued_bytes)),
+      pinned(budget.Open({.key = "pinned_bytes",
+                          .name = "pinned memory (--pinned-memory)",
+                          .limit = limits.pinned_bytes != 0
+                                       ? limits.pinned_bytes
+                                       : HostMemoryBytes() / 2,
+                          .quota = &Quotas::pinned_bytes})),
+      queued(budget.Open({.key = "queue_bytes",
+                          .name = "memory for queued requests (--queue-memory)",
+                          .limit = limits.queued_bytes,
+                          .shared = true,
+                          .quota = &Quotas::queued_bytes,
+                          .retry_ms = 5})),
+      tensor_count(budget.Open(Count("tensors", limits.tensors))),
+      region_count(budget.Open(Count("regions", limits.regions))),
+      lease_count(budget.Open(Count("leases", limits.leases))),
+      connection_count(budget.Open(Count("connections", limits.connections))),
+      descriptor_count(
+          budget.Open({.key = "descriptors",
+                       .name = "descriptors (twice --max-connections)",
+                       .unit = "more",
+                       .limit = 2 * int64_t{limits.connections},
+                       .shared = true,
+                       .quota = &Quotas::descriptors})),
       pinner(first_device, budget, pinned),
       staging(pinner),
       leases(limits, before_drop),

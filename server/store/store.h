@@ -33,7 +33,14 @@ struct Store {
   const Limits limits;
   Budget budget;
   const Budget::Account pinned;
+  // What calls hold until their replies have been sent.
   const Budget::Account queued;
+  const Budget::Account tensor_count;
+  const Budget::Account region_count;
+  const Budget::Account lease_count;
+  const Budget::Account connection_count;
+  // Those of connections, and of regions on their way in.
+  const Budget::Account descriptor_count;
   // By device index.
   std::vector<std::unique_ptr<DeviceHeap>> heaps;
   Pinner pinner;

@@ -26,7 +26,7 @@ absl::StatusOr<std::shared_ptr<StoredTensor>> StoredTensor::Extended(
   if (!shares) {
     // Growing by a share of the size keeps a run of appends linear in time.
     const int64_t spare = std::clamp<int64_t>(
-        (heap.TensorRoom() - wanted.bytes()) / 2, 0, wanted.bytes() / 4);
+        (heap.TensorRoom(tenant) - wanted.bytes()) / 2, 0, wanted.bytes() / 4);
     REMUL_ASSIGN_OR_RETURN(buffer,
                            heap.AllocateTensor(tenant, wanted.bytes() + spare));
     buffer->claimed = wanted.used_bytes();

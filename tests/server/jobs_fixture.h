@@ -79,7 +79,7 @@ class JobsTest : public ::testing::Test {
                const Caller& caller = {}, double alpha = 1,
                const GemmOptions& options = {}) {
     JobBuilder builder(*store, 0, caller);
-    EXPECT_EQ(builder.Reserve(1, 0), absl::OkStatus());
+
     Call call = AddCall(builder, rows, b, b_view, alpha, options);
     call.job = std::move(builder).Build();
     return call;

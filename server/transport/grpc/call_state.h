@@ -2,41 +2,51 @@
 #define REMUL_SERVER_TRANSPORT_GRPC_CALL_STATE_H_
 
 #include <atomic>
-#include <chrono>
-#include <string>
 
 #include "absl/status/status.h"
 #include "grpcpp/server_context.h"
-#include "server/service/call.h"
+#include "server/service/service.h"
+#include "server/transport/grpc/acceptor.h"
 
 namespace remul::server {
 
-inline grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message())};
-}
+// A call as it arrives.
+struct Arrival {
+  // Fills in `context`, and says whether the call may go on.
+  absl::Status Begin(CallContext& context) const;
+  // Logs its end, and adds its trailers.
+  grpc::Status End(const CallContext& context,
+                   const absl::Status& status) const;
+
+  const char* method;
+  grpc::CallbackServerContext& rpc;
+  Service& service;
+  Acceptor& acceptor;
+};
 
 // A reactor that holds its call's context, relays cancellation to it, and
 // deletes itself at the end.
 template <typename Reactor>
 class GrpcCall : public Reactor {
  public:
-  GrpcCall(const grpc::CallbackServerContext& grpc_context,
-           int64_t max_response_bytes)
-      : context_{.max_response_bytes = max_response_bytes} {
+  explicit GrpcCall(const Arrival& arrival) : arrival_(arrival) {
     context_.caller.cancelled = &cancelled_;
-    const auto left =
-        grpc_context.deadline() - std::chrono::system_clock::now();
-    if (left < std::chrono::years(1))
-      context_.caller.deadline = Clock::now() + left;
+  }
+
+  // An error is due to End, and then nothing else.
+  absl::Status Begin() { return arrival_.Begin(context_); }
+  void End(const absl::Status& status) {
+    this->Finish(arrival_.End(context_, status));
   }
 
   const CallContext& context() const { return context_; }
+  Service& service() const { return arrival_.service; }
 
   void OnCancel() override { cancelled_ = true; }
   void OnDone() override { delete this; }
 
  private:
+  const Arrival arrival_;
   std::atomic<bool> cancelled_ = false;
   CallContext context_;
 };

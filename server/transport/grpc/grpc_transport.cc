@@ -1,10 +1,14 @@
 #include "server/transport/grpc/grpc_transport.h"
 
 #include <chrono>
+#include <future>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "google/protobuf/wrappers.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "remul/v1/gemm_service.grpc.pb.h"
@@ -32,13 +36,15 @@ using Handlers = Rpc::WithCallbackMethod_Execute<
 
 class GemmHandlers final : public Handlers {
  public:
-  explicit GemmHandlers(server::Service& service) : service_(service) {}
+  GemmHandlers(server::Service& service, Acceptor& acceptor)
+      : service_(service), acceptor_(acceptor) {}
 
-#define REMUL_UNARY(Name)                                                 \
-  grpc::ServerUnaryReactor* Name(grpc::CallbackServerContext* context,    \
-                                 const v1::Name##Request* request,        \
-                                 v1::Name##Response* response) override { \
-    return Unary(&server::Service::Name, *context, *request, *response);  \
+#define REMUL_UNARY(Name)                                                  \
+  grpc::ServerUnaryReactor* Name(grpc::CallbackServerContext* context,     \
+                                 const v1::Name##Request* request,         \
+                                 v1::Name##Response* response) override {  \
+    return Unary(&server::Service::Name, Arrive(#Name, context), *request, \
+                 *response);                                               \
   }
   REMUL_UNARY(Execute)
   REMUL_UNARY(GetServerInfo)
@@ -55,62 +61,84 @@ class GemmHandlers final : public Handlers {
   grpc::ServerWriteReactor<v1::OpenLeaseResponse>* OpenLease(
       grpc::CallbackServerContext* context,
       const v1::OpenLeaseRequest* request) override {
-    return StartOpenLease(service_, *context, *request);
+    return StartOpenLease(Arrive("OpenLease", context), *request);
   }
 
   grpc::ServerReadReactor<v1::WriteUploadRequest>* WriteUpload(
       grpc::CallbackServerContext* context,
       v1::WriteUploadResponse* /*response*/) override {
-    return StartWriteUpload(service_, *context);
+    return StartWriteUpload(Arrive("WriteUpload", context));
   }
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* ReadTensor(
       grpc::CallbackServerContext* context,
       const grpc::ByteBuffer* request) override {
-    return StartReadTensor(service_, *context, *request);
+    return StartReadTensor(Arrive("ReadTensor", context), *request);
   }
 
  private:
+  Arrival Arrive(const char* method, grpc::CallbackServerContext* context) {
+    return {method, *context, service_, acceptor_};
+  }
+
   template <typename Method, typename Request, typename Response>
-  grpc::ServerUnaryReactor* Unary(Method method,
-                                  const grpc::CallbackServerContext& context,
+  grpc::ServerUnaryReactor* Unary(Method method, const Arrival& arrival,
                                   const Request& request, Response& response) {
-    auto* call = new GrpcCall<grpc::ServerUnaryReactor>(
-        context, service_.limits().message_bytes);
-    service_.Call(
-        method, call->context(), request, response,
-        [call](const absl::Status& status) { call->Finish(ToGrpc(status)); });
+    auto* call = new GrpcCall<grpc::ServerUnaryReactor>(arrival);
+    if (const absl::Status refusal = call->Begin(); !refusal.ok()) {
+      call->End(refusal);
+      return call;
+    }
+    service_.Call(method, call->context(), request, response,
+                  [call](const absl::Status& status) { call->End(status); });
     return call;
   }
 
   server::Service& service_;
+  Acceptor& acceptor_;
 };
+
+std::shared_ptr<grpc::ServerCredentials> Credentials(
+    const std::optional<Tls>& tls) {
+  if (!tls) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      tls->client_authorities.empty()
+          ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+          : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls->client_authorities;
+  options.pem_key_cert_pairs.push_back({tls->key, tls->certificate_chain});
+  return grpc::SslServerCredentials(options);
+}
 
 class Transport final : public GrpcTransport {
  public:
-  explicit Transport(Service& service)
-      : service_(service), handlers_(service) {}
+  Transport(Service& service, std::unique_ptr<Acceptor> acceptor)
+      : service_(service),
+        acceptor_(std::move(acceptor)),
+        handlers_(service, *acceptor_) {}
 
   ~Transport() override {
+    acceptor_->Stop();
     if (server_ != nullptr)
       server_->Shutdown(std::chrono::system_clock::now() +
                         std::chrono::milliseconds(500));
   }
 
-  absl::Status Listen(const std::string& address) {
+  absl::Status Serve(const std::optional<Tls>& tls) {
     [[maybe_unused]] static const bool kPluginsAdded = [] {
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
       return true;
     }();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(),
-                             &port_);
+    intake_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        Credentials(tls));
     builder.RegisterService(&handlers_);
     builder.SetMaxReceiveMessageSize(
         static_cast<int>(service_.limits().message_bytes));
-    // Else a second daemon could share the port unnoticed.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
+                               kCallsPerConnection);
     // Left to itself, gRPC grows a stream's window to hundreds of MiB, which
     // escape our budgets and the processor's caches.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
@@ -124,17 +152,18 @@ class Transport final : public GrpcTransport {
     builder.AddChannelArgument(
         GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot listen on ", address,
-                       "; another program may have the port, or the address is "
-                       "not this host's"));
-    }
+    if (server_ == nullptr)
+      return absl::InternalError("gRPC did not start; see its message above");
     SetServing(false);
+    acceptor_->Start([this](int listener, int connection) {
+      Intake::NewConnectionParameters parameters{listener, connection};
+      intake_->HandleNewConnection(&parameters);
+    });
     return absl::OkStatus();
   }
 
-  int port() const override { return port_; }
+  int port() const override { return acceptor_->port(); }
+  void DropRevoked() override { acceptor_->DropRevoked(); }
 
   void SetServing(bool serving) override {
     server_->GetHealthCheckService()->SetServingStatus(Rpc::service_full_name(),
@@ -143,20 +172,47 @@ class Transport final : public GrpcTransport {
   }
 
  private:
+  using Intake = grpc::experimental::ExternalConnectionAcceptor;
+
   Service& service_;
+  const std::unique_ptr<Acceptor> acceptor_;
   GemmHandlers handlers_;
-  int port_ = 0;
+  std::unique_ptr<Intake> intake_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcTransport>> GrpcTransport::Start(
-    const std::string& address, Service& service) {
-  auto transport = std::make_unique<Transport>(service);
-  if (absl::Status status = transport->Listen(address); !status.ok())
-    return status;
+    const std::string& host, int port, const std::optional<Tls>& tls,
+    Service& service) {
+  REMUL_ASSIGN_OR_RETURN(auto acceptor, Acceptor::Listen(host, port, service));
+  auto transport = std::make_unique<Transport>(service, std::move(acceptor));
+  REMUL_RETURN_IF_ERROR(transport->Serve(tls));
   return transport;
+}
+
+absl::Status GrpcTransport::Probe(const std::string& address,
+                                  std::chrono::milliseconds timeout) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A HealthCheckResponse is as good as an Int32Value, and SERVING is 1.
+  using Number = google::protobuf::Int32Value;
+  grpc::TemplatedGenericStub<Number, Number> stub(grpc::CreateCustomChannel(
+      address, grpc::InsecureChannelCredentials(), arguments));
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + timeout);
+  const Number request;
+  Number health;
+  std::promise<grpc::Status> answer;
+  stub.UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request,
+                 &health,
+                 [&](const grpc::Status& status) { answer.set_value(status); });
+  const grpc::Status status = answer.get_future().get();
+  if (status.ok() && health.value() == 1) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(
+      address, status.ok() ? " is not serving" : " does not answer: ",
+      status.error_message()));
 }
 
 }  // namespace remul::server

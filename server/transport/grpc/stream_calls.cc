@@ -3,10 +3,10 @@
 #include <atomic>
 #include <utility>
 
+#include "common/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
-#include "server/transport/grpc/call_state.h"
 
 namespace remul::server {
 namespace {
@@ -14,26 +14,26 @@ namespace {
 class LeaseCall final
     : public GrpcCall<grpc::ServerWriteReactor<v1::OpenLeaseResponse>> {
  public:
-  LeaseCall(Service& service, grpc::CallbackServerContext& grpc_context,
-            const v1::OpenLeaseRequest& request)
-      : GrpcCall(grpc_context, 0), service_(service) {
-    const absl::Status status =
-        service.OpenLease(context(), request, response_);
+  LeaseCall(const Arrival& arrival, const v1::OpenLeaseRequest& request)
+      : GrpcCall(arrival) {
+    absl::Status status = Begin();
+    if (status.ok())
+      status = service().OpenLease(context(), request, response_);
     if (status.ok()) {
       StartWrite(&response_);
     } else {
-      Finish(ToGrpc(status));
+      End(status);
     }
   }
 
   void OnCancel() override {
     if (response_.lease().empty()) return;
-    service_.DetachLease(response_.lease());
-    Finish(grpc::Status::CANCELLED);
+    service().DetachLease(response_.lease());
+    // That is how this call usually ends.
+    End(absl::OkStatus());
   }
 
  private:
-  Service& service_;
   v1::OpenLeaseResponse response_;
 };
 
@@ -52,8 +52,13 @@ class Pair {
 class WriteCall final
     : public GrpcCall<grpc::ServerReadReactor<v1::WriteUploadRequest>> {
  public:
-  WriteCall(Service& service, grpc::CallbackServerContext& grpc_context)
-      : GrpcCall(grpc_context, 0), service_(service) {
+  explicit WriteCall(const Arrival& arrival) : GrpcCall(arrival) {
+    written_ = Begin();
+    if (written_.ok()) written_ = service().BeginStream(context());
+    if (!written_.ok()) {
+      End(written_);
+      return;
+    }
     pair_.Start(1);
     StartRead(&chunk_);
   }
@@ -65,16 +70,15 @@ class WriteCall final
 
  private:
   void Continue() {
-    if (!written_.ok() || !received_) return Finish(ToGrpc(written_));
+    if (!written_.ok() || !received_) return End(written_);
     pair_.Start(2);
-    service_.WriteChunk(context(), chunk_, [this](absl::Status status) {
+    service().WriteChunk(context(), chunk_, [this](absl::Status status) {
       written_ = std::move(status);
       if (pair_.End()) Continue();
     });
     StartRead(&chunk_);
   }
 
-  Service& service_;
   v1::WriteUploadRequest chunk_;
   Pair pair_;
   bool received_ = false;
@@ -102,18 +106,8 @@ grpc::ByteBuffer Serialize(HostMemory chunk) {
 class ReadCall final
     : public GrpcCall<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
-  ReadCall(Service& service, grpc::CallbackServerContext& grpc_context,
-           grpc::ByteBuffer bytes)
-      : GrpcCall(grpc_context, 0), service_(service) {
-    v1::ReadTensorRequest request;
-    absl::StatusOr<Service::Reading> reading =
-        grpc::SerializationTraits<v1::ReadTensorRequest>::Deserialize(&bytes,
-                                                                      &request)
-                .ok()
-            ? service.BeginRead(context(), request)
-            : absl::InvalidArgumentError("request is not a ReadTensorRequest");
-    fetched_ = reading.status();
-    if (reading.ok()) reading_ = *std::move(reading);
+  ReadCall(const Arrival& arrival, grpc::ByteBuffer bytes) : GrpcCall(arrival) {
+    fetched_ = Open(bytes);
     Continue();
   }
 
@@ -123,26 +117,37 @@ class ReadCall final
   }
 
  private:
+  absl::Status Open(grpc::ByteBuffer& bytes) {
+    REMUL_RETURN_IF_ERROR(Begin());
+    v1::ReadTensorRequest request;
+    if (!grpc::SerializationTraits<v1::ReadTensorRequest>::Deserialize(&bytes,
+                                                                       &request)
+             .ok())
+      return absl::InvalidArgumentError("request is not a ReadTensorRequest");
+    REMUL_ASSIGN_OR_RETURN(reading_, service().BeginRead(context(), request));
+    return absl::OkStatus();
+  }
+
   void Continue() {
     const bool sends = chunk_.size > 0;
     const bool fetches = reading_.left.size > 0;
     if (!sent_ || !fetched_.ok() || (!sends && !fetches)) {
       reading_ = {};
-      return Finish(sent_ ? ToGrpc(fetched_) : grpc::Status::CANCELLED);
+      return End(sent_ ? fetched_
+                       : absl::CancelledError("the call was cancelled"));
     }
     pair_.Start(sends && fetches ? 2 : 1);
     if (sends) message_ = Serialize(std::exchange(chunk_, {}));
     if (fetches) {
-      service_.ReadChunk(context(), reading_, chunk_,
-                         [this](absl::Status status) {
-                           fetched_ = std::move(status);
-                           if (pair_.End()) Continue();
-                         });
+      service().ReadChunk(context(), reading_, chunk_,
+                          [this](absl::Status status) {
+                            fetched_ = std::move(status);
+                            if (pair_.End()) Continue();
+                          });
     }
     if (sends) StartWrite(&message_);
   }
 
-  Service& service_;
   Service::Reading reading_;
   HostMemory chunk_;
   grpc::ByteBuffer message_;
@@ -154,20 +159,18 @@ class ReadCall final
 }  // namespace
 
 grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
-    Service& service, grpc::CallbackServerContext& context,
-    const v1::OpenLeaseRequest& request) {
-  return new LeaseCall(service, context, request);
+    const Arrival& arrival, const v1::OpenLeaseRequest& request) {
+  return new LeaseCall(arrival, request);
 }
 
 grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
-    Service& service, grpc::CallbackServerContext& context) {
-  return new WriteCall(service, context);
+    const Arrival& arrival) {
+  return new WriteCall(arrival);
 }
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
-    Service& service, grpc::CallbackServerContext& context,
-    const grpc::ByteBuffer& request) {
-  return new ReadCall(service, context, request);
+    const Arrival& arrival, const grpc::ByteBuffer& request) {
+  return new ReadCall(arrival, request);
 }
 
 }  // namespace remul::server

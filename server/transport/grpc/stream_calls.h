@@ -5,21 +5,19 @@
 
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/server_callback.h"
-#include "server/service/service.h"
+#include "server/transport/grpc/call_state.h"
 
 namespace remul::server {
 
 grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
-    Service& service, grpc::CallbackServerContext& context,
-    const v1::OpenLeaseRequest& request);
+    const Arrival& arrival, const v1::OpenLeaseRequest& request);
 
 grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
-    Service& service, grpc::CallbackServerContext& context);
+    const Arrival& arrival);
 
 // Works on serialised messages, so that chunks go out without a copy.
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
-    Service& service, grpc::CallbackServerContext& context,
-    const grpc::ByteBuffer& request);
+    const Arrival& arrival, const grpc::ByteBuffer& request);
 
 }  // namespace remul::server
 

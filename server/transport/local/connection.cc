@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/retry.h"
 #include "common/status_macros.h"
 #include "google/protobuf/arena.h"
 #include "google/protobuf/io/coded_stream.h"
@@ -53,6 +54,36 @@ bool Parse(std::string_view packet, v1::LocalRequest& request,
   if (usual) return true;
   execute.reset();
   return request.ParseFromArray(packet.data(), static_cast<int>(packet.size()));
+}
+
+// As the same call is named over gRPC.
+const char* MethodOf(v1::LocalRequest::CallCase call) {
+  switch (call) {
+    case v1::LocalRequest::kHello:
+      return "Hello";
+    case v1::LocalRequest::kIdentify:
+      return "Identify";
+    case v1::LocalRequest::kRegisterRegion:
+      return "RegisterRegion";
+    case v1::LocalRequest::kReleaseRegion:
+      return "ReleaseRegion";
+    case v1::LocalRequest::kExecute:
+      return "Execute";
+    case v1::LocalRequest::kGetServerInfo:
+      return "GetServerInfo";
+    case v1::LocalRequest::kStatTensor:
+      return "StatTensor";
+    case v1::LocalRequest::kListTensors:
+      return "ListTensors";
+    case v1::LocalRequest::kDeleteTensor:
+      return "DeleteTensor";
+    case v1::LocalRequest::kAppendRows:
+      return "AppendRows";
+    case v1::LocalRequest::kCancel:
+    case v1::LocalRequest::CALL_NOT_SET:
+      break;
+  }
+  return "";
 }
 
 }  // namespace
@@ -104,9 +135,13 @@ bool Connection::Handle(Frame frame) {
     return true;
   }
   call->response.set_id(request.id());
-  call->context = {.caller = {.cancelled = &call->cancelled},
+  call->context = {.caller = caller_,
                    .lease = &lease_,
                    .max_response_bytes = kMaxFrameBytes};
+  call->context.caller.cancelled = &call->cancelled;
+  service_.calls().Begin(MethodOf(call->execute ? v1::LocalRequest::kExecute
+                                                : request.call_case()),
+                         call->context);
   if (request.timeout_us() > 0) {
     call->context.caller.deadline =
         Clock::now() + std::min(std::chrono::microseconds(request.timeout_us()),
@@ -123,7 +158,8 @@ bool Connection::Handle(Frame frame) {
 absl::Status Connection::Admit(Call& call) {
   const v1::LocalRequest& request = call.request;
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
-  if (request.has_hello() != lease_.empty()) {
+  if (revoked()) return call.context.caller.Check({});
+  if (!request.has_identify() && request.has_hello() == seated()) {
     return absl::FailedPreconditionError(
         "hello must be a connection's first call, and come only once");
   }
@@ -144,7 +180,7 @@ absl::Status Connection::Admit(Call& call) {
 }
 
 void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
-  const Call& state = *call;
+  Call& state = *call;
   const CallContext& context = call->context;
   const v1::LocalRequest& request = call->request;
   v1::LocalResponse& response = call->response;
@@ -182,6 +218,9 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
       return service_.RegisterRegion(
           context, std::move(attached), request.register_region(),
           *response.mutable_register_region(), std::move(done));
+    case v1::LocalRequest::kIdentify:
+      response.mutable_identify()->set_instance(service_.instance());
+      return done(service_.CheckOpen());
     case v1::LocalRequest::kHello:
       return done(Hello(state));
     case v1::LocalRequest::kCancel:
@@ -192,18 +231,25 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
       absl::InvalidArgumentError("call is missing; see remul.v1.LocalRequest"));
 }
 
-absl::Status Connection::Hello(const Call& call) {
+absl::Status Connection::Hello(Call& call) {
   if (call.request.hello().version() != kLocalLaneVersion) {
     return absl::UnimplementedError(absl::StrFormat(
         "hello.version is %d but this server speaks %d; use gRPC",
         call.request.hello().version(), kLocalLaneVersion));
   }
   REMUL_RETURN_IF_ERROR(In("hello", CheckKnown(call.request.hello())));
+  Caller& caller = call.context.caller;
+  REMUL_RETURN_IF_ERROR(
+      service_.tenants().Authenticate(call.request.hello().token(), caller));
+  REMUL_ASSIGN_OR_RETURN(Service::Seat seat, service_.TakeSeat(caller.tenant));
   v1::HelloResponse& hello = *call.response.mutable_hello();
   REMUL_RETURN_IF_ERROR(
       service_.GetServerInfo(call.context, {}, *hello.mutable_server()));
   v1::OpenLeaseResponse opened;
   REMUL_RETURN_IF_ERROR(service_.OpenLease(call.context, {}, opened));
+  caller_.tenant = caller.tenant;
+  caller_.credential = caller.credential;
+  seat_ = std::move(seat);
   lease_ = opened.lease();
   hello.set_lease(lease_);
   hello.set_window(kWindow);
@@ -214,7 +260,9 @@ void Connection::Answer(Call& call, const absl::Status& status) {
   if (!status.ok()) {
     call.response.mutable_error()->set_code(status.raw_code());
     call.response.mutable_error()->set_message(std::string(status.message()));
+    call.response.mutable_error()->set_retry_ms(RetryMs(status));
   }
+  if (call.context.id != 0) service_.calls().End(call.context, status);
   thread_local std::string bytes;
   call.response.SerializeToString(&bytes);
   if (call.admitted) {
@@ -224,14 +272,14 @@ void Connection::Answer(Call& call, const absl::Status& status) {
   // If the client has gone, the transport's thread hears of it too.
   if (SendFrame(fd_.get(), bytes).value_or(true)) return;
   absl::MutexLock lock(&mutex_);
-  outbox_.push_back(bytes);
+  outbox_.push_back({bytes, std::move(call.context.queued)});
   Watch();
 }
 
 void Connection::Flush() {
   absl::MutexLock lock(&mutex_);
   while (!outbox_.empty() &&
-         SendFrame(fd_.get(), outbox_.front()).value_or(true))
+         SendFrame(fd_.get(), outbox_.front().bytes).value_or(true))
     outbox_.pop_front();
   Watch();
 }
@@ -255,7 +303,7 @@ void Connection::Close() {
   v1::CloseLeaseRequest request;
   request.set_lease(lease_);
   v1::CloseLeaseResponse response;
-  service_.CloseLease({}, request, response).IgnoreError();
+  service_.CloseLease({.caller = caller_}, request, response).IgnoreError();
 }
 
 }  // namespace remul::server

@@ -18,12 +18,21 @@ namespace remul::server {
 // whichever thread ends a call sends its response. Calls keep it alive.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  static constexpr int kWindow = 1024;
+  static constexpr int kWindow = kCallsPerConnection;
 
   // `fd` is in `epoll` for reading, with itself as the event's data.
   Connection(UniqueFd fd, std::shared_ptr<const UniqueFd> epoll,
              Service& service)
-      : fd_(std::move(fd)), epoll_(std::move(epoll)), service_(service) {}
+      : fd_(std::move(fd)),
+        epoll_(std::move(epoll)),
+        service_(service),
+        caller_{.tenant = Tenant::kServer,
+                .connection = service.calls().NewId()} {}
+
+  uint64_t id() const { return caller_.connection; }
+  // Whether its hello has been accepted.
+  bool seated() const { return !lease_.empty(); }
+  bool revoked() const { return caller_.revoked(); }
 
   // Handles some of the packets that are waiting. False if it is to be closed.
   bool Read(std::span<char> buffer);
@@ -34,11 +43,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   struct Call;
+  struct Unsent {
+    std::string bytes;
+    Budget::Reservation queued;
+  };
 
   bool Handle(Frame frame) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Admit(Call& call) ABSL_LOCKS_EXCLUDED(mutex_);
   void Dispatch(std::unique_ptr<Call> call, UniqueFd attached);
-  absl::Status Hello(const Call& call);
+  absl::Status Hello(Call& call);
   void Answer(Call& call, const absl::Status& status)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Tells epoll what the outbox calls for.
@@ -47,12 +60,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const UniqueFd fd_;
   const std::shared_ptr<const UniqueFd> epoll_;
   Service& service_;
-  // Set by the first call, before any other starts.
+  // Set by hello, before any call that needs them starts.
+  Caller caller_;
+  Service::Seat seat_;
   std::string lease_;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, Call*> calls_ ABSL_GUARDED_BY(mutex_);
-  std::deque<std::string> outbox_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Unsent> outbox_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace remul::server

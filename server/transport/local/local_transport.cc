@@ -1,5 +1,6 @@
 #include "server/transport/local/local_transport.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -19,7 +20,8 @@ absl::StatusOr<std::unique_ptr<LocalTransport>> LocalTransport::Start(
   std::unique_ptr<LocalTransport> transport(
       new LocalTransport(std::move(listener), service));
   if (!transport->Watch(transport->listener_->fd()) ||
-      !transport->Watch(transport->stop_.get())) {
+      !transport->Watch(transport->stop_.get()) ||
+      !transport->Watch(transport->revoked_.get())) {
     return absl::ErrnoToStatus(errno, "cannot watch the local socket");
   }
   transport->thread_ =
@@ -33,9 +35,32 @@ LocalTransport::LocalTransport(std::unique_ptr<Listener> listener,
       service_(service),
       epoll_(std::make_shared<UniqueFd>(epoll_create1(EPOLL_CLOEXEC))),
       stop_(eventfd(0, EFD_CLOEXEC)),
+      revoked_(eventfd(0, EFD_CLOEXEC)),
       spare_(eventfd(0, EFD_CLOEXEC)) {}
 
 LocalTransport::~LocalTransport() { eventfd_write(stop_.get(), 1); }
+
+void LocalTransport::DropRevoked() { eventfd_write(revoked_.get(), 1); }
+
+absl::Status LocalTransport::Probe(const std::string& path,
+                                   std::chrono::milliseconds timeout) {
+  REMUL_ASSIGN_OR_RETURN(const UniqueFd fd, ConnectSocket(path));
+  v1::LocalRequest request;
+  request.set_id(1);
+  request.mutable_identify();
+  REMUL_RETURN_IF_ERROR(
+      SendFrame(fd.get(), request.SerializeAsString()).status());
+  pollfd readable{.fd = fd.get(), .events = POLLIN};
+  poll(&readable, 1, static_cast<int>(timeout.count()));
+  std::vector<char> buffer(kMaxFrameBytes);
+  REMUL_ASSIGN_OR_RETURN(const Frame frame, ReceiveFrame(fd.get(), buffer));
+  v1::LocalResponse response;
+  if (response.ParseFromString(std::string(frame.bytes)) &&
+      response.has_identify())
+    return absl::OkStatus();
+  return absl::UnavailableError(
+      path + (response.has_error() ? " is not serving" : " does not answer"));
+}
 
 bool LocalTransport::Watch(int fd) {
   epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
@@ -59,12 +84,15 @@ void LocalTransport::Serve() {
       const int fd = events[i].data.fd;
       stopping |= fd == stop_.get();
       if (fd == listener_->fd()) Accept();
+      if (fd == revoked_.get()) CloseRevoked();
       const auto found = connections_.find(fd);
       if (found == connections_.end()) continue;
-      if ((events[i].events & EPOLLOUT) != 0) found->second->Flush();
-      if ((events[i].events & ~EPOLLOUT) != 0 && !found->second->Read(buffer)) {
-        found->second->Close();
-        connections_.erase(found);
+      Connection& connection = *found->second;
+      if ((events[i].events & EPOLLOUT) != 0) connection.Flush();
+      if ((events[i].events & ~EPOLLOUT) != 0 && !connection.Read(buffer)) {
+        Close(fd);
+      } else if (connection.seated() && !strangers_.empty()) {
+        strangers_.erase(connection.id());
       }
     }
     if (count > 0) active = Clock::now();
@@ -87,8 +115,27 @@ void LocalTransport::Accept() {
     spare_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
   }
   if (const int key = fd.get(); fd.valid() && Watch(key)) {
-    connections_.emplace(
-        key, std::make_shared<Connection>(std::move(fd), epoll_, service_));
+    if (strangers_.size() >= kMostStrangers) Close(strangers_.begin()->second);
+    auto connection =
+        std::make_shared<Connection>(std::move(fd), epoll_, service_);
+    strangers_.emplace(connection->id(), key);
+    connections_.emplace(key, std::move(connection));
+  }
+}
+
+void LocalTransport::Close(int fd) {
+  const auto closed = connections_.extract(fd);
+  strangers_.erase(closed.mapped()->id());
+  closed.mapped()->Close();
+}
+
+void LocalTransport::CloseRevoked() {
+  eventfd_t ignored = 0;
+  eventfd_read(revoked_.get(), &ignored);
+  // Erasing one element leaves the other iterators valid.
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    const auto& [fd, connection] = *next++;
+    if (connection->revoked()) Close(fd);
   }
 }
 

@@ -3,10 +3,12 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <thread>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "server/service/service.h"
@@ -24,22 +26,35 @@ class LocalTransport {
   // Closes the connections, which cancels their calls.
   ~LocalTransport();
 
+  // Soon closes the connections whose token is revoked. Thread-safe.
+  void DropRevoked();
+
+  // Asks the server at `path` whether it is serving.
+  static absl::Status Probe(const std::string& path,
+                            std::chrono::milliseconds timeout);
+
  private:
   LocalTransport(std::unique_ptr<Listener> listener, Service& service);
 
   bool Watch(int fd);
   void Serve();
   void Accept();
+  void Close(int fd);
+  void CloseRevoked();
 
   const std::unique_ptr<Listener> listener_;
   Service& service_;
   const std::shared_ptr<const UniqueFd> epoll_;
   // Becomes readable to end the thread.
   const UniqueFd stop_;
+  // Becomes readable when tokens have been revoked.
+  const UniqueFd revoked_;
   // Given up for a moment to turn a client away when descriptors run out.
   UniqueFd spare_;
   // By descriptor.
   absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
+  // The descriptors of those without a hello, by id, and so oldest first.
+  absl::btree_map<uint64_t, int> strangers_;
   std::jthread thread_;
 };
 

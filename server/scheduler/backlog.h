@@ -1,0 +1,72 @@
+#ifndef REMUL_SERVER_SCHEDULER_BACKLOG_H_
+#define REMUL_SERVER_SCHEDULER_BACKLOG_H_
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "server/executor/run.h"
+#include "server/scheduler/job_queue.h"
+
+namespace remul::server {
+
+// All that waits for one device, and whose turn it is. Each tenant has a clock
+// that runs at its device time over its weight, and the one that is furthest
+// behind goes first. It has no threads or clock of its own.
+class Backlog {
+ public:
+  // A tenant's jobs of about one length. They run one after another.
+  struct Line {
+    bool empty() const { return run == nullptr && queue.empty(); }
+
+    JobQueue queue;
+    // The one that is issuing its steps. The backlog's user sets it.
+    Run* run = nullptr;
+    // When it was last served, in turns.
+    uint64_t turn = 0;
+  };
+  using Blocked = absl::FunctionRef<bool(const Run&)>;
+
+  Backlog(const DeviceTraits& traits, bool merge)
+      : traits_(traits), merge_(merge) {}
+
+  // Requires the job's estimate.
+  void Push(std::unique_ptr<Job> job, Track track);
+
+  // The line that is to issue the next step on `track`. Null if none has work,
+  // or if those that have are well ahead of a tenant that waits for the other
+  // track. A line whose run is `blocked` has no work.
+  Line* Next(Track track, Blocked blocked);
+  // Sends a line to the back of its tenant's lines.
+  void Served(Line& line) { line.turn = ++turns_; }
+  void Charge(Tenant tenant, Clock::duration device_time);
+
+  // No line refers to `run` afterwards.
+  void Forget(const Run& run);
+  JobQueue::Jobs TakeIf(absl::FunctionRef<bool(const Job&)> take);
+
+ private:
+  struct Share {
+    // The express track's, and then three of the bulk track's.
+    std::array<Line, 4> lines;
+    double weight = 1;
+    // In seconds.
+    double clock = 0;
+    bool active = false;
+  };
+
+  const DeviceTraits& traits_;
+  const bool merge_;
+  absl::node_hash_map<Tenant, Share> shares_;
+  // Those that may have work.
+  std::vector<Share*> active_;
+  // The clock of whoever is furthest behind. It never goes back.
+  double present_ = 0;
+  uint64_t turns_ = 0;
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SCHEDULER_BACKLOG_H_

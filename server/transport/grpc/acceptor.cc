@@ -1,0 +1,210 @@
+#include "server/transport/grpc/acceptor.h"
+
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "common/status_macros.h"
+
+namespace remul::server {
+namespace {
+
+// The keys of events: this, a listener's index, or else a connection's id,
+// which is far larger than any index.
+constexpr uint64_t kStop = ~uint64_t{0};
+
+// Both kinds of address keep it in the same place.
+in_port_t& PortOf(sockaddr& address) {
+  return reinterpret_cast<sockaddr_in&>(address).sin_port;
+}
+
+// These two give the same text for one peer.
+std::string PeerKey(absl::string_view host, absl::string_view port) {
+  if (absl::StrContains(host, '.')) absl::ConsumePrefix(&host, "::ffff:");
+  return absl::StrCat(host.substr(0, host.find('%')), " ", port);
+}
+std::string PeerKey(const std::string& uri) {
+  const std::string text =
+      absl::StrReplaceAll(uri.substr(uri.find(':') + 1),
+                          {{"%5B", ""}, {"%5D", ""}, {"[", ""}, {"]", ""}});
+  const size_t colon = text.rfind(':');
+  return PeerKey(text.substr(0, colon), text.substr(colon + 1));
+}
+
+}  // namespace
+
+Acceptor::Acceptor(Service& service)
+    : service_(service),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      stop_(eventfd(0, EFD_CLOEXEC)) {}
+
+absl::StatusOr<std::unique_ptr<Acceptor>> Acceptor::Listen(
+    const std::string& host, int port, Service& service) {
+  const std::string failure =
+      absl::StrCat("cannot listen on ", host, ":", port);
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  const std::string bare(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
+  if (const int error = getaddrinfo(bare.c_str(), nullptr, &hints, &first))
+    return absl::InvalidArgumentError(
+        absl::StrCat(failure, ": ", gai_strerror(error)));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(first,
+                                                                 freeaddrinfo);
+
+  std::unique_ptr<Acceptor> acceptor(new Acceptor(service));
+  absl::flat_hash_set<std::string> seen;
+  int error = 0;
+  for (addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    if (!seen.emplace(reinterpret_cast<const char*>(entry->ai_addr),
+                      entry->ai_addrlen)
+             .second)
+      continue;
+    UniqueFd fd(socket(entry->ai_family,
+                       SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    const int on = 1;
+    PortOf(*entry->ai_addr) = htons(port);
+    if (!fd.valid() ||
+        setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
+        bind(fd.get(), entry->ai_addr, entry->ai_addrlen) != 0 ||
+        listen(fd.get(), SOMAXCONN) != 0 ||
+        getsockname(fd.get(), entry->ai_addr, &entry->ai_addrlen) != 0 ||
+        !acceptor->Watch(fd.get(), EPOLLIN, acceptor->listeners_.size())) {
+      error = errno;
+      // A name may have an address of a family that this host lacks.
+      if (error == EAFNOSUPPORT || error == EADDRNOTAVAIL) continue;
+      return absl::ErrnoToStatus(error, failure);
+    }
+    port = ntohs(PortOf(*entry->ai_addr));
+    acceptor->listeners_.push_back(std::move(fd));
+  }
+  if (acceptor->listeners_.empty()) return absl::ErrnoToStatus(error, failure);
+  if (!acceptor->Watch(acceptor->stop_.get(), EPOLLIN, kStop))
+    return absl::ErrnoToStatus(errno, failure);
+  acceptor->port_ = port;
+  return acceptor;
+}
+
+bool Acceptor::Watch(int fd, uint32_t events, uint64_t key) {
+  epoll_event event{.events = events, .data = {.u64 = key}};
+  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+void Acceptor::Start(Handler handler) {
+  thread_ =
+      std::jthread([this, handler = std::move(handler)] { Serve(handler); });
+}
+
+void Acceptor::Stop() {
+  eventfd_write(stop_.get(), 1);
+  thread_ = {};
+  listeners_.clear();
+}
+
+void Acceptor::Serve(const Handler& handler) {
+  std::array<epoll_event, 64> events;
+  while (true) {
+    const int count =
+        epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+    for (int i = 0; i < count; ++i) {
+      const uint64_t key = events[i].data.u64;
+      if (key == kStop) return;
+      if (key < listeners_.size()) {
+        Accept(listeners_[key].get(), handler);
+      } else {
+        absl::MutexLock lock(&mutex_);
+        Remove(key);
+      }
+    }
+  }
+}
+
+void Acceptor::Accept(int listener, const Handler& handler) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  UniqueFd fd(accept4(listener, address, &size, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!fd.valid()) {
+    // The client waits in the backlog until descriptors come free.
+    if (errno == EMFILE || errno == ENFILE)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    return;
+  }
+  const int on = 1;
+  setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  char host[NI_MAXHOST];
+  char port[NI_MAXSERV];
+  if (getnameinfo(address, size, host, sizeof(host), port, sizeof(port),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+    return;
+  const int copy = fcntl(fd.get(), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) return;
+  const uint64_t id = service_.calls().NewId();
+  if (!Watch(fd.get(), EPOLLRDHUP, id)) {
+    close(copy);
+    return;
+  }
+  {
+    absl::MutexLock lock(&mutex_);
+    while (strangers_.size() >= kMostStrangers) {
+      shutdown(connections_.at(*strangers_.begin()).fd.get(), SHUT_RDWR);
+      Remove(*strangers_.begin());
+    }
+    const std::string peer = PeerKey(host, port);
+    connections_.emplace(id, Connection{std::move(fd), peer});
+    by_peer_[peer] = id;
+    strangers_.insert(id);
+  }
+  handler(listener, copy);
+}
+
+void Acceptor::Remove(uint64_t id) {
+  const auto removed = connections_.extract(id);
+  if (removed.empty()) return;
+  // Closing would not do it, while gRPC has the socket open too.
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, removed.mapped().fd.get(), nullptr);
+  strangers_.erase(id);
+  if (const auto found = by_peer_.find(removed.mapped().peer);
+      found != by_peer_.end() && found->second == id)
+    by_peer_.erase(found);
+}
+
+absl::Status Acceptor::Seat(const std::string& peer, Caller& caller) {
+  const std::string key = PeerKey(peer);
+  absl::MutexLock lock(&mutex_);
+  const auto found = by_peer_.find(key);
+  if (found == by_peer_.end())
+    return absl::UnavailableError("the connection has closed");
+  caller.connection = found->second;
+  Connection& connection = connections_.at(found->second);
+  if (connection.seat) return absl::OkStatus();
+  REMUL_ASSIGN_OR_RETURN(connection.seat, service_.TakeSeat(caller.tenant));
+  connection.credential = caller.credential;
+  strangers_.erase(found->second);
+  return absl::OkStatus();
+}
+
+void Acceptor::DropRevoked() {
+  absl::MutexLock lock(&mutex_);
+  for (auto& [id, connection] : connections_) {
+    if (connection.credential == nullptr || !connection.credential->revoked)
+      continue;
+    connection.seat.reset();
+    connection.credential = nullptr;
+    strangers_.insert(id);
+  }
+}
+
+}  // namespace remul::server
