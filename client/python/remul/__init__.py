@@ -8,6 +8,7 @@ with remul.connect("localhost:7365") as client:
 from remul import aio
 from remul.chain import Chain, Pending
 from remul.client import Client, connect, matmul
+from remul.credentials import Tls
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -17,6 +18,7 @@ from remul.errors import (
     InvalidArgument,
     NotFound,
     ResourceExhausted,
+    Unauthenticated,
     Unavailable,
     Unimplemented,
 )
@@ -35,6 +37,8 @@ __all__ = [
     "Pending",
     "RemoteTensor",
     "ResourceExhausted",
+    "Tls",
+    "Unauthenticated",
     "Unavailable",
     "Unimplemented",
     "aio",

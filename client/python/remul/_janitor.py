@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from google.protobuf.message import Message
 
 from remul._deadline import Deadline, after, lock_timeout
-from remul.errors import DeadlineExceeded, Error, Unavailable
+from remul.errors import DeadlineExceeded, Error, ResourceExhausted, Unavailable
 from remul.v1.gemm_service_pb2 import DeleteTensorRequest, ExecuteResponse
 from remul.v1.tensor_pb2 import StoredTensor
 
@@ -81,7 +81,7 @@ class Janitor:
                 peer, method, request = self._chores[0]
                 try:
                     peer.call(method, request, deadline)
-                except (DeadlineExceeded, Unavailable):
+                except (DeadlineExceeded, ResourceExhausted, Unavailable):
                     if not peer.ended:
                         return
                 except Error:

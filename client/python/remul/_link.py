@@ -17,8 +17,9 @@ from remul._janitor import Janitor
 from remul._local.connection import Connection
 from remul._local.lane import LocalLane
 from remul._local.socket import NotSent
+from remul.credentials import Credentials
 from remul.errors import DeadlineExceeded, Error, FailedPrecondition, Unavailable
-from remul.v1.gemm_service_pb2 import GetServerInfoRequest, GetServerInfoResponse
+from remul.v1.gemm_service_pb2 import GetServerInfoRequest
 
 Lane = LocalLane | GrpcLane
 _T = TypeVar("_T")
@@ -30,16 +31,23 @@ _PROBE_SECONDS = 5.0
 _WORKERS = 64
 
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
-# The socket that each address proved to have, for forked children, which cannot ask by gRPC.
-_known_sockets: dict[str, str] = {}
+# The socket and instance that each address had, for forked children, which cannot ask by gRPC.
+_known_sockets: dict[str, tuple[str, str]] = {}
 
 
 class Link:
     def __init__(
-        self, address: str | None, transport: str, socket: str | None, connect_timeout: float
+        self,
+        address: str | None,
+        transport: str,
+        socket: str | None,
+        credentials: Credentials,
+        connect_timeout: float,
     ) -> None:
         """Without an `address`, only `socket` is ever used."""
-        self._channels = None if address is None else Channels(address)
+        host = (address or "").rpartition(":")[0].strip("[]")
+        self._channels = None if address is None else Channels(address, host, credentials)
+        self._token = credentials.token
         self._transport = transport
         self._socket = socket
         self._connect_timeout = connect_timeout
@@ -122,31 +130,30 @@ class Link:
             return self._open_local(socket, None, deadline)
         assert channels is not None
         if self._transport != "grpc" and not channels.usable and channels.address in _known_sockets:
-            return self._open_local(_known_sockets[channels.address], None, deadline)
+            socket, instance = _known_sockets[channels.address]
+            # With no token to lose, a restarted server will do.
+            return self._open_local(socket, instance if self._token else None, deadline)
         server = channels.call("get_server_info", GetServerInfoRequest(), deadline)
         if self._transport != "grpc":
             socket = socket or server.socket_path
             try:
-                lane = self._open_local(socket, server, sooner(deadline, _PROBE_SECONDS))
+                lane = self._open_local(socket, server.instance, sooner(deadline, _PROBE_SECONDS))
             except Error:
                 if self._transport == "local":
                     raise
             else:
-                _known_sockets[channels.address] = socket
+                _known_sockets[channels.address] = socket, server.instance
                 channels.disconnect()
                 return lane
         return GrpcLane(channels, server, self.janitor)
 
-    def _open_local(
-        self, path: str, expected: GetServerInfoResponse | None, deadline: Deadline
-    ) -> LocalLane:
+    def _open_local(self, path: str, instance: str | None, deadline: Deadline) -> LocalLane:
         if not path:
             raise Unavailable("the server has no local socket; use transport='grpc'")
         with contextlib.ExitStack() as undo:
-            lane = LocalLane(Connection(path, self.janitor, deadline), self._channels, self.janitor)
+            connection = Connection(path, instance, self._token, self.janitor, deadline)
+            lane = LocalLane(connection, self._channels, self.janitor)
             undo.callback(lane.close)
-            if expected is not None and lane.peer.server.instance != expected.instance:
-                raise Unavailable(f"the socket {path} belongs to another server")
             lane.prove(deadline)
             undo.pop_all()
         return lane

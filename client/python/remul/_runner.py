@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from remul._arrays import Array
+from remul._backoff import Backoff
 from remul._deadline import Deadline
 from remul._janitor import deletion
 from remul._link import Lane, Link
 from remul._plan import Echo, Kept, Outcome, Place, Plan
 from remul._progress import Progress
 from remul._signature import PLANNING_ERRORS, Op, Wanted, prepare
-from remul.errors import FailedPrecondition
+from remul.errors import FailedPrecondition, ResourceExhausted
 from remul.tensor import RemoteTensor, _Source
 from remul.v1.gemm_service_pb2 import StatTensorRequest
 from remul.v1.tensor_pb2 import TensorInfo
@@ -77,6 +79,8 @@ class Call:
                 future.set_result(self._wrap(lane, plan, outcome)[0][0])
             elif isinstance(outcome, FailedPrecondition) and self._followers():
                 self._hand_over(future, self._run_held)
+            elif isinstance(outcome, ResourceExhausted) and outcome.retry_after is not None:
+                self._hand_over(future, functools.partial(self._run_later, outcome))
             else:
                 future.set_exception(outcome)
 
@@ -104,6 +108,11 @@ class Call:
             self._link.workers.submit(settle)
         except RuntimeError as error:  # The client or the interpreter is shutting down.
             future.set_exception(FailedPrecondition(f"the client is closed: {error}"))
+
+    def _run_later(self, refusal: ResourceExhausted) -> Outcome:
+        if not Backoff(self._deadline).wait(refusal):
+            raise refusal
+        return self.run()
 
     def _run_on(self, lane: Lane, plan: Plan, arrays: list[Array]) -> Outcome:
         if plan.allocates:

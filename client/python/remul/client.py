@@ -31,6 +31,7 @@ from remul._runner import Call, hold
 from remul._signature import Op
 from remul._views import Stored
 from remul.chain import Chain
+from remul.credentials import Credentials, Tls
 from remul.errors import InvalidArgument
 from remul.tensor import RemoteTensor, _Source
 from remul.v1 import gemm_service_pb2 as messages
@@ -48,6 +49,8 @@ def connect(
     *,
     transport: Transport = "auto",
     socket: str | os.PathLike[str] | None = None,
+    token: str | None = None,
+    tls: bool | Tls | None = None,
     timeout: float = 20.0,
 ) -> Client:
     """Connects to a server.
@@ -57,10 +60,13 @@ def connect(
         transport: "auto" takes the local lane if the server's socket can be reached, else gRPC.
         socket: The path of that socket, where it is not the one that the server reports. With
             transport="local" it needs no address.
+        token: The bearer token. Default: $REMUL_TOKEN.
+        tls: True stands for `Tls()`. Default: that, if a $REMUL_TLS_ file is set, else False.
         timeout: Seconds to wait for the server, now and on each reconnection.
 
     Raises:
-        remul.Unavailable: No server answers.
+        remul.Unavailable: No server answers, or the TLS handshake fails.
+        remul.Unauthenticated: The server does not accept the token.
     """
     if transport not in ("auto", "grpc", "local"):
         raise InvalidArgument(f"transport is {transport!r}; give 'auto', 'grpc' or 'local'")
@@ -68,7 +74,8 @@ def connect(
         raise InvalidArgument(f"timeout is {timeout}; give seconds above 0")
     if address is not None or transport != "local" or socket is None:
         address = (address or os.environ.get("REMUL_ADDRESS", "")).strip() or DEFAULT_ADDRESS
-    link = Link(address, transport, None if socket is None else os.fspath(socket), timeout)
+    path = None if socket is None else os.fspath(socket)
+    link = Link(address, transport, path, Credentials(token, tls), timeout)
     try:
         link.lane(None)
     except BaseException:

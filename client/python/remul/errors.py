@@ -34,9 +34,11 @@ class NotFound(Error):
 
 
 class ResourceExhausted(Error):
-    """The call is over one of the server's limits."""
+    """The call is over one of the server's limits, or the server stayed full for too long."""
 
     code = 8
+    # Set if the server was full and ran nothing: the seconds that it asked the client to wait.
+    retry_after: float | None = None
 
 
 class FailedPrecondition(Error):
@@ -63,9 +65,18 @@ class Unavailable(Error):
     code = 14
 
 
+class Unauthenticated(Error):
+    """The server wants a token, and was given none that it knows."""
+
+    code = 16
+
+
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 
-def from_status(code: int, message: str) -> Error:
+def from_status(code: int, message: str, retry_ms: int = 0) -> Error:
     """Returns the error that stands for a status."""
-    return _BY_CODE.get(code, Error)(message)
+    error = _BY_CODE.get(code, Error)(message)
+    if retry_ms > 0 and isinstance(error, ResourceExhausted):
+        error.retry_after = retry_ms / 1000
+    return error

@@ -3,14 +3,17 @@
 import contextlib
 import os
 import socket
-import threading
+import time
 
 import numpy as np
 import pytest
 from reference import F32, assert_same, shared, whole
+from relay import Relay
 from remuld import PATIENCE, eventually, used_bytes
 
 import remul
+from remul import _link
+from remul._grpc import channels
 
 
 def test_auto_takes_only_the_servers_own_socket(daemon, start_daemon, tmp_path):
@@ -114,44 +117,6 @@ def test_a_restart_between_calls_goes_unnoticed(start_daemon, lane):
             assert_same(client.put(a).numpy(), a)
 
 
-class Relay:
-    """Passes TCP connections on to a daemon, and can break them."""
-
-    def __init__(self, daemon):
-        host, port = daemon.address.split(":")
-        self._target = host, int(port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self._ends = []
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.accepted = 0
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                pair = self._listener.accept()[0], socket.create_connection(self._target)
-                self._ends += pair
-                self.accepted += 1
-                for ends in pair, pair[::-1]:
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
-
-    def _pump(self, source, target):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                target.sendall(data)
-
-    def cut(self):
-        for end in list(self._ends):
-            with contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self._ends.append(self._listener)
-        self.cut()
-        for end in self._ends:
-            end.close()
-
-
 def test_an_idle_client_resumes_its_lease_after_a_break(daemon):
     a = whole((4, 4))
     with (
@@ -162,6 +127,40 @@ def test_an_idle_client_resumes_its_lease_after_a_break(daemon):
         relay.cut()
         eventually(lambda: relay.accepted > before)
         assert_same(client.put(w).numpy(), a)
+
+
+def test_a_lease_outlasts_an_outage_shorter_than_its_grace(start_daemon):
+    grace = 2.5
+    daemon, a = start_daemon("--lease-grace-ms", str(int(grace * 1000))), whole((4, 4))
+    with (
+        contextlib.closing(Relay(daemon)) as relay,
+        remul.connect(relay.address, transport="grpc") as client,
+    ):
+        w = client.put(a)
+        with relay.down(), pytest.raises(remul.Unavailable):
+            a @ w
+        time.sleep(grace + 0.5)  # A lease that nobody resumed is over by then.
+        assert_same(a @ w, a @ a)
+
+
+def test_pings_end_a_call_to_a_silent_host(start_daemon, monkeypatch):
+    monkeypatch.setattr(channels, "_PING_MS", 500)
+    monkeypatch.setattr(channels, "_PING_TIMEOUT_MS", 500)
+    daemon = start_daemon()
+    with daemon.connect("grpc") as client:
+        with daemon.frozen(), pytest.raises(remul.Unavailable):
+            client.matmul([2.0], [3.0], timeout=15)
+        assert client.matmul([2.0], [3.0]) == 6
+
+
+def test_an_idle_client_gives_up_its_buffers_but_not_its_tensors(start_daemon, monkeypatch):
+    monkeypatch.setattr(_link, "_IDLE_SECONDS", 0.1)
+    daemon, a = start_daemon("--lease-grace-ms", "100"), whole((4, 4))
+    with daemon.connect("grpc") as remote, daemon.connect("local") as local:
+        tensors, pinned = [remote.put(a), local.put(a)], remote.info().pinned_bytes
+        eventually(lambda: remote.info().pinned_bytes < pinned)
+        for w in tensors:
+            assert_same(a @ w, a @ a)
 
 
 def test_a_large_tensor_uses_several_connections(daemon):

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import threading
 import weakref
 from typing import Any
@@ -11,7 +12,9 @@ import grpc
 from google.protobuf.message import Message
 
 from remul import _fork
+from remul._backoff import patiently
 from remul._deadline import Deadline, remaining
+from remul.credentials import Credentials
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -30,10 +33,24 @@ _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),  # Else all channels would share one connection.
     ("grpc.max_receive_message_length", -1),
-    # Pings end the calls to a host that has vanished.
-    ("grpc.keepalive_time_ms", 30_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+# Pings end the calls to a host that has vanished: their interval, and the wait for an answer.
+_PING_MS = 30_000
+_PING_TIMEOUT_MS = 20_000
+
+# What gRPC says of a connection that failed, and what that means with TLS and without it.
+_TLS_CAUSES = {
+    "CERTIFICATE_VERIFY_FAILED": "its TLS certificate is not trusted; give its authority as the ca",
+    "not in peer certificate|Hostname Verification": (
+        "its TLS certificate is for another name than {name}; connect by that, or give server_name"
+    ),
+    "WRONG_VERSION_NUMBER": "it does not use TLS",
+    "(?i)closed|reset|broken pipe|end of|alert": (
+        "it ended the TLS handshake; it may want a client certificate that it trusts, or use no TLS"
+    ),
+}
+_PLAIN_CAUSES = {"(?i)closed|reset|broken pipe|end of": "it hung up at once; it may want TLS"}
 
 # The process that first used gRPC. Its forked children cannot.
 _owner: int | None = None
@@ -43,8 +60,18 @@ _instances: "weakref.WeakSet[Channels]" = weakref.WeakSet()
 class _Channel:
     """Closes when it is dropped and its calls have ended."""
 
-    def __init__(self, address: str) -> None:
-        self.channel = grpc.insecure_channel(address, _OPTIONS)
+    def __init__(self, address: str, tls: grpc.ChannelCredentials | None, name: str) -> None:
+        options: list[tuple[str, Any]] = [
+            *_OPTIONS,
+            ("grpc.keepalive_time_ms", _PING_MS),
+            ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+            ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
+        ]
+        if tls is None:
+            self.channel = grpc.insecure_channel(address, options)
+        else:
+            options.append(("grpc.ssl_target_name_override", name))
+            self.channel = grpc.secure_channel(address, tls, options)
         self.stubs: dict[str, Any] = {}
 
 
@@ -64,8 +91,14 @@ def _describe(method: str) -> tuple[str, str, Any]:
 class Channels:
     """Connects on first use, and anew after a failure, so that no back-off delays a call."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, host: str, credentials: Credentials) -> None:
+        """`host` is what the user called the server, which its certificate must name."""
         self.address = address
+        token = credentials.token
+        # Every call of a stub must pass this.
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self._tls = credentials.tls
+        self._name = credentials.server_name or host
         self.ended = False
         self._lock = threading.Lock()
         self._open: dict[int, _Channel] = {}
@@ -88,12 +121,14 @@ class Channels:
         return channel.stubs[method]
 
     def call(self, method: str, request: Message, deadline: Deadline) -> Any:
-        stub, payload = self.stub(method), request.SerializeToString()
-        timeout = remaining(deadline)
+        return patiently(deadline, self._call_once, method, request.SerializeToString(), deadline)
+
+    def _call_once(self, method: str, payload: bytes, deadline: Deadline) -> Any:
+        stub, timeout = self.stub(method), remaining(deadline)
         if timeout == 0:  # gRPC would round it up, and might run the call.
             raise DeadlineExceeded("the timeout passed before the call could be sent")
         try:
-            reply = stub(payload, timeout=timeout)
+            reply = stub(payload, timeout=timeout, metadata=self.metadata)
         except (grpc.RpcError, ValueError) as error:
             raise self.translate(error) from None
         return _describe(method)[2].FromString(reply)
@@ -104,8 +139,15 @@ class Channels:
             return Cancelled("the client was closed during the call")
         code, details = error.code().value[0], error.details() or error.code().name
         if code != Unavailable.code:
-            return from_status(code, details)
+            trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+            delay = trailers.get("remul-retry-ms", "")
+            return from_status(code, details, int(delay) if delay.isdecimal() else 0)
         self.disconnect()
+        if "failed to connect" in details:
+            for pattern, cause in (_PLAIN_CAUSES if self._tls is None else _TLS_CAUSES).items():
+                if re.search(pattern, details):
+                    details = f"{cause.format(name=self._name)} ({details})"
+                    break
         return Unavailable(f"remuld at {self.address} is unavailable: {details}")
 
     def disconnect(self) -> None:
@@ -135,7 +177,8 @@ class Channels:
             if self.ended:
                 raise Cancelled("the client was closed during the call")
             _owner = os.getpid()
-            channel = self._open.setdefault(connection, _Channel(self.address))
+            channel = _Channel(self.address, self._tls, self._name)
+            channel = self._open.setdefault(connection, channel)
             self._all.add(channel)
             return channel
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from remul._backoff import patiently
 from remul._deadline import Deadline, after, lock_timeout, remaining
 from remul._grpc.channels import Channels, never_free
 from remul.errors import DeadlineExceeded, Error, NotFound
@@ -32,7 +33,7 @@ class Lease:
         try:
             self._resume(deadline)
             if not self._handle:
-                self._open(deadline)
+                patiently(deadline, self._open, deadline)
             return self._handle
         finally:
             self._lock.release()
@@ -55,14 +56,15 @@ class Lease:
     def _resume(self, deadline: Deadline) -> None:
         if self._handle and self._stream.done():
             try:
-                self._open(deadline)
+                patiently(deadline, self._open, deadline)
             except NotFound:
                 self._handle = ""
 
     def _open(self, deadline: Deadline) -> None:
         stub = self._channels.stub("open_lease")
+        request = OpenLeaseRequest(lease=self._handle).SerializeToString()
         try:
-            stream = stub(OpenLeaseRequest(lease=self._handle).SerializeToString())
+            stream = stub(request, metadata=self._channels.metadata)
         except ValueError as error:
             raise self._channels.translate(error) from None
         # The deadline concerns the first message only; the stream has none.

@@ -11,20 +11,22 @@ import grpc
 import numpy as np
 
 from remul._arrays import Array, DType
+from remul._backoff import Backoff
 from remul._copying import gather, scatter
 from remul._deadline import Deadline, remaining
 from remul._framing import field_header, sole_field
 from remul._grpc.channels import CONNECTIONS, Channels
 from remul._progress import Meter
-from remul.errors import Internal
+from remul.errors import Internal, ResourceExhausted
 from remul.v1.gemm_service_pb2 import ReadTensorRequest, ReadTensorResponse, WriteUploadRequest
 from remul.v1.tensor_pb2 import StoredTensor
 
 _CHUNK_BYTES = 1 << 20
 _LEAST_STREAM_BYTES = 4 << 20
 
-# What a stream tells the calling thread: bytes moved, its failure, or None at its end.
-_Events = queue.SimpleQueue[int | Exception | None]
+# How a stream tells the calling thread of the bytes that it has moved so far, of its failure, or
+# with None of its end.
+_Tell = Callable[[int | Exception | None], None]
 
 
 def write(
@@ -36,28 +38,27 @@ def write(
     meter: Meter,
 ) -> None:
     """Writes the elements of `source`, as `dtype` and in row-major order, to an upload."""
-    events: _Events = queue.SimpleQueue()
     step = _CHUNK_BYTES // dtype.itemsize
     _keep_chunk_memory()
 
-    def chunks(part: range) -> Iterator[bytes]:
+    def chunks(part: range, tell: _Tell) -> Iterator[bytes]:
         try:
             for start in part[::step]:
                 data = gather(source, start, min(start + step, part.stop), dtype)
                 head = WriteUploadRequest(upload=upload, offset=start * dtype.itemsize)
                 field = field_header(WriteUploadRequest.DATA_FIELD_NUMBER, len(data))
                 yield b"".join((head.SerializeToString(), field, data))
-                events.put(len(data))
+                tell((start - part.start) * dtype.itemsize + len(data))
         except Exception as error:  # gRPC would only log it.
-            events.put(error)
+            tell(error)
 
-    def open_stream(connection: int, part: range) -> tuple[Any, Any]:
+    def open_stream(connection: int, part: range, tell: _Tell) -> tuple[Any, Any]:
         stub = channels.stub("write_upload", connection)
-        call = stub.future(chunks(part), timeout=remaining(deadline))
-        call.add_done_callback(lambda _: events.put(None if call.cancelled() else call.exception()))
+        call = stub.future(chunks(part, tell), remaining(deadline), channels.metadata)
+        call.add_done_callback(lambda _: tell(None if call.cancelled() else call.exception()))
         return stub, call
 
-    _run_streams(channels, source.size, dtype, open_stream, events, meter)
+    _run_streams(channels, source.size, dtype, open_stream, deadline, meter)
 
 
 def read(
@@ -70,11 +71,10 @@ def read(
     meter: Meter,
 ) -> None:
     """Fills `target` from a stored tensor of `dtype`, from its element `offset` on."""
-    events: _Events = queue.SimpleQueue()
     readers = []
     _keep_chunk_memory()
 
-    def drain(call: Iterator[bytes], part: range) -> None:
+    def drain(call: Iterator[bytes], part: range, tell: _Tell) -> None:
         at = part.start
         try:
             for message in call:
@@ -83,27 +83,27 @@ def read(
                 if at + flat.size <= part.stop:
                     scatter(target, at, flat)
                 at += flat.size
-                events.put(flat.nbytes)
+                tell((at - part.start) * dtype.itemsize)
             if at != part.stop:
                 raise Internal(f"the server sent {at - part.start} elements of {len(part)}")
-            events.put(None)
+            tell(None)
         except Exception as error:
-            events.put(error)
+            tell(error)
 
-    def open_stream(connection: int, part: range) -> tuple[Any, Any]:
+    def open_stream(connection: int, part: range, tell: _Tell) -> tuple[Any, Any]:
         request = ReadTensorRequest(
             tensor=StoredTensor(handle=handle),
             offset=(offset + part.start) * dtype.itemsize,
             length=len(part) * dtype.itemsize,
         )
         stub = channels.stub("read_tensor", connection)
-        call = stub(request.SerializeToString(), timeout=remaining(deadline))
-        readers.append(threading.Thread(target=drain, args=(call, part), name="remul-read"))
+        call = stub(request.SerializeToString(), remaining(deadline), channels.metadata)
+        readers.append(threading.Thread(target=drain, args=(call, part, tell), name="remul-read"))
         readers[-1].start()
         return stub, call
 
     try:
-        _run_streams(channels, target.size, dtype, open_stream, events, meter)
+        _run_streams(channels, target.size, dtype, open_stream, deadline, meter)
     finally:
         for reader in readers:  # Nothing may write `target` after this returns.
             reader.join()
@@ -122,31 +122,46 @@ def _run_streams(
     channels: Channels,
     elements: int,
     dtype: DType,
-    open_stream: Callable[[int, range], tuple[Any, Any]],
-    events: _Events,
+    open_stream: Callable[[int, range, _Tell], tuple[Any, Any]],
+    deadline: Deadline,
     meter: Meter,
 ) -> None:
     """Shares the elements among streams and waits for them. The first failure cancels the rest.
 
+    A stream that a full server refuses has moved nothing, and is opened again.
     `open_stream` returns its stub beside its call, since the stub keeps the channel open.
     """
     count = min(math.ceil(elements * dtype.itemsize / _LEAST_STREAM_BYTES), CONNECTIONS)
+    events: queue.SimpleQueue[tuple[int, int | Exception | None]] = queue.SimpleQueue()
     streams = []
+    moved = [0] * count
+    backoff = None
+
+    def start(index: int) -> None:
+        part = range(elements * index // count, elements * (index + 1) // count)
+        try:
+            streams.append(open_stream(index, part, lambda event: events.put((index, event))))
+        except ValueError as error:
+            raise channels.translate(error) from None
+
     try:
         for index in range(count):
-            part = range(elements * index // count, elements * (index + 1) // count)
-            try:
-                streams.append(open_stream(index, part))
-            except ValueError as error:
-                raise channels.translate(error) from None
-        while count:
-            event = events.get()
+            start(index)
+        running = count
+        while running:
+            index, event = events.get()
             if event is None:
-                count -= 1
+                running -= 1
             elif isinstance(event, int):
-                meter.add(event)
+                if event > moved[index]:  # A refused stream may have counted its first chunks.
+                    meter.add(event - moved[index])
+                    moved[index] = event
             else:
-                raise channels.translate(event) if isinstance(event, grpc.RpcError) else event
+                error = channels.translate(event) if isinstance(event, grpc.RpcError) else event
+                backoff = backoff or Backoff(deadline)
+                if not (isinstance(error, ResourceExhausted) and backoff.wait(error)):
+                    raise error
+                start(index)
     finally:
         for _, call in streams:
             call.cancel()

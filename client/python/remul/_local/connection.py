@@ -9,6 +9,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from remul._backoff import Backoff
 from remul._deadline import Deadline, after
 from remul._framing import field_header
 from remul._janitor import Janitor, deletion
@@ -19,11 +20,14 @@ from remul.errors import (
     DeadlineExceeded,
     Error,
     InvalidArgument,
+    ResourceExhausted,
+    Unavailable,
     from_status,
 )
 from remul.v1.local_pb2 import (
     HelloRequest,
     HelloResponse,
+    IdentifyRequest,
     LocalRequest,
     LocalResponse,
     ReleaseRegionRequest,
@@ -50,7 +54,7 @@ def encode(method: str, request: Message) -> bytes:
 
 def decode(method: str, reply: LocalResponse) -> Any:
     if reply.HasField("error"):
-        raise from_status(reply.error.code, reply.error.message)
+        raise from_status(reply.error.code, reply.error.message, reply.error.retry_ms)
     return getattr(reply, method)
 
 
@@ -68,7 +72,15 @@ class _Unattended:
 
 
 class Connection:
-    def __init__(self, path: str, janitor: Janitor, deadline: Deadline) -> None:
+    def __init__(
+        self, path: str, instance: str | None, token: str, janitor: Janitor, deadline: Deadline
+    ) -> None:
+        """Given an `instance`, it refuses any other server, and before that has seen the token."""
+
+        def check(found: str) -> None:
+            if instance is not None and found != instance:
+                raise Unavailable(f"the socket {path} belongs to another server")
+
         check_supported()
         self._socket = PacketSocket(path)
         self._janitor = janitor
@@ -77,7 +89,11 @@ class Connection:
         self._unattended: dict[int, _Unattended] = {}
         self._reader_runs = False
         try:
-            hello: HelloResponse = self.call("hello", HelloRequest(version=_VERSION), deadline)
+            if token and instance is not None:
+                check(self.call("identify", IdentifyRequest(), deadline).instance)
+            greeting = HelloRequest(version=_VERSION, token=token)
+            hello: HelloResponse = self.call("hello", greeting, deadline)
+            check(hello.server.instance)
         except BaseException:
             self.close()
             raise
@@ -96,7 +112,20 @@ class Connection:
         return self._socket.in_flight < self._socket.window * 3 // 4
 
     def call(self, method: str, request: Message, deadline: Deadline, fd: int = -1) -> Any:
-        return decode(method, self.exchange(encode(method, request), deadline, fd))
+        body = encode(method, request)
+        return decode(method, self.insist(self.exchange(body, deadline, fd), body, deadline, fd))
+
+    def insist(
+        self, reply: LocalResponse, body: bytes, deadline: Deadline, fd: int = -1
+    ) -> LocalResponse:
+        """Returns `reply`, or if that has a retry delay, the last answer to further exchanges."""
+        backoff = Backoff(deadline)
+        while reply.error.retry_ms:
+            refusal = from_status(reply.error.code, reply.error.message, reply.error.retry_ms)
+            if not (isinstance(refusal, ResourceExhausted) and backoff.wait(refusal)):
+                break
+            reply = self.exchange(body, deadline, fd)
+        return reply
 
     def exchange(self, body: bytes, deadline: Deadline, fd: int = -1) -> LocalResponse:
         """Returns the answer to a call, which may be an error.

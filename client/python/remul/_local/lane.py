@@ -72,11 +72,15 @@ class LocalLane:
             server_may_write = True
             if binding.fits_packet:
                 reply = self.peer.exchange(binding.body, deadline)
-                server_may_write = False
-                response = decode(plan.method, reply)
+                if reply.HasField("error"):
+                    reply = self.peer.insist(reply, binding.body, deadline)
+                    server_may_write = False
+                    response = decode(plan.method, reply)
+                else:
+                    response = getattr(reply, plan.method)
             else:
                 response = self._send_large(plan, binding, deadline)
-                server_may_write = False
+            server_may_write = False
             return self._copy_out(binding, arrays, meter), response
         finally:
             if server_may_write:
