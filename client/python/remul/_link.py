@@ -1,16 +1,17 @@
-"""A client's way to its server: chooses the lane, and does so anew after a break or a fork."""
+"""A client's way to one daemon: chooses the lane, and does so anew after a break or a fork."""
 
-import atexit
 import contextlib
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from google.protobuf.message import Message
+
 from remul import _fork
-from remul._deadline import Deadline, lock_timeout, sooner
+from remul._addresses import Address
+from remul._deadline import Deadline, after, lock_timeout, sooner
 from remul._grpc.channels import Channels
 from remul._grpc.lane import GrpcLane
 from remul._janitor import Janitor
@@ -26,27 +27,32 @@ _T = TypeVar("_T")
 
 # Cached memory that has gone unused for this long is released.
 _IDLE_SECONDS = 30.0
-# How long `auto` gives the socket before it settles for gRPC.
+# How long `auto` gives the socket before it settles for gRPC, and a probe its daemon.
 _PROBE_SECONDS = 5.0
-_WORKERS = 64
 
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 # The socket and instance that each address had, for forked children, which cannot ask by gRPC.
 _known_sockets: dict[str, tuple[str, str]] = {}
 
 
+class Unreached(Unavailable):
+    """There was no connection, so nothing of the call has run."""
+
+
 class Link:
     def __init__(
         self,
-        address: str | None,
+        address: Address | None,
         transport: str,
         socket: str | None,
         credentials: Credentials,
         connect_timeout: float,
     ) -> None:
         """Without an `address`, only `socket` is ever used."""
-        host = (address or "").rpartition(":")[0].strip("[]")
-        self._channels = None if address is None else Channels(address, host, credentials)
+        self.address = str(address or socket)
+        # The daemon's, as last seen.
+        self.instance = ""
+        self._channels = address and Channels(self.address, address.given_host, credentials)
         self._token = credentials.token
         self._transport = transport
         self._socket = socket
@@ -59,7 +65,6 @@ class Link:
         # The lane in use, which may have ended.
         self.current: Lane | None = None
         self.janitor = Janitor(self._tidy, self.close)
-        self.workers = ThreadPoolExecutor(_WORKERS, "remul-call")
         self._lock = threading.Lock()
 
     def lane(self, deadline: Deadline) -> Lane:
@@ -69,7 +74,7 @@ class Link:
         if not self._lock.acquire(timeout=lock_timeout(deadline)):
             raise DeadlineExceeded("the timeout passed while the client was connecting")
         try:
-            self.check_open()
+            self._check_open()
             if self.current is not None and self.current.peer.ended:
                 self.current.close()
                 self.current = None
@@ -89,9 +94,21 @@ class Link:
         try:
             return work(self.lane(deadline), *arguments)
         except NotSent as error:
-            raise Unavailable(str(error)) from None
+            raise Unreached(str(error)) from None
 
-    def check_open(self) -> None:
+    def call(self, method: str, request: Message, deadline: Deadline) -> Any:
+        return self.attempt(deadline, lambda lane: lane.peer.call(method, request, deadline))
+
+    def probe(self) -> None:
+        """Raises unless the daemon answers."""
+        self.lane(None)
+        try:
+            server = self.call("get_server_info", GetServerInfoRequest(), after(_PROBE_SECONDS))
+        except DeadlineExceeded:
+            raise Unavailable(f"remuld at {self.address} does not answer") from None
+        self.instance = server.instance
+
+    def _check_open(self) -> None:
         if self._closed:
             raise FailedPrecondition("the client is closed")
 
@@ -105,7 +122,6 @@ class Link:
             lane.close()
         if self._channels is not None:
             self._channels.close()
-        self.workers.shutdown(wait=False)
         self.janitor.stop()
 
     def close_soon(self) -> None:
@@ -119,10 +135,11 @@ class Link:
         except DeadlineExceeded:
             if limit == deadline:
                 raise
-            where = self._socket if self._channels is None else self._channels.address
-            raise Unavailable(
-                f"no remuld answered at {where} within {self._connect_timeout} s"
+            raise Unreached(
+                f"no remuld answered at {self.address} within {self._connect_timeout} s"
             ) from None
+        except Unavailable as error:
+            raise Unreached(str(error)) from None
 
     def _choose_lane(self, deadline: Deadline) -> Lane:
         channels, socket = self._channels, self._socket
@@ -134,6 +151,7 @@ class Link:
             # With no token to lose, a restarted server will do.
             return self._open_local(socket, instance if self._token else None, deadline)
         server = channels.call("get_server_info", GetServerInfoRequest(), deadline)
+        self.instance = server.instance
         if self._transport != "grpc":
             socket = socket or server.socket_path
             try:
@@ -156,6 +174,7 @@ class Link:
             undo.callback(lane.close)
             lane.prove(deadline)
             undo.pop_all()
+        self.instance = connection.server.instance
         return lane
 
     def _tidy(self) -> None:
@@ -170,9 +189,3 @@ def _drop_parents_lanes() -> None:
         if link.current is not None:
             link.current.drop_after_fork()
         link._begin()
-
-
-@atexit.register
-def _close_all() -> None:
-    for link in list(_links):
-        link.close()

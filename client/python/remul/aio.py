@@ -87,6 +87,7 @@ class Client:
     delete = _on_thread(blocking.Client.delete)
     empty = _on_thread(blocking.Client.empty)
     info = _on_thread(blocking.Client.info)
+    daemons = _on_thread(blocking.Client.daemons)
     close = _on_thread(blocking.Client.close)
 
     async def numpy(

@@ -13,12 +13,13 @@ from typing import Any, Literal, Self, Unpack, overload
 
 import numpy as np
 import numpy.typing as npt
-from google.protobuf.message import Message
 
-from remul import _ops, _products
+from remul import _addresses, _names, _ops, _products
 from remul._arrays import Array, element_type
 from remul._deadline import Deadline, after
+from remul._fleet import Fleet
 from remul._link import Link
+from remul._local.lane import LocalLane
 from remul._options import (
     CallOptions,
     GradientOptions,
@@ -35,9 +36,7 @@ from remul.credentials import Credentials, Tls
 from remul.errors import InvalidArgument
 from remul.tensor import RemoteTensor, _Source
 from remul.v1 import gemm_service_pb2 as messages
-from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
-
-DEFAULT_ADDRESS = "localhost:7365"
+from remul.v1.tensor_pb2 import TensorInfo
 
 Transport = Literal["auto", "grpc", "local"]
 # (a, b) or (a, b, options).
@@ -45,7 +44,7 @@ Product = Sequence[Any]
 
 
 def connect(
-    address: str | None = None,
+    address: str | Iterable[str] | None = None,
     *,
     transport: Transport = "auto",
     socket: str | os.PathLike[str] | None = None,
@@ -53,10 +52,11 @@ def connect(
     tls: bool | Tls | None = None,
     timeout: float = 20.0,
 ) -> Client:
-    """Connects to a server.
+    """Connects to a server, or to several that share the work.
 
     Args:
-        address: "HOST:PORT". Default: $REMUL_ADDRESS, else localhost:7365.
+        address: "HOST:PORT", or several in a list or with commas. A host may be a name of
+            several. Default: $REMUL_ADDRESS, else localhost:7365.
         transport: "auto" takes the local lane if the server's socket can be reached, else gRPC.
         socket: The path of that socket, where it is not the one that the server reports. With
             transport="local" it needs no address.
@@ -72,16 +72,23 @@ def connect(
         raise InvalidArgument(f"transport is {transport!r}; give 'auto', 'grpc' or 'local'")
     if not timeout > 0:
         raise InvalidArgument(f"timeout is {timeout}; give seconds above 0")
-    if address is not None or transport != "local" or socket is None:
-        address = (address or os.environ.get("REMUL_ADDRESS", "")).strip() or DEFAULT_ADDRESS
-    path = None if socket is None else os.fspath(socket)
-    link = Link(address, transport, path, Credentials(token, tls), timeout)
+    path, credentials = None if socket is None else os.fspath(socket), Credentials(token, tls)
+
+    def open_link(each: _addresses.Address | None) -> Link:
+        return Link(each, transport, path, credentials, timeout)
+
+    one_socket = transport == "local" and path is not None
+    addresses = [] if one_socket and address is None else _addresses.parse(address)
+    if one_socket or (len(addresses) == 1 and not addresses[0].is_name):
+        fleet = Fleet([], open_link, timeout, fixed=open_link(next(iter(addresses), None)))
+    else:
+        fleet = Fleet(addresses, open_link, timeout)
     try:
-        link.lane(None)
+        fleet.available(None)[0].lane(None)
     except BaseException:
-        link.close()
+        fleet.close()
         raise
-    return Client(link)
+    return Client(fleet)
 
 
 def matmul(
@@ -89,7 +96,7 @@ def matmul(
     b: npt.ArrayLike,
     /,
     *,
-    address: str | None = None,
+    address: str | Iterable[str] | None = None,
     **options: Unpack[CallOptions],
 ) -> Array:
     """Connects, returns `Client.matmul(a, b, **options)`, and closes.
@@ -113,10 +120,10 @@ class Client:
     called with the bytes moved so far and the bytes to move in all.
     """
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
         self._last = threading.local()
-        weakref.finalize(self, link.close_soon).atexit = False
+        weakref.finalize(self, fleet.close_soon).atexit = False
 
     @overload
     def matmul(
@@ -331,30 +338,31 @@ class Client:
     ) -> RemoteTensor:
         """Atomically adds rows, of its own type, to a named tensor. Only they are sent."""
         op: Op = _ops.append, {"name": name, "rows": rows}
-        _, response = Call(self, [op], None, after(timeout), progress).run()
-        return self._following(response.tensor)
+        call = Call(self, [op], None, after(timeout), progress)
+        _, response = call.run()
+        return self._following(response.tensor, call.link)
 
     def get(self, name: str, *, timeout: float | None = None) -> RemoteTensor:
         """Returns a tensor that follows `name`. No values are fetched."""
-        return self._following(self._stat(_named(name), after(timeout)))
+        return self._following(*_names.find(self._fleet, checked_name(name), after(timeout)))
 
     def list(
         self, prefix: str = "", *, timeout: float | None = None
     ) -> builtins.list[RemoteTensor]:
         """Returns the tensors whose names begin with `prefix`, in order of name."""
-        request, deadline = messages.ListTensorsRequest(prefix=prefix), after(timeout)
-        tensors: builtins.list[RemoteTensor] = []
-        while True:
-            page = self._call("list_tensors", request, deadline)
-            tensors += map(self._following, page.tensors)
-            if not page.next_page_token:
-                return tensors
-            request.page_token = page.next_page_token
+        found = _names.listing(self._fleet, prefix, after(timeout))
+        return [self._following(*each) for each in found]
 
     def delete(self, tensor: str | RemoteTensor, /, *, timeout: float | None = None) -> None:
         """Deletes a name, or frees an unnamed tensor. Calls in flight are not affected."""
-        key = tensor._source.key() if isinstance(tensor, RemoteTensor) else _named(tensor)
-        self._call("delete_tensor", messages.DeleteTensorRequest(tensor=key), after(timeout))
+        deadline = after(timeout)
+        if not isinstance(tensor, RemoteTensor):
+            _names.delete(self._fleet, checked_name(tensor), deadline)
+        elif tensor._follows:
+            _names.delete(self._fleet, tensor._source.stored.name, deadline)
+        else:
+            request = messages.DeleteTensorRequest(tensor=tensor._source.key())
+            self._holder(tensor._source, deadline).call("delete_tensor", request, deadline)
 
     def empty(self, shape: int | Iterable[int], dtype: npt.DTypeLike = np.float64) -> Array:
         """Returns an uninitialised array that, on the local lane, the server uses in place.
@@ -365,21 +373,33 @@ class Client:
         if any(size < 0 for size in sizes):
             raise InvalidArgument(f"shape is {sizes}; sizes must be 0 or more")
         element = element_type("dtype", dtype)
-        array: Array = self._link.attempt(None, lambda lane: lane.empty(sizes, element, None))
-        return array
+
+        def make(link: Link) -> Array:
+            # Any daemon on this host can use what another has pinned.
+            local = (each for each in self._fleet.serving if isinstance(each.current, LocalLane))
+            return next(local, link).attempt(None, lambda lane: lane.empty(sizes, element, None))
+
+        return self._fleet.on_one(None, make)
 
     def info(self, *, timeout: float | None = None) -> messages.GetServerInfoResponse:
-        """Returns the server's version, devices, limits and present use of memory."""
+        """Returns the server's version, devices, limits and use of memory, and the tenant.
+
+        Of several daemons, it describes the one that takes the client's tensors, else the first.
+        """
         deadline = after(timeout)
-        self._link.janitor.sweep(deadline)
-        request = messages.GetServerInfoRequest()
-        response: messages.GetServerInfoResponse = self._call("get_server_info", request, deadline)
-        return response
+        return self._fleet.on_one(deadline, lambda link: _info(link, deadline))
+
+    def daemons(self, *, timeout: float | None = None) -> dict[str, messages.GetServerInfoResponse]:
+        """Returns the `info` of each daemon that answers, by address."""
+        deadline = after(timeout)
+        self._fleet.refresh(deadline)
+        answers = self._fleet.on_all(deadline, lambda link: _info(link, deadline))
+        return {link.address: info for link, info in answers.items()}
 
     @property
     def transport(self) -> str:
-        """The lane in use: "local" or "grpc"."""
-        return self._link.lane(None).transport
+        """The lane in use: "local" or "grpc". Of several daemons, that of `info`'s."""
+        return self._fleet.on_one(None, lambda link: link.lane(None).transport)
 
     @property
     def last_report(self) -> messages.Report | None:
@@ -396,7 +416,7 @@ class Client:
 
     def close(self) -> None:
         """Frees the client's unnamed tensors, and fails its unfinished calls. Arrays stay valid."""
-        self._link.close()
+        self._fleet.close()
 
     def __enter__(self) -> Self:
         return self
@@ -409,22 +429,26 @@ class Client:
         self._last.call = response, call.plan.products
         return answers
 
-    def _call(self, method: str, request: Message, deadline: Deadline) -> Any:
-        return self._link.attempt(deadline, lambda lane: lane.peer.call(method, request, deadline))
+    def _following(self, info: TensorInfo, link: Link | None) -> RemoteTensor:
+        return RemoteTensor(_Source(self, info, link))
 
-    def _stat(self, key: StoredTensor, deadline: Deadline) -> TensorInfo:
-        request = messages.StatTensorRequest(tensor=key)
-        info: TensorInfo = self._call("stat_tensor", request, deadline).tensor
-        return info
+    def _refresh(self, source: _Source, deadline: Deadline) -> None:
+        info, source.link = _names.find(self._fleet, source.stored.name, deadline)
+        source.stored, source.preloaded = Stored.of(info), info.preloaded
 
-    def _following(self, info: TensorInfo) -> RemoteTensor:
-        return RemoteTensor(_Source(self, info))
-
-    def _refresh(self, source: _Source) -> None:
-        source.stored = Stored.of(self._stat(source.key(), None))
+    def _holder(self, source: _Source, deadline: Deadline) -> Link:
+        """Returns the daemon that has it, or if all have, the one that takes the client's own."""
+        fleet = self._fleet
+        if (sole := fleet.sole) is not None:
+            return sole
+        if not source.stored.handle:
+            self._refresh(source, deadline)
+        link = source.link
+        return _names.place(fleet, deadline, named=False) if link is None else fleet.own(link)
 
     def _hold(self, source: _Source, timeout: float | None) -> _Source:
-        return hold(self, source, after(timeout))
+        deadline = after(timeout)
+        return hold(self, self._holder(source, deadline), source, deadline)
 
     def _fetch(
         self, tensor: RemoteTensor, timeout: float | None, progress: Progress | None
@@ -434,8 +458,11 @@ class Client:
         return np.asarray(results[0])
 
 
-def _named(name: str) -> StoredTensor:
-    return StoredTensor(name=checked_name(name))
+def _info(link: Link, deadline: Deadline) -> messages.GetServerInfoResponse:
+    link.janitor.sweep(deadline)
+    request = messages.GetServerInfoRequest()
+    response: messages.GetServerInfoResponse = link.call("get_server_info", request, deadline)
+    return response
 
 
 def _product(index: int, product: Product) -> Op:

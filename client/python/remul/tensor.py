@@ -15,14 +15,17 @@ from remul._views import Recipe, Step, Stored, View
 from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
 
 if TYPE_CHECKING:
+    from remul._link import Link
     from remul.client import Client
 
 
 class _Source:
     """What a tensor shares with its views. An unnamed tensor is freed with this object."""
 
-    def __init__(self, client: Client, info: TensorInfo) -> None:
+    def __init__(self, client: Client, info: TensorInfo, link: Link | None) -> None:
         self.client = client
+        self.link = link  # Of the daemon that has it. None if all have.
+        self.preloaded = info.preloaded and not info.handle
         self.stored = Stored.of(info)
         self.generation = info.generation
 
@@ -56,6 +59,17 @@ class RemoteTensor(Viewable):
     def generation(self) -> int | None:
         """The generation that the name held when this tensor was put, got or snapshotted."""
         return self._source.generation or None
+
+    @property
+    def preloaded(self) -> bool:
+        """Whether it follows a name that the server read from a file, and that cannot change."""
+        return self._source.preloaded
+
+    @property
+    def address(self) -> str | None:
+        """The daemon that has it, as last seen. None if it is preloaded on all."""
+        link = self._source.link
+        return None if link is None else link.address
 
     @property
     def shape(self) -> Shape:
@@ -118,7 +132,7 @@ class RemoteTensor(Viewable):
 
     def _present(self) -> View:
         if self._follows:
-            self._source.client._refresh(self._source)
+            self._source.client._refresh(self._source, None)
         return self._view()
 
     def _after(self, step: Step) -> RemoteTensor:
@@ -128,5 +142,5 @@ class RemoteTensor(Viewable):
         except (IndexError, ValueError):
             if not self._follows:
                 raise
-        self._source.client._refresh(self._source)  # The name may hold a larger tensor by now.
+        self._source.client._refresh(self._source, None)  # It may hold a larger tensor by now.
         return RemoteTensor(self._source, recipe)

@@ -27,7 +27,7 @@ from remul.v1.tensor_pb2 import Store, Tensor, TensorInfo
 
 # Up to this many bytes for `out` arrays are held back until all have arrived, so that a failure
 # leaves them untouched. Beyond it the memory matters more.
-_HELD_BACK_BYTES = 128 << 20
+HELD_BACK_BYTES = 128 << 20
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -137,7 +137,7 @@ class Transfer:
     ) -> list[Any]:
         results = []
         held_back: list[tuple[Array, Array]] = []
-        room = _HELD_BACK_BYTES
+        room = HELD_BACK_BYTES
         touched = False
         try:
             for output in plan.outputs:
