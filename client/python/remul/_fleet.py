@@ -31,6 +31,10 @@ class Fleet(Roster):
         self._turn = itertools.count(random.SystemRandom().getrandbits(30)).__next__
         _fleets.add(self)
 
+    def _publish(self) -> None:
+        super()._publish()
+        self._home = self.sole or self._home  # What the only daemon gets, it gets unasked.
+
     def next(self) -> Link | None:
         """Returns each serving daemon in turn, or None if there is none. Never waits."""
         serving = self.serving

@@ -35,6 +35,10 @@ class _Entry:
     probe: Future[None] | None = None
     answered_at: float = -math.inf
 
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        return not self.member, self.failure is not None
+
 
 class Roster:
     """A thread surveys the addresses, unless one `fixed` daemon takes their place.
@@ -223,7 +227,7 @@ class Roster:
         now = time.monotonic()
         daemons: set[str] = set()
         # Of two addresses of one daemon, the one in use is kept.
-        for key, entry in sorted(self._entries.items(), key=lambda item: not item[1].member):
+        for key, entry in sorted(self._entries.items(), key=lambda item: item[1].rank):
             if entry.probe is not None and entry.probe.done():
                 error, entry.probe = entry.probe.exception(), None
                 entry.failure = None

@@ -172,15 +172,13 @@ class Call:
         """Returns where a call that has failed on `link` may run instead."""
         fleet = self._fleet
         fleet.note(link, error)
-        if isinstance(error, Unavailable):
-            may_move = isinstance(error, Unreached) or _routing.is_repeatable(plan, self._ops)
-        else:  # Names are looked up before anything runs, but a lease may end during a call.
-            may_move = isinstance(error, NotFound) and bool(self._followers())
-            may_move = may_move and _routing.is_repeatable(plan, self._ops)
-        if fleet.fixed or not may_move:
+        moved = isinstance(error, NotFound) and self._followers()
+        if fleet.fixed or not (moved or isinstance(error, Unavailable)):
             return None
         try:
-            self._locate_names()
+            self._locate_names()  # Also for the sake of later calls.
+            if not (isinstance(error, Unreached) or _routing.is_repeatable(plan, self._ops)):
+                return None
             other = _routing.choose(fleet, self._ops, bool(plan.kept), self._deadline)
         except Error:
             return None  # The first failure says more.

@@ -377,7 +377,9 @@ class Client:
         def make(link: Link) -> Array:
             # Any daemon on this host can use what another has pinned.
             local = (each for each in self._fleet.serving if isinstance(each.current, LocalLane))
-            return next(local, link).attempt(None, lambda lane: lane.empty(sizes, element, None))
+            maker = next(local, link)
+            array: Array = maker.attempt(None, lambda lane: lane.empty(sizes, element, None))
+            return array
 
         return self._fleet.on_one(None, make)
 

@@ -1,0 +1,100 @@
+"""The `remul` command: its arguments, and how it ends."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from remul._types import COMPLEX, FLOATS
+from remul.cli import commands
+from remul.cli.terminal import printable
+from remul.errors import Error
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)}; see {self.prog} --help\n")
+
+
+def _connection_options() -> _Parser:
+    parser = _Parser(add_help=False)
+    add = parser.add_argument_group("connection").add_argument
+    add("--address", metavar="HOST:PORT,...", help="default: $REMUL_ADDRESS, else localhost:7365")
+    add("--transport", choices=["auto", "grpc", "local"], default="auto")
+    add("--socket", metavar="PATH", help="the local lane's, if not what the server reports")
+    add("--token-file", type=Path, metavar="FILE", help="holds the token; default: $REMUL_TOKEN")
+    add("--tls", action="store_true", help="use TLS, as each --tls- option implies")
+    add("--tls-ca", metavar="PEM", help="default: $REMUL_TLS_CA, else the system's roots")
+    add("--tls-cert", metavar="PEM", help="default: $REMUL_TLS_CERT")
+    add("--tls-key", metavar="PEM", help="default: $REMUL_TLS_KEY")
+    add("--tls-server-name", metavar="NAME", help="default: the address's host")
+    add("--timeout", type=float, metavar="SECONDS", help="for connecting, and for each call")
+    return parser
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="remul", description="Tools for remul, a GEMM server.")
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+    connection = _connection_options()
+
+    def command(
+        run: Callable[[argparse.Namespace], None], about: str, *parents: _Parser
+    ) -> Callable[..., argparse.Action]:
+        made = choices.add_parser(run.__name__, help=about, description=about, parents=parents)
+        made.set_defaults(run=run)
+        return made.add_argument
+
+    result = ".npy or .safetensors"
+    add = command(commands.info, "describe each daemon", connection)
+    add("--json", action="store_true", help="print every field, as JSON")
+
+    add = command(commands.ls, "list the named tensors", connection)
+    add("prefix", nargs="?", default="", metavar="PREFIX")
+
+    add = command(commands.put, "store the tensors of a file under names", connection)
+    add("file", metavar="FILE[:KEY]", help=".npy, .npz or .safetensors")
+    add("name", nargs="?", metavar="NAME", help="default: the key, or an .npy file's stem")
+    add("--prefix", default="", help="goes before each name")
+    add("--ttl", type=float, metavar="SECONDS", help="after which the names are deleted")
+
+    add = command(commands.get, "fetch a named tensor into a file", connection)
+    add("name", metavar="NAME")
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help=result)
+
+    add = command(commands.rm, "delete names", connection)
+    add("names", nargs="+", metavar="NAME")
+
+    add = command(commands.matmul, "write alpha * A @ B to a file", connection)
+    add("a", metavar="A", help="FILE, FILE:KEY, or a stored NAME; @NAME is never a file")
+    add("b", metavar="B", help="likewise")
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help=result)
+    add("--alpha", type=float, default=1.0)
+    add("--out-dtype", choices=[*map(str, FLOATS + COMPLEX), "int8", "int32"])
+
+    about = "draw latency against throughput, from remul-load's JSON, as one HTML page"
+    add = command(commands.report, about)
+    add("results", nargs="+", type=Path, metavar="RESULTS.json")
+    add("-o", "--output", required=True, type=Path, metavar="PAGE.html")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has had enough, and Python's last flush must not fail.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        print("remul: interrupted", file=sys.stderr)
+        return 130
+    except (Error, MemoryError, OSError, TypeError, ValueError) as error:
+        print(f"remul: {printable(str(error) or type(error).__name__)}", file=sys.stderr)
+        return 1
+    return 0

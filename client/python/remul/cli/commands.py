@@ -1,0 +1,154 @@
+"""What each subcommand does. A function has its subcommand's name."""
+
+import json
+import math
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+
+from remul.cli import files
+from remul.cli.terminal import print_table, printable, progress_bar, size
+from remul.client import Client, connect
+from remul.credentials import Tls
+from remul.errors import InvalidArgument, NotFound
+from remul.report.page import render
+from remul.report.results import load
+from remul.v1.gemm_service_pb2 import GetServerInfoResponse
+
+# Far more than a token and the blanks around it take.
+_TOKEN_FILE_CHARACTERS = 1 << 16
+
+
+def info(arguments: Namespace) -> None:
+    with _connect(arguments) as client:
+        daemons = client.daemons(timeout=arguments.timeout)
+    if arguments.json:
+        fields = {
+            address: MessageToDict(server, preserving_proto_field_name=True)
+            for address, server in daemons.items()
+        }
+        print(json.dumps(fields, indent=2))
+        return
+    for index, (address, server) in enumerate(daemons.items()):
+        if index:
+            print()
+        print_table([("address", address), *_describe(server)])
+
+
+def _describe(server: GetServerInfoResponse) -> list[tuple[str, str]]:
+    limits = server.limits
+    rows = [("version", server.version), ("tenant", server.tenant or "(none)")]
+    for index, device in enumerate(server.devices):
+        memory = f"{size(device.used_bytes)} of {size(device.memory_bytes)}"
+        rows.append(
+            (f"device {index}", f"{device.kind}, {device.name}, {device.library}: {memory}")
+        )
+    return [
+        *rows,
+        ("pinned", f"{size(server.pinned_bytes)} of {size(limits.max_pinned_bytes)}"),
+        ("queued", f"{size(server.queued_bytes)} of {size(limits.max_queued_bytes)}"),
+    ]
+
+
+def ls(arguments: Namespace) -> None:
+    with _connect(arguments) as client:
+        tensors = client.list(arguments.prefix, timeout=arguments.timeout)
+    rows = [("NAME", "TYPE", "SHAPE", "SIZE", "DAEMON")]
+    for tensor in tensors:
+        listed = tensor._view()  # Its `shape` would ask the server again.
+        nbytes = math.prod(listed.shape) * listed.dtype.itemsize
+        where = f"{tensor.address or 'all'}{' (preloaded)' * tensor.preloaded}"
+        rows.append((str(tensor.name), str(listed.dtype), str(listed.shape), size(nbytes), where))
+    print_table(rows)
+
+
+def put(arguments: Namespace) -> None:
+    source = files.Source.parse(arguments.file) or files.Source(Path(arguments.file))
+    tensors = source.read() if arguments.name is None else {arguments.name: source.read_one()}
+    with _connect(arguments) as client:
+        for key, tensor in tensors.items():
+            name = arguments.prefix + key
+            with progress_bar(name) as progress:
+                client.put(
+                    tensor, name, ttl=arguments.ttl, timeout=arguments.timeout, progress=progress
+                )
+            print(printable(name), flush=True)
+
+
+def get(arguments: Namespace) -> None:
+    files.check_output(arguments.output)
+    with _connect(arguments) as client, progress_bar(arguments.name) as progress:
+        stored = client.get(arguments.name, timeout=arguments.timeout)
+        tensor = stored.numpy(timeout=arguments.timeout, progress=progress)
+    files.write(arguments.output, arguments.name, tensor)
+
+
+def rm(arguments: Namespace) -> None:
+    with _connect(arguments) as client:
+        # A slip in one name deletes none.
+        tensors = [client.get(name, timeout=arguments.timeout) for name in arguments.names]
+        for tensor in tensors:
+            if tensor.preloaded:
+                raise InvalidArgument(f"{tensor.name!r} is preloaded, so it cannot be deleted")
+        for name in dict.fromkeys(arguments.names):
+            client.delete(name, timeout=arguments.timeout)
+
+
+def matmul(arguments: Namespace) -> None:
+    def operand(client: Client, text: str) -> Any:
+        if not text.startswith("@") and (source := files.Source.parse(text)):
+            return source.read_one()
+        try:
+            return client.get(text.removeprefix("@"), timeout=arguments.timeout)
+        except NotFound as error:
+            raise NotFound(f"{error}; a file must end in .npy, .npz or .safetensors") from None
+
+    files.check_output(arguments.output)
+    with _connect(arguments) as client, progress_bar("matmul") as progress:
+        product = client.matmul(
+            operand(client, arguments.a),
+            operand(client, arguments.b),
+            alpha=arguments.alpha,
+            out_dtype=arguments.out_dtype,
+            timeout=arguments.timeout,
+            progress=progress,
+        )
+    files.write(arguments.output, arguments.output.stem, np.asarray(product))
+
+
+def report(arguments: Namespace) -> None:
+    output: Path = arguments.output
+    if output.exists() and any(output.samefile(path) for path in arguments.results):
+        raise FileExistsError(f"{output} is one of the inputs; give -o another path")
+    page = render([load(path) for path in arguments.results])
+    with files.replacing(output) as draft:
+        draft.write_bytes(page.encode(errors="replace"))
+
+
+def _connect(arguments: Namespace) -> Client:
+    tls = Tls(
+        ca=arguments.tls_ca,
+        cert=arguments.tls_cert,
+        key=arguments.tls_key,
+        server_name=arguments.tls_server_name,
+    )
+    patience: dict[str, Any] = {} if arguments.timeout is None else {"timeout": arguments.timeout}
+    return connect(
+        arguments.address,
+        transport=arguments.transport,
+        socket=arguments.socket,
+        token=None if arguments.token_file is None else _read_token(arguments.token_file),
+        tls=tls if arguments.tls or tls != Tls() else None,
+        **patience,
+    )
+
+
+def _read_token(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        words = file.read(_TOKEN_FILE_CHARACTERS).split()
+    if len(words) != 1 or not words[0].isascii():
+        raise InvalidArgument(f"{path} must hold one token and nothing else, in ASCII or UTF-8")
+    return words[0]

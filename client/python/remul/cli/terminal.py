@@ -1,0 +1,48 @@
+"""What the command shows: safe text, tables and progress bars."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from tqdm import tqdm
+
+from remul._progress import Progress
+
+# A shorter transfer shows no bar.
+_BAR_DELAY_SECONDS = 0.5
+
+
+def printable(text: str) -> str:
+    """Escapes whatever a terminal would obey, or would not show."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def size(nbytes: int) -> str:
+    return (
+        tqdm.format_sizeof(nbytes, "iB", 1024).replace("k", "K") if nbytes >= 1000 else f"{nbytes}B"
+    )
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Progress]:
+    """Gives a `progress` callback that draws on stderr, if that is a terminal."""
+    with tqdm(
+        desc=printable(title),
+        unit="B",
+        unit_scale=True,
+        delay=_BAR_DELAY_SECONDS,
+        leave=False,
+        disable=None,
+    ) as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield advance
