@@ -53,6 +53,19 @@ need_python() {
   cp "$root/pyproject.toml" "$installed"
 }
 
+# Adds PyTorch, transformers and Dask: 6 GB, which uv fetches and unpacks in parallel.
+# From then on, a test that lacks one fails where it would have skipped.
+need_extras() {
+  if in_bundle; then return; fi
+  export REMUL_REQUIRE_EXTRAS=1
+  local installed=$root/.venv/extras.installed
+  if cmp -s "$root/pyproject.toml" "$installed"; then return; fi
+  echo "dev: installing PyTorch, transformers and Dask into .venv" >&2
+  "$PYTHON" -m pip install -q uv >&2
+  "$PYTHON" -m uv pip install -q -r "$root/pyproject.toml" --extra dev --extra all-tests >&2
+  cp "$root/pyproject.toml" "$installed"
+}
+
 # Builds the named targets, or all. Prints to stderr, as stdout is the daemon's.
 build() {
   if in_bundle; then return; fi

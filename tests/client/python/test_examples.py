@@ -4,12 +4,14 @@ import re
 import subprocess
 import sys
 
+import extras
 import numpy as np
 import pytest
 from reference import normal
 from remuld import PATIENCE, ROOT
 
-NEED_GPT2 = {"mlp_block", "nearest_tokens"}
+NEED_GPT2 = {"mlp_block", "nearest_tokens", "torch_generate"}
+NEED_EXTRAS = {"dask_product": ["dask"], "torch_generate": ["torch", "transformers"]}
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem in NEED_GPT2))
     for path in sorted((ROOT / "examples").glob("*.py"))
@@ -28,10 +30,11 @@ def run(daemon, *command):
 
 @pytest.mark.parametrize("path", EXAMPLES)
 def test_example(daemon, path):
+    extras.need(*NEED_EXTRAS.get(path.stem, ()))
     done = run(daemon, path)
     print(done.stdout)
     assert done.returncode == 0, done.stderr
-    assert re.search("match(es)? NumPy", done.stdout)
+    assert re.search("match(es)? (NumPy|PyTorch)", done.stdout)
 
 
 def test_nearest_tokens_from_a_saved_file(daemon, tmp_path):

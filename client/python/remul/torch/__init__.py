@@ -1,0 +1,7 @@
+"""PyTorch on a remul server: products with autograd, and models whose weights live there."""
+
+from remul.torch._autograd import matmul
+from remul.torch._offload import offload
+from remul.torch._tensors import as_tensor
+
+__all__ = ["as_tensor", "matmul", "offload"]
