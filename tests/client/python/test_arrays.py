@@ -1,5 +1,6 @@
 """Arrays as users hold them."""
 
+import extras
 import numpy as np
 import pytest
 from reference import BF16, DTYPES, F32, F64, assert_product, assert_same, normal, shared, whole
@@ -163,7 +164,9 @@ def test_empty(client):
 
 
 def test_torch_tensors(client):
-    torch = pytest.importorskip("torch")
+    extras.need("torch")
+    import torch
+
     a, b = torch.from_numpy(whole((5, 3))), torch.from_numpy(whole((5, 4)))
     negated = torch.complex(a, a).conj().imag
     for x, y in (a.T, b), (negated.T, b), (a.bfloat16().T, b.bfloat16().requires_grad_()):

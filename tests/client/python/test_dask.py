@@ -29,20 +29,28 @@ def cluster():
         yield scheduler
 
 
+class Pair(list):
+    """Two daemons."""
+
+    def __init__(self, start_daemon):
+        super().__init__([start_daemon(), start_daemon()])
+        with self[0].connect() as client:
+            self.idle_bytes = used_bytes(client)
+
+    def assert_empty(self, *which):
+        for index in which or (0, 1):
+            with self[index].connect() as client:
+                assert not client.list()
+                eventually(lambda client=client: used_bytes(client) == self.idle_bytes)
+
+
 @pytest.fixture
 def pair(start_daemon):
-    return [start_daemon(), start_daemon()]
+    return Pair(start_daemon)
 
 
 def addresses(daemons):
     return [each.address for each in daemons]
-
-
-def assert_empty(*daemons):
-    for each in daemons:
-        with each.connect() as client:
-            assert not client.list()
-            eventually(lambda client=client: used_bytes(client) == 0)
 
 
 @pytest.mark.parametrize("dtype", [F16, BF16, F32, F64, C64], ids=str)
@@ -71,7 +79,7 @@ def test_a_slice_leaves_nothing_behind(pair):
     a = whole((6, 6))
     product = matmul(da.from_array(a, 2), da.from_array(a, 2), addresses(pair))
     assert_same(product[:2, 4:].compute(), (a @ a)[:2, 4:])
-    assert_empty(*pair)
+    pair.assert_empty()
 
 
 def test_a_failure_leaves_nothing_behind(pair):
@@ -79,13 +87,22 @@ def test_a_failure_leaves_nothing_behind(pair):
     masked = da.ma.masked_less(a, 0)
     with pytest.raises(TypeError, match="masked"):
         matmul(a, masked, addresses(pair)).compute(scheduler="sync")
-    assert_empty(*pair)
+    pair.assert_empty()
 
 
-def test_blocks_expire_and_are_sent_again(pair):
-    a = whole((6, 6))
-    product = matmul(da.from_array(a, 2), da.from_array(a, 2), addresses(pair), ttl=0.02)
-    assert_same(product.compute(), a @ a)
+def test_blocks_of_an_abandoned_computation_expire(pair):
+    with pair[0].connect() as client:
+
+        def failing(block, block_id):
+            if block_id[0]:
+                eventually(client.list)
+                raise OSError("the source is gone")
+            return block
+
+        a = da.ones((4, 2), chunks=2).map_blocks(failing, meta=np.empty((0, 0)))
+        with pytest.raises(OSError, match="the source is gone"):
+            matmul(a, np.ones((2, 2)), [pair[0].address], ttl=1).compute(num_workers=2)
+        eventually(lambda: not client.list())
 
 
 def test_a_daemon_that_hangs_is_passed_over(pair):
@@ -115,6 +132,8 @@ def test_bad_arguments(daemon):
     ]:
         with pytest.raises(error, match=message):
             matmul(*arguments)
+    with pytest.raises(remul.InvalidArgument, match="ttl is 0"):
+        matmul(a, a, where, ttl=0)
 
 
 def test_worker_processes_send_a_block_to_a_daemon_once(cluster, pair):
@@ -148,7 +167,7 @@ def test_worker_processes_send_a_block_to_a_daemon_once(cluster, pair):
     assert set(sent.values()) == {1}
     # Each daemon has half of a's 24 blocks, and all of b's 12.
     assert list(collections.Counter(daemon for daemon, _ in sent).values()) == [24, 24]
-    assert_empty(*pair)
+    pair.assert_empty()
 
 
 def test_a_daemon_is_killed_midway(cluster, pair, lane):
@@ -167,4 +186,4 @@ def test_a_daemon_is_killed_midway(cluster, pair, lane):
     assert not future.done()
     distributed.Event(f"killed-{lane}", cluster).set()
     assert_same(future.result(PATIENCE), a @ b)
-    assert_empty(pair[1])
+    pair.assert_empty(1)

@@ -11,7 +11,10 @@ from reference import normal
 from remuld import PATIENCE, ROOT
 
 NEED_GPT2 = {"mlp_block", "nearest_tokens", "torch_generate"}
-NEED_EXTRAS = {"dask_product": ["dask"], "torch_generate": ["torch", "transformers"]}
+NEED_EXTRAS = {
+    "dask_product": lambda: extras.need("dask"),
+    "torch_generate": extras.need_distilgpt2,
+}
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem in NEED_GPT2))
     for path in sorted((ROOT / "examples").glob("*.py"))
@@ -30,7 +33,8 @@ def run(daemon, *command):
 
 @pytest.mark.parametrize("path", EXAMPLES)
 def test_example(daemon, path):
-    extras.need(*NEED_EXTRAS.get(path.stem, ()))
+    if path.stem in NEED_EXTRAS:
+        NEED_EXTRAS[path.stem]()
     done = run(daemon, path)
     print(done.stdout)
     assert done.returncode == 0, done.stderr

@@ -106,22 +106,23 @@ def test_backward_reads_the_saved_operands(client):
 
 def test_operands_are_freed_with_the_graph(own_client):
     a, b = leaf((64, 64)), leaf((64, 64))
+    idle = used_bytes(own_client)
     with torch.no_grad():
         assert not matmul(a, b, own_client).requires_grad
-    assert used_bytes(own_client) == 0
+    assert used_bytes(own_client) == idle
 
     loss = matmul(a, b, own_client).sum()
     loss.backward(retain_graph=True)
-    assert used_bytes(own_client) == a.nbytes + b.nbytes
+    assert used_bytes(own_client) == idle + a.nbytes + b.nbytes
     loss.backward()
-    eventually(lambda: used_bytes(own_client) == 0)
+    eventually(lambda: used_bytes(own_client) == idle)
     with pytest.raises(RuntimeError, match="a second time"):
         loss.backward()
 
     unused = matmul(a, b, own_client)
-    assert used_bytes(own_client) == a.nbytes + b.nbytes
+    assert used_bytes(own_client) == idle + a.nbytes + b.nbytes
     del unused
-    eventually(lambda: used_bytes(own_client) == 0)
+    eventually(lambda: used_bytes(own_client) == idle)
 
 
 def test_inside_a_checkpoint(client):

@@ -55,15 +55,25 @@ def test_tied_weights_are_stored_once_and_released(start_daemon, lane):
     memory, size = weakref.ref(model[0].weight.untyped_storage()), model[0].weight.nbytes
     assert memory() is not None
     with start_daemon().connect(lane) as client:
+        idle = used_bytes(client)
         offload(model, client)
         assert memory() is None
-        assert used_bytes(client) == size
+        assert used_bytes(client) - idle == size
         torch.testing.assert_close([model(each) for each in ids], expected, rtol=0, atol=0)
         for outside in -1, 1024:
             with pytest.raises(IndexError, match=f"index {outside} is outside"):
                 model(torch.tensor([0, outside]))
         del model
-        eventually(lambda: used_bytes(client) == 0)
+        eventually(lambda: used_bytes(client) == idle)
+
+
+def test_a_flat_buffer_is_released(client):
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4)), torch.randn(2, 3)
+    nn.utils.vector_to_parameters(torch.randn(24), model.parameters())
+    memory, expected = weakref.ref(model[1].weight.untyped_storage()), model(x).detach()
+    assert memory() is not None
+    torch.testing.assert_close(offload(model, client)(x), expected)
+    assert memory() is None
 
 
 def test_hooks_and_shared_layers_stay(client):
@@ -108,9 +118,10 @@ def test_a_model_that_does_not_fit_is_unchanged(start_daemon):
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
     model[1].weight = nn.Parameter(torch.zeros(1).expand(8192, 4096))
     with start_daemon("--device-memory", "64MiB").connect() as client:
+        idle = used_bytes(client)
         with pytest.raises(remul.ResourceExhausted):
             offload(model, client)
-        eventually(lambda: used_bytes(client) == 0)
+        eventually(lambda: used_bytes(client) == idle)
     assert [type(layer) for layer in model] == [nn.Linear] * 2
     assert len(list(model.parameters())) == 4
 
@@ -123,7 +134,7 @@ def resident_bytes():
 
 @pytest.mark.download
 def test_distilgpt2(start_daemon):
-    extras.need("transformers")
+    extras.need_distilgpt2()
     import transformers
 
     name = "distilbert/distilgpt2"
@@ -144,10 +155,11 @@ def test_distilgpt2(start_daemon):
 
     expected, size, resident = generate(), parameter_bytes(), resident_bytes()
     with start_daemon().connect() as client:
+        idle = used_bytes(client)
         offload(model, client)
         assert parameter_bytes() < size / 50
         assert resident - resident_bytes() > 0.9 * size
-        assert used_bytes(client) == pytest.approx(size - parameter_bytes(), rel=0.01)
+        assert used_bytes(client) - idle == pytest.approx(size - parameter_bytes(), rel=0.01)
         found = generate()
     assert found.sequences.tolist() == expected.sequences.tolist()
     torch.testing.assert_close(found.logits, expected.logits, rtol=1e-4, atol=1e-3)

@@ -52,6 +52,8 @@ def matmul(
         raise TypeError(f"addresses is a str; give a list, such as {addresses.split(',')}")
     if not addresses:
         raise InvalidArgument("addresses is empty; give the HOST:PORT of each daemon")
+    if not ttl >= 1:
+        raise InvalidArgument(f"ttl is {ttl}; give 1 second or more")
     a, b = _operand("a", a), _operand("b", b)
     if a.shape[-1] != b.shape[0]:
         raise InvalidArgument(
@@ -99,10 +101,11 @@ def _blocked(a: da.Array, b: da.Array, daemons: Daemons) -> da.Array:
             first = _placement(a, b, i, j, len(daemons.addresses))
             result = add((tile, i, j), daemons.multiply, run, first, f"a{i}", row, f"b{j}", column)
             add((done, i, j), _nothing, result)  # Spares the tasks that free from fetching it.
-            add((name, i, j), _first, result, TaskRef((free, 0, i)), TaskRef((free, 1, j)))
-        add((free, 0, i), daemons.free, run, f"a{i}", *(TaskRef((done, i, j)) for j in columns))
-    for j in columns:
-        add((free, 1, j), daemons.free, run, f"b{j}", *(TaskRef((done, i, j)) for i in rows))
+            add((name, i, j), _first, result, TaskRef(free))
+    strips = {f"a{i}": [TaskRef((done, i, j)) for j in columns] for i in rows}
+    strips |= {f"b{j}": [TaskRef((done, i, j)) for i in rows] for j in columns}
+    freed = [add((free, strip), daemons.free, run, strip, *uses) for strip, uses in strips.items()]
+    add(free, _nothing, *freed)  # Each result waits for it, or Dask would cull it from a slice.
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=[a, b])
     return da.Array(graph, name, (a.chunks[0], b.chunks[1]), meta=np.empty((0, 0), daemons.dtype))
 
@@ -119,7 +122,7 @@ def _new_run() -> str:
     return f"dask/{uuid.uuid4().hex}"
 
 
-def _nothing(_: object) -> None:
+def _nothing(*_: object) -> None:
     return None
 
 

@@ -52,7 +52,22 @@ def offload(model: _Model, client: Client, *, device: int = 0) -> _Model:
             delattr(layer, name)
             setattr(layer, name, stored[_identity(parameter)])
         layer.__class__ = kind  # Unlike a new module, this keeps its hooks and all its parents.
+    _stop_borrowing(model)
     return model
+
+
+def _stop_borrowing(model: torch.nn.Module) -> None:
+    """Copies the tensors that would keep a whole mapped checkpoint, or flat buffer, in memory."""
+    tied: dict[object, list[torch.Tensor]] = {}
+    for tensor in *model.parameters(), *model.buffers():
+        if tensor.device.type == "cpu" and tensor.layout == torch.strided:
+            storage = tensor.untyped_storage()
+            if not storage.resizable() or storage.nbytes() > tensor.nbytes:
+                tied.setdefault(_identity(tensor), []).append(tensor)
+    for tensors in tied.values():
+        copy = tensors[0].detach().clone()
+        for tensor in tensors:
+            tensor.data = copy
 
 
 def _layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, type["_Offloaded"]]]:
