@@ -58,6 +58,7 @@ need_python() {
 need_extras() {
   if in_bundle; then return; fi
   export REMUL_REQUIRE_EXTRAS=1
+  unset PYTHONDONTWRITEBYTECODE # uv compiles none, so each import of PyTorch would.
   local installed=$root/.venv/extras.installed
   if cmp -s "$root/pyproject.toml" "$installed"; then return; fi
   echo "dev: installing PyTorch, transformers and Dask into .venv" >&2
