@@ -92,6 +92,7 @@ Chain& Chain::operator=(Chain&& other) noexcept = default;
 Chain::~Chain() = default;
 
 ChainValue Chain::Matmul(Operand a, Operand b, MatmulOptions options) {
+  ops_->needs_.AddAll(a, b, options);
   ops_->ops_.emplace_back([a = std::move(a), b = std::move(b),
                            options = std::move(options)](Request& request) {
     REMUL_RETURN_IF_ERROR(CheckNoCallOptions(options, "Run"));
@@ -106,6 +107,7 @@ ChainValue Chain::Matmul(Operand a, Operand b, MatmulOptions options) {
 
 Chain::Gradients Chain::MatmulBackward(Operand a, Operand b, Operand grad,
                                        BackwardOptions options) {
+  ops_->needs_.AddAll(a, b, grad, options);
   Gradients gradients{Next(options.da.wanted), Next(options.db.wanted)};
   ops_->ops_.emplace_back([a = std::move(a), b = std::move(b),
                            grad = std::move(grad),
@@ -117,6 +119,7 @@ Chain::Gradients Chain::MatmulBackward(Operand a, Operand b, Operand grad,
 }
 
 Chain::Largest Chain::TopK(Operand source, int k, TopKOptions options) {
+  ops_->needs_.AddAll(source, options);
   ops_->ops_.emplace_back([source = std::move(source), k,
                            options = std::move(options)](Request& request) {
     REMUL_RETURN_IF_ERROR(CheckNoCallOptions(options, "Run"));
@@ -126,6 +129,7 @@ Chain::Largest Chain::TopK(Operand source, int k, TopKOptions options) {
 }
 
 ChainValue Chain::Copy(Operand source, OutputOptions options) {
+  ops_->needs_.AddAll(source, options);
   ops_->ops_.emplace_back([source = std::move(source),
                            options = std::move(options)](Request& request) {
     return AddCopy("source", source, {"out", options}, request);

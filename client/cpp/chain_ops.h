@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/needs.h"
 #include "client/cpp/request.h"
 #include "client/cpp/serial.h"
 #include "remul/chain.h"
@@ -19,6 +20,7 @@ class ChainOps {
   static const ChainOps& Of(const Chain& chain) { return *chain.ops_; }
 
   bool empty() const { return ops_.empty(); }
+  const Needs& needs() const { return needs_; }
 
   // As for Session::Call.
   absl::Status Encode(Request& request) const;
@@ -36,6 +38,8 @@ class ChainOps {
   const int64_t serial_ = NextSerial();
   // Each adds its op to a request.
   std::vector<std::function<absl::Status(Request&)>> ops_;
+  // Its tensors are kept alive by `ops_`.
+  Needs needs_;
   // By value: its index among the request's outputs, or -1 if it is not wanted.
   std::vector<int> outputs_;
   int wanted_ = 0;

@@ -7,26 +7,29 @@
 
 #include <chrono>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "client/cpp/backoff.h"
 #include "client/cpp/deadline.h"
+#include "client/cpp/settings.h"
 #include "remul/v1/gemm_service.grpc.pb.h"
 
 namespace remul::internal {
 
-// One TCP connection.
-struct GrpcChannel {
-  explicit GrpcChannel(std::shared_ptr<grpc::Channel> made)
-      : channel(std::move(made)), stub(channel) {}
-
-  std::shared_ptr<grpc::Channel> channel;
-  v1::GemmService::Stub stub;
-};
-
-inline absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
+// The outcome of the call of `context`, with its retry delay.
+inline absl::Status FromGrpc(const grpc::Status& status,
+                             const grpc::ClientContext& context) {
+  absl::Status result(static_cast<absl::StatusCode>(status.error_code()),
+                      status.error_message());
+  if (!absl::IsResourceExhausted(result)) return result;
+  const auto& trailers = context.GetServerTrailingMetadata();
+  if (const auto delay = trailers.find(kRetryKey); delay != trailers.end()) {
+    result.SetPayload(kRetryKey, absl::Cord(absl::string_view(
+                                     delay->second.data(), delay->second.size())));
+  }
+  return result;
 }
 
 inline gpr_timespec ToGrpc(Deadline deadline) {
@@ -36,13 +39,39 @@ inline gpr_timespec ToGrpc(Deadline deadline) {
                       gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
 }
 
+// One TCP connection.
+struct GrpcChannel {
+  GrpcChannel(std::shared_ptr<grpc::Channel> made, const Settings& settings)
+      : channel(std::move(made)),
+        stub(channel),
+        authorization(settings.token.empty() ? "" : "Bearer " + settings.token),
+        retry(settings.options.retry) {}
+
+  // Every call's context goes through this.
+  void Prepare(grpc::ClientContext& context, Deadline deadline) const {
+    context.set_deadline(ToGrpc(deadline));
+    if (!authorization.empty())
+      context.AddMetadata("authorization", authorization);
+  }
+
+  std::shared_ptr<grpc::Channel> channel;
+  v1::GemmService::Stub stub;
+  const std::string authorization;
+  // A call that waits for its answer is tried again in place, since it may be
+  // one step of a long transfer.
+  const bool retry;
+};
+
 // Calls a unary method of the stub.
 template <typename Method, typename In, typename Out>
 absl::Status CallUnary(GrpcChannel& channel, Method method, const In& request,
                        Out* response, Deadline deadline) {
-  grpc::ClientContext context;
-  context.set_deadline(ToGrpc(deadline));
-  return FromGrpc((channel.stub.*method)(&context, request, response));
+  return Insist(channel.retry, deadline, [&] {
+    grpc::ClientContext context;
+    channel.Prepare(context, deadline);
+    return FromGrpc((channel.stub.*method)(&context, request, response),
+                    context);
+  });
 }
 
 // A completion queue that is drained when it ends.

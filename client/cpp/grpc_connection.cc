@@ -21,7 +21,7 @@ namespace {
 
 using Stub = v1::GemmService::Stub;
 
-std::shared_ptr<GrpcChannel> Dial(const std::string& address) {
+std::shared_ptr<GrpcChannel> Dial(const Endpoint& endpoint, const Settings& settings) {
   grpc::ChannelArguments arguments;
   // The server keeps its responses within its own limit.
   arguments.SetMaxReceiveMessageSize(-1);
@@ -38,8 +38,28 @@ std::shared_ptr<GrpcChannel> Dial(const std::string& address) {
   // A broken lease must be resumed within its grace time.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return std::make_shared<GrpcChannel>(grpc::CreateCustomChannel(
-      address, grpc::InsecureChannelCredentials(), arguments));
+  // Pings end the calls to a host that has vanished.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+
+  const std::optional<Tls>& tls = settings.tls;
+  const std::string& name = tls && !tls->options.server_name.empty()
+                                ? tls->options.server_name
+                                : endpoint.given;
+  if (name != endpoint.target) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
+    // This one goes into the handshake as it is, so it must have no port.
+    if (tls) {
+      arguments.SetSslTargetNameOverride(name == endpoint.given ? endpoint.host() : name);
+    }
+  }
+  return std::make_shared<GrpcChannel>(
+      grpc::CreateCustomChannel(
+          "dns:///" + endpoint.target,
+          tls ? grpc::SslCredentials({tls->ca, tls->key, tls->cert})
+              : grpc::InsecureChannelCredentials(),
+          arguments),
+      settings);
 }
 
 // gRPC does not tell these codes from the server apart from its own.
@@ -60,7 +80,7 @@ class AsyncCalls {
   void Start(std::shared_ptr<GrpcChannel> channel, Exchange& exchange,
              Done done) {
     auto* call = new Call{std::move(channel), exchange, std::move(done)};
-    call->context.set_deadline(ToGrpc(exchange.deadline()));
+    call->channel->Prepare(call->context, exchange.deadline());
     // The reader lives in the call's own memory, and is not to outlast it.
     auto* reader =
         call->channel->stub
@@ -82,7 +102,7 @@ class AsyncCalls {
     void* tag;
     for (bool ok; queue_.Next(&tag, &ok);) {
       const std::unique_ptr<Call> call(static_cast<Call*>(tag));
-      absl::Status status = FromGrpc(call->status);
+      absl::Status status = FromGrpc(call->status, call->context);
       call->exchange.set_fate(FateOf(status));
       call->done(std::move(status));
     }
@@ -94,13 +114,13 @@ class AsyncCalls {
 
 class Connection final : public GrpcConnection {
  public:
-  Connection(std::string address, int connections)
-      : address_(std::move(address)),
-        connections_(connections),
-        channels_(connections),
+  Connection(const Endpoint& endpoint, const Settings& settings)
+      : endpoint_(endpoint),
+        settings_(settings),
+        channels_(settings.options.connections),
         lease_([this] { return Channel(); }) {}
 
-  const std::string& address() const override { return address_; }
+  std::string address() const override { return endpoint_.ToString(); }
 
   absl::StatusOr<v1::GetServerInfoResponse> Describe(
       Deadline deadline) override {
@@ -114,11 +134,7 @@ class Connection final : public GrpcConnection {
       HangUp(0);
       status = ask();
     }
-    if (!status.ok()) {
-      return absl::Status(status.code(),
-                          absl::StrCat("remuld does not answer at ", address_,
-                                       ": ", status.message()));
-    }
+    if (!status.ok()) return Explained(status, deadline);
     bool replaced;
     {
       const Lock lock(mutex_);
@@ -187,6 +203,21 @@ class Connection final : public GrpcConnection {
   }
 
  private:
+  // Says whom a failure of Describe concerns, and its cause.
+  absl::Status Explained(const absl::Status& failure, Deadline deadline) const {
+    const std::string cause =
+        absl::IsUnavailable(failure)
+            ? ExplainHandshake(endpoint_, settings_.tls,
+                               std::min(deadline, SteadyClock::now() + kGrace))
+            : "";
+    return {failure.code(),
+            absl::StrCat(FateOf(failure) == Fate::kUnknown && cause.empty()
+                             ? "remuld does not answer at "
+                             : "cannot use remuld at ",
+                         address(), ": ",
+                         cause.empty() ? failure.message() : cause)};
+  }
+
   absl::Status Dispatch(Exchange& exchange) {
     const v1::LocalRequest& in = exchange.message();
     v1::LocalResponse& out = exchange.response();
@@ -196,7 +227,8 @@ class Connection final : public GrpcConnection {
     };
     switch (in.call_case()) {
       case v1::LocalRequest::kExecute:
-        return Execute(exchange);
+        return Insist(settings_.options.retry, exchange.deadline(),
+ [&] { return Execute(exchange); });
       case v1::LocalRequest::kGetServerInfo:
         return call(&Stub::GetServerInfo, in.get_server_info(),
                     out.mutable_get_server_info());
@@ -223,7 +255,7 @@ class Connection final : public GrpcConnection {
     const std::shared_ptr<GrpcChannel> channel = Channel();
     GrpcQueue queue;
     grpc::ClientContext context;
-    context.set_deadline(ToGrpc(exchange.deadline()));
+    channel->Prepare(context, exchange.deadline());
     grpc::Status status;
     const auto reader = channel->stub.AsyncExecute(
         &context, exchange.message().execute(), &queue);
@@ -235,7 +267,7 @@ class Connection final : public GrpcConnection {
       may_spin_ = true;
     }
     if (!ended) queue.Await();
-    return FromGrpc(status);
+    return FromGrpc(status, context);
   }
 
   // Channel 0 carries everything but chunks.
@@ -243,14 +275,14 @@ class Connection final : public GrpcConnection {
       ABSL_LOCKS_EXCLUDED(mutex_) {
     const Lock lock(mutex_);
     std::shared_ptr<GrpcChannel>& channel = channels_[index];
-    if (channel == nullptr) channel = Dial(address_);
+    if (channel == nullptr) channel = Dial(endpoint_, settings_);
     return channel;
   }
 
   std::vector<std::shared_ptr<GrpcChannel>> ChannelsFor(const Packing& packing)
       ABSL_LOCKS_EXCLUDED(mutex_) {
     std::vector<std::shared_ptr<GrpcChannel>> some(
-        std::min(connections_, CeilDiv(packing.bytes(), kChunkBytes)));
+        std::min<int64_t>(settings_.options.connections, CeilDiv(packing.bytes(), kChunkBytes)));
     for (size_t i = 0; i < some.size(); ++i) some[i] = Channel(i);
     return some;
   }
@@ -273,8 +305,8 @@ class Connection final : public GrpcConnection {
     return server_.limits();
   }
 
-  const std::string address_;
-  const int64_t connections_;
+  const Endpoint& endpoint_;
+  const Settings& settings_;
   std::atomic<bool> may_spin_ = HasCoresToSpare();
   Mutex mutex_;
   std::vector<std::shared_ptr<GrpcChannel>> channels_ ABSL_GUARDED_BY(mutex_);
@@ -286,9 +318,8 @@ class Connection final : public GrpcConnection {
 
 }  // namespace
 
-std::unique_ptr<GrpcConnection> GrpcConnection::Create(std::string address,
-                                                       int connections) {
-  return std::make_unique<Connection>(std::move(address), connections);
+std::unique_ptr<GrpcConnection> GrpcConnection::Create(const Endpoint& endpoint, const Settings& settings) {
+  return std::make_unique<Connection>(endpoint, settings);
 }
 
 }  // namespace remul::internal

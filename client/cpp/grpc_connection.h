@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "client/cpp/exchange.h"
 #include "client/cpp/packing.h"
+#include "client/cpp/settings.h"
 
 namespace remul::internal {
 
@@ -17,13 +18,14 @@ namespace remul::internal {
 // client. Thread-safe.
 class GrpcConnection {
  public:
-  static std::unique_ptr<GrpcConnection> Create(std::string address,
-                                                int connections);
+  // Both arguments must outlive it.
+  static std::unique_ptr<GrpcConnection> Create(const Endpoint& endpoint,
+                                                const Settings& settings);
 
   // Ends the lease. No call may be in flight.
   virtual ~GrpcConnection() = default;
 
-  virtual const std::string& address() const = 0;
+  virtual std::string address() const = 0;
 
   // Asks who is there. If the connections have gone stale, or lead to another
   // instance than before, it replaces them.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/retry.h"
 #include "common/status_macros.h"
 
 namespace remul::internal {
@@ -180,6 +181,8 @@ class Transfer {
       if (status.ok()) status = Download(HandleOf(output), 0, output);
     }
     if (status.ok()) status = CollectInline(request_);
+    // The request has run, whatever became of its downloads.
+    status.ErasePayload(kRetryKey);
     for (const Output& output : request_.outputs()) {
       // After a failure nobody will come for what was kept.
       if (!status.ok() && output.message->has_store())

@@ -26,6 +26,7 @@ class GrpcLease::Stream {
     v1::OpenLeaseRequest request;
     request.set_lease(lease);
     v1::OpenLeaseResponse response;
+    channel_->Prepare(context_, kNever);
     reader_ = channel_->stub.AsyncOpenLease(&context_, request, &queue_, this);
     bool opened = Await(deadline);
     if (opened) {
@@ -36,7 +37,7 @@ class GrpcLease::Stream {
     if (opened) return response.lease();
     HasEnded(kNever);
     if (HasPassed(deadline)) return TimedOut();
-    if (!status_.ok()) return FromGrpc(status_);
+    if (!status_.ok()) return FromGrpc(status_, context_);
     return absl::UnavailableError("the server gave no lease");
   }
 

@@ -32,7 +32,7 @@ constexpr uint32_t BytesTag(int field) {
 class RawStream {
  public:
   RawStream(GrpcChannel& channel, const char* method, Deadline deadline) {
-    context_.set_deadline(ToGrpc(deadline));
+    channel.Prepare(context_, deadline);
     call_ =
         grpc::GenericStub(channel.channel)
             .PrepareCall(&context_,
@@ -63,7 +63,7 @@ class RawStream {
     grpc::Status status;
     call_->Finish(&status, this);
     queue_.Await();
-    return FromGrpc(status);
+    return FromGrpc(status, context_);
   }
 
  private:
@@ -172,21 +172,27 @@ absl::Status WriteChunks(GrpcChannels channels, const std::string& upload,
                          int64_t chunk_bytes, Deadline deadline) {
   std::atomic<int64_t> next = 0;
   return OnEach(channels, [&](int index, const std::atomic<bool>& failed) {
-    RawStream stream(*channels[index], "WriteUpload", deadline);
+    GrpcChannel& channel = *channels[index];
     const auto pool = std::make_shared<ChunkPool>();
-    while (!failed) {
-      const int64_t begin = next.fetch_add(chunk_bytes);
-      const int64_t end = std::min(begin + chunk_bytes, packing.bytes());
-      if (begin >= end) break;
-      const grpc::Slice message[] = {
-          ChunkHeader(upload, begin, end - begin),
-          pool->Make(end - begin, [&](std::byte* chunk) {
-            packing.PackRange(host, begin, end, chunk);
-          })};
-      if (!stream.Write(message)) break;
-    }
-    stream.EndWrites();
-    return stream.Finish();
+    // A stream that is refused has written none of the chunks that it took.
+    std::vector<int64_t> taken;
+    return Insist(channel.retry, deadline, [&] {
+      RawStream stream(channel, "WriteUpload", deadline);
+      for (size_t i = 0; !failed; ++i) {
+        if (i == taken.size()) taken.push_back(next.fetch_add(chunk_bytes));
+        const int64_t begin = taken[i];
+        const int64_t end = std::min(begin + chunk_bytes, packing.bytes());
+        if (begin >= end) break;
+        const grpc::Slice message[] = {
+            ChunkHeader(upload, begin, end - begin),
+            pool->Make(end - begin, [&](std::byte* chunk) {
+              packing.PackRange(host, begin, end, chunk);
+            })};
+        if (!stream.Write(message)) break;
+      }
+      stream.EndWrites();
+      return stream.Finish();
+    });
   });
 }
 
@@ -198,14 +204,16 @@ absl::Status ReadChunks(GrpcChannels channels, const std::string& handle,
   std::atomic<bool> received = false;
   absl::Status result =
       OnEach(channels, [&](int index, const std::atomic<bool>& failed) {
+        GrpcChannel& channel = *channels[index];
         int64_t at = index * share;
         const int64_t end = std::min(at + share, packing.bytes());
-        if (at >= end) return absl::OkStatus();
+        return Insist(channel.retry, deadline, [&] {
+        if (at >= end || failed) return absl::OkStatus();
         v1::ReadTensorRequest request;
         request.mutable_tensor()->set_handle(handle);
         request.set_offset(offset + at);
         request.set_length(end - at);
-        RawStream stream(*channels[index], "ReadTensor", deadline);
+        RawStream stream(channel, "ReadTensor", deadline);
         const grpc::Slice message[] = {request.SerializeAsString()};
         stream.Write(message);
         stream.EndWrites();
@@ -221,6 +229,7 @@ absl::Status ReadChunks(GrpcChannels channels, const std::string& handle,
         if (!sound || (status.ok() && at != end))
           return absl::InternalError("the server sent a range of another size");
         return status;
+        });
       });
   touched |= received;
   return result;

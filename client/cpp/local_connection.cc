@@ -12,6 +12,7 @@
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
 #include "common/cores.h"
+#include "common/retry.h"
 #include "common/status_macros.h"
 
 namespace remul::internal {
@@ -66,21 +67,36 @@ absl::Status Parse(std::string_view frame, v1::LocalResponse& response) {
     return absl::InternalError("the server's reply cannot be read");
   if (!response.has_error()) return absl::OkStatus();
   const int code = response.error().code();
-  return {code > 0 ? static_cast<absl::StatusCode>(code)
-                   : absl::StatusCode::kUnknown,
-          response.error().message()};
+  return WithRetryMs({code > 0 ? static_cast<absl::StatusCode>(code)
+                               : absl::StatusCode::kUnknown,
+                      response.error().message()},
+                     response.error().retry_ms());
 }
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
-    const std::string& path, Deadline deadline) {
+    const std::string& path, const std::string& instance,
+ const std::string& token, Deadline deadline) {
   REMUL_ASSIGN_OR_RETURN(UniqueFd socket, ConnectSocket(path));
   auto connection = std::make_shared<LocalConnection>(std::move(socket));
+  const auto check = [&](const std::string& found) {
+    if (instance.empty() || found == instance) return absl::OkStatus();
+    return absl::UnavailableError(absl::StrCat(
+        "the server at ", path, " is not the one at the client's address"));
+  };
+  if (!instance.empty() && !token.empty()) {
+    Exchange identify(deadline);
+    identify.message().mutable_identify();
+    REMUL_RETURN_IF_ERROR(connection->Call(identify));
+    REMUL_RETURN_IF_ERROR(check(identify.response().identify().instance()));
+  }
   Exchange hello(deadline);
+  hello.message().mutable_hello()->set_token(token);
   hello.message().mutable_hello()->set_version(kLocalLaneVersion);
   REMUL_RETURN_IF_ERROR(connection->Call(hello));
   connection->hello_ = hello.response().hello();
+  REMUL_RETURN_IF_ERROR(check(connection->hello_.server().instance()));
   const auto& devices = connection->hello_.server().devices();
   connection->naps_ =
       connection->spins_ && !devices.empty() && devices[0].kind() != "cpu";

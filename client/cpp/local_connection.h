@@ -29,8 +29,11 @@ namespace remul::internal {
 // never handed anything. A reader thread leads for calls that nobody waits for.
 class LocalConnection {
  public:
+  // Unless `instance` is empty, the server must be that one, and only then is
+  // it sent the token.
   static absl::StatusOr<std::shared_ptr<LocalConnection>> Open(
-      const std::string& path, Deadline deadline);
+      const std::string& path, const std::string& instance,
+      const std::string& token, Deadline deadline);
 
   explicit LocalConnection(UniqueFd socket);
   ~LocalConnection() { Close(); }

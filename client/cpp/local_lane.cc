@@ -269,16 +269,11 @@ class LocalLane final : public Lane {
 
 absl::StatusOr<std::shared_ptr<Lane>> OpenLocalLane(
     const std::string& socket, const std::string& instance,
-    int64_t staging_bytes, std::shared_ptr<SharedArrays> arrays,
+    const Settings& settings, std::shared_ptr<SharedArrays> arrays,
     GrpcConnection& grpc, Deadline deadline) {
   REMUL_ASSIGN_OR_RETURN(std::shared_ptr<LocalConnection> connection,
-                         LocalConnection::Open(socket, deadline));
-  if (!instance.empty() &&
-      connection->hello().server().instance() != instance) {
-    return absl::UnavailableError(absl::StrCat(
-        "the server at ", socket, " is not the one at ", grpc.address()));
-  }
-  auto lane = std::make_shared<LocalLane>(std::move(connection), staging_bytes,
+                         LocalConnection::Open(socket, instance, settings.token, deadline));
+  auto lane = std::make_shared<LocalLane>(std::move(connection), settings.options.staging_bytes,
                                           std::move(arrays), grpc);
   REMUL_RETURN_IF_ERROR(lane->RegisterFirstRegion(deadline));
   return lane;

@@ -17,7 +17,7 @@ namespace remul::internal {
 // lane.
 absl::StatusOr<std::shared_ptr<Lane>> OpenLocalLane(
     const std::string& socket, const std::string& instance,
-    int64_t staging_bytes, std::shared_ptr<SharedArrays> arrays,
+    const Settings& settings, std::shared_ptr<SharedArrays> arrays,
     GrpcConnection& grpc, Deadline deadline);
 
 }  // namespace remul::internal

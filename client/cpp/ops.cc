@@ -165,7 +165,8 @@ CallReport ReportOf(Request& request) {
                     .run_ns = from.run_ns(),
                     .copy_ns = from.copy_ns(),
                     .compute_ns = from.compute_ns(),
-                    .merged = from.merged()};
+                    .merged = from.merged(),
+.request_id = from.request_id()};
   for (const v1::NameGeneration& used : from.generations())
     report.generations.emplace_back(used.name(), used.generation());
   return report;

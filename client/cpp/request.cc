@@ -167,7 +167,16 @@ bool Request::ChangesNames() {
   return message().has_append_rows() ||
          message().delete_tensor().tensor().has_name() ||
          std::any_of(outputs_.begin(), outputs_.end(), [](const Output& out) {
-           return !out.message->store().name().empty();
+           // A request that was recalled stores no name.
+           return out.message != nullptr && !out.message->store().name().empty();
+         });
+}
+
+bool Request::LeftNoTrace() {
+  if (fate() == Fate::kNotStarted) return true;
+  return !ChangesNames() &&
+         std::none_of(outputs_.begin(), outputs_.end(), [](const Output& out) {
+           return out.place.region != nullptr;
          });
 }
 

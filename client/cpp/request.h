@@ -143,6 +143,8 @@ class Request : public Exchange {
 
   // True if the call stores, swaps or drops a name.
   bool ChangesNames();
+  // True unless the server may have changed a name or the caller's memory.
+  bool LeftNoTrace();
   // The field in which the call must name a lease, if it needs one.
   std::string* LeaseField();
 

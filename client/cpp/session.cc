@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "client/cpp/fleet.h"
 #include "client/cpp/grpc_lane.h"
 #include "client/cpp/local_lane.h"
 #include "common/status_macros.h"
@@ -35,38 +36,50 @@ bool MayBeStale(const absl::Status& failure, const Request& request) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string address,
-                                                       ConnectOptions options) {
-  auto session =
-      std::make_shared<Session>(std::move(address), std::move(options));
-  REMUL_RETURN_IF_ERROR(session->GetLane(kNever).status());
-  return session;
+Session::Session(std::weak_ptr<Fleet> fleet, Endpoint endpoint,
+                 std::shared_ptr<const Settings> settings)
+    : fleet_(std::move(fleet)),
+      endpoint_(std::move(endpoint)),
+      settings_(std::move(settings)),
+      options_(settings_->options),
+      arrays_(std::make_shared<SharedArrays>()),
+      grpc_(GrpcConnection::Create(endpoint_, *settings_)) {}
+
+std::string Session::instance() const {
+  const Lock lock(mutex_);
+  return instance_;
 }
 
-Session::Session(std::string address, ConnectOptions options)
-    : options_(std::move(options)),
-      arrays_(std::make_shared<SharedArrays>()),
-      grpc_(GrpcConnection::Create(std::move(address), options_.connections)) {}
+void Session::AwaitIdle() const {
+  for (int count = in_flight_; count > 0; count = in_flight_)
+    in_flight_.wait(count);
+}
 
-void Session::Close() {
+void Session::Close(bool retired) {
+  retired_ = retired;
   for (int count = 0; !in_flight_.compare_exchange_strong(
            count, std::numeric_limits<int>::min());
        count = 0) {
     in_flight_.wait(count);
   }
+  timer_ = nullptr;
   workers_ = nullptr;
   std::shared_ptr<Lane> lane;
   {
     const Lock lock(mutex_);
     lane.swap(lane_);
   }
-  lane->Close();
+  if (lane != nullptr) lane->Close();
   grpc_ = nullptr;
 }
 
 absl::Status Session::Enter() {
   if (in_flight_++ >= 0) return absl::OkStatus();
   --in_flight_;
+  if (retired_) {
+    return absl::UnavailableError(
+        absl::StrCat("the daemon at ", endpoint_.ToString(), " has gone"));
+  }
   return absl::FailedPreconditionError(
       "the client that made this tensor is gone");
 }
@@ -75,32 +88,55 @@ void Session::Leave() {
   if (--in_flight_ == 0) in_flight_.notify_all();
 }
 
-absl::Status Session::Run(Deadline deadline, Stage encode, Stage decode) {
+absl::Status Session::Run(const Errand& errand) {
   REMUL_RETURN_IF_ERROR(CheckMayBlock());
-  REMUL_RETURN_IF_ERROR(Enter());
-  const absl::Cleanup leave = [this] { Leave(); };
   Remedies remedies;
-  return Attempt(deadline, encode, decode, remedies);
+  if (absl::Status status = Enter(); !status.ok())
+    return FailOver(std::move(status), errand, remedies);
+  const absl::Cleanup leave = [this] { Leave(); };
+  absl::Status status = Attempt(errand, remedies);
+  return status.ok() ? status : FailOver(std::move(status), errand, remedies);
 }
 
-absl::Status Session::Attempt(Deadline deadline, Stage encode, Stage decode,
-                              Remedies& remedies) {
+absl::Status Session::Attempt(const Errand& errand, Remedies& remedies) {
+  const Deadline deadline = errand.deadline;
   while (true) {
     if (HasPassed(deadline)) return TimedOut();
     REMUL_ASSIGN_OR_RETURN(const std::shared_ptr<Lane> lane, GetLane(deadline));
     Request request(deadline, lane->repeats(), &remedies.snapshots);
-    absl::Status status = encode(request);
+    absl::Status status = errand.encode(request);
     if (status.ok()) status = lane->Run(request);
     if (status.ok()) {
       request.NoteGenerations();
-      return decode(request);
+      return errand.decode(*this, request);
     }
     REMUL_RETURN_IF_ERROR(Remedy(std::move(status), *lane, request, remedies));
   }
 }
 
+absl::Status Session::FailOver(absl::Status outcome, Errand errand,
+                               const Remedies& remedies) {
+  if (!absl::IsUnavailable(outcome)) return outcome;
+  const std::shared_ptr<Fleet> fleet = fleet_.lock();
+  if (fleet == nullptr) return outcome;
+  fleet->NoteLost(*this);
+  if (!errand.needs || remedies.left_trace) return outcome;
+  Session* other = fleet->Replace(*this, (*errand.needs)(), errand.deadline);
+  if (other == nullptr) return outcome;
+  errand.needs.reset();
+  return other->Run(errand);
+}
+
 absl::Status Session::Remedy(absl::Status failure, const Lane& lane,
                              Request& request, Remedies& remedies) {
+  if (options_.retry) {
+    if (const auto next = remedies.backoff.Next(failure, request.deadline())) {
+      std::this_thread::sleep_until(*next);
+      return absl::OkStatus();
+    }
+  }
+  if (absl::IsUnavailable(failure))
+    remedies.left_trace |= !request.LeftNoTrace();
   if (absl::IsUnavailable(failure) &&
       !std::exchange(remedies.reconnected, true)) {
     if (request.fate() == Fate::kNotStarted) return absl::OkStatus();
@@ -160,25 +196,53 @@ void Session::Resolve(AsyncCall* call, absl::Status status) {
   Request& request = *call->request_;
   if (status.ok()) {
     request.NoteGenerations();
-    status = call->Decode(request);
+    status = call->Decode(*this, request);
+  } else if (Defer(call, status)) {
+    return;
   } else if (absl::IsUnavailable(status) || MayBeStale(status, request)) {
     return Post([this, call, status] { Continue(call, status); });
   }
   Finish(call, std::move(status));
 }
 
-// `failure` is that of the first attempt, or OK if there was none.
+bool Session::Defer(AsyncCall* call, const absl::Status& failure) {
+  if (!options_.retry) return false;
+  const auto next = call->backoff_.Next(failure, call->deadline_);
+  if (!next) return false;
+  call->request_.reset();
+  std::call_once(timer_made_, [this] { timer_ = std::make_unique<Timer>(); });
+  // Close must not end the timer while this thread is still inside it.
+  ++in_flight_;
+  timer_->At(*next, [this, call] { Start(call); });
+  Leave();
+  return true;
+}
+
+// `failure` is that of the last attempt, or OK if there was none.
 void Session::Continue(AsyncCall* call, absl::Status failure) {
-  Remedies remedies;
+  const auto encode = [call](Request& request) { return call->Encode(request); };
+  const auto decode = [call](Session& session, Request& request) {
+    return call->Decode(session, request);
+  };
+  const auto needs = [call] { return call->needs(); };
+  Errand errand{call->deadline_, encode, decode, needs};
+  Remedies remedies{.backoff = call->backoff_};
   absl::Status status = std::move(failure);
+
+  // Each of many calls is not to wait in turn for a daemon known to be lost.
+  const std::shared_ptr<Fleet> fleet = fleet_.lock();
+  if (fleet->IsLost(*this) &&
+      (status.ok() ||
+       (absl::IsUnavailable(status) && call->request_->LeftNoTrace()))) {
+    if (Session* other = fleet->Replace(*this, needs(), errand.deadline)) {
+      errand.needs.reset();
+      return Finish(call, other->Run(errand));
+    }
+  }
   if (!status.ok())
     status = Remedy(std::move(status), *call->lane_, *call->request_, remedies);
-  if (status.ok()) {
-    status = Attempt(
-        call->deadline_,
-        [call](Request& request) { return call->Encode(request); },
-        [call](Request& request) { return call->Decode(request); }, remedies);
-  }
+  if (status.ok()) status = Attempt(errand, remedies);
+  status = FailOver(std::move(status), errand, remedies);
   remedies.snapshots.clear();
   Finish(call, std::move(status));
 }
@@ -209,21 +273,32 @@ void Session::Post(absl::AnyInvocable<void()> task) {
 absl::StatusOr<Array> Session::Empty(const Geometry& geometry,
                                      Deadline deadline) {
   REMUL_RETURN_IF_ERROR(CheckMayBlock());
-  REMUL_ASSIGN_OR_RETURN(std::shared_ptr<Lane> lane, GetLane(deadline));
-  absl::StatusOr<Array> array = lane->Empty(geometry, deadline);
-  if (!absl::IsUnavailable(array.status())) return array;
-  REMUL_ASSIGN_OR_RETURN(lane, GetLane(deadline));
-  return lane->Empty(geometry, deadline);
+  REMUL_RETURN_IF_ERROR(Enter());
+  const absl::Cleanup leave = [this] { Leave(); };
+  absl::StatusOr<Array> array;
+  const auto attempt = [&]() -> absl::Status {
+    REMUL_ASSIGN_OR_RETURN(const std::shared_ptr<Lane> lane, GetLane(deadline));
+    array = lane->Empty(geometry, deadline);
+    return array.status();
+  };
+  absl::Status status = Insist(options_.retry, deadline, attempt);
+  if (absl::IsUnavailable(status))
+    status = Insist(options_.retry, deadline, attempt);
+  if (!status.ok()) return status;
+  return array;
 }
 
 void Session::Discard(const std::string& handle) {
   if (!Enter().ok()) return;
   auto discard = [this, handle] {
     if (const std::shared_ptr<Lane> lane = WorkingLane()) {
-      Request request(SteadyClock::now() + kGrace);
-      request.message().mutable_delete_tensor()->mutable_tensor()->set_handle(
-          handle);
-      lane->Run(request).IgnoreError();
+      const Deadline deadline = SteadyClock::now() + kGrace;
+      Insist(/*retry=*/true, deadline, [&] {
+        Request request(deadline);
+        request.message().mutable_delete_tensor()->mutable_tensor()->set_handle(
+            handle);
+        return lane->Run(request);
+      }).IgnoreError();
     }
     Leave();
   };
@@ -252,6 +327,7 @@ absl::StatusOr<std::shared_ptr<Lane>> Session::GetLane(Deadline deadline) {
   transport_ = old->transport();
   {
     const Lock lock(mutex_);
+    instance_ = old->server().instance();
     old.swap(lane_);
   }
   if (old != nullptr) old->Close();
@@ -261,10 +337,10 @@ absl::StatusOr<std::shared_ptr<Lane>> Session::GetLane(Deadline deadline) {
 absl::StatusOr<std::shared_ptr<Lane>> Session::Connect(Deadline deadline) {
   const auto open_local = [&](const std::string& socket,
                               const std::string& instance) {
-    return OpenLocalLane(socket, instance, options_.staging_bytes, arrays_,
+    return OpenLocalLane(socket, instance, *settings_, arrays_,
                          *grpc_, deadline);
   };
-  if (options_.transport == Transport::kLocal && !options_.socket.empty())
+  if (settings_->socket_alone())
     return open_local(options_.socket, "");
   REMUL_ASSIGN_OR_RETURN(v1::GetServerInfoResponse server,
                          grpc_->Describe(deadline));

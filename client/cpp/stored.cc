@@ -1,7 +1,7 @@
 #include "client/cpp/stored.h"
 
+#include "client/cpp/fleet.h"
 #include "client/cpp/ops.h"
-#include "client/cpp/session.h"
 #include "common/status_macros.h"
 #include "common/wire.h"
 
@@ -13,6 +13,7 @@ absl::StatusOr<std::shared_ptr<Stored>> Stored::Create(
   REMUL_ASSIGN_OR_RETURN(const Layout layout, FromWire(info.layout()));
   return std::make_shared<Stored>(
       session.shared_from_this(), info.handle(), info.name(),
+      info.preloaded() && info.handle().empty(),
       Version{Geometry(layout.dtype(), layout.shape()), info.generation(),
               info.devices().empty() ? 0 : info.devices(0)});
 }
@@ -30,16 +31,17 @@ absl::StatusOr<std::shared_ptr<Stored>> Stored::Find(Session& session,
         stat.set_hold(hold);
         return absl::OkStatus();
       },
-      [&](Request& request) {
+      [&](Session&, Request& request) {
         return Create(session, request.response().stat_tensor().tensor());
       });
 }
 
 Stored::Stored(std::shared_ptr<Session> session, std::string handle,
-               std::string name, Version version)
+               std::string name, bool preloaded, Version version)
     : session_(std::move(session)),
       handle_(std::move(handle)),
       name_(std::move(name)),
+      preloaded_(preloaded),
       version_(std::move(version)) {}
 
 Stored::~Stored() {
@@ -70,6 +72,7 @@ void Stored::set_generation(uint64_t generation) {
 
 using internal::After;
 using internal::Request;
+using internal::Session;
 using internal::Stored;
 using internal::ViewSteps;
 
@@ -85,9 +88,10 @@ absl::StatusOr<Array> Fetch(const RemoteTensor& tensor, const MutableView* out,
       [&](Request& request) {
         return AddCopy("tensor", tensor, target, request);
       },
-      [](Request& request) -> absl::StatusOr<Array> {
+      [](Session&, Request& request) -> absl::StatusOr<Array> {
         return std::move(request.outputs()[0].array).value_or(Array());
-      });
+      },
+      [&] { return internal::Needs::Of(tensor); });
 }
 
 }  // namespace
@@ -105,6 +109,8 @@ uint64_t RemoteTensor::generation() const {
 }
 
 const std::string& RemoteTensor::name() const { return view_->stored().name(); }
+
+bool RemoteTensor::preloaded() const { return view_->stored().preloaded(); }
 
 RemoteTensor RemoteTensor::Transposed() const {
   return view_->Then({ViewSteps::Kind::kTranspose});
@@ -126,7 +132,7 @@ RemoteTensor RemoteTensor::Slice(int axis, Bound begin, Bound end,
 absl::StatusOr<RemoteTensor> RemoteTensor::Snapshot(
     absl::Duration timeout) const {
   Stored& stored = view_->stored();
-  if (!stored.follows()) return *this;
+  if (!stored.follows() || stored.preloaded()) return *this;
   REMUL_ASSIGN_OR_RETURN(std::shared_ptr<Stored> held,
                          Stored::Find(stored.session(), stored.name(),
                                       /*hold=*/true, After(timeout)));
@@ -152,7 +158,7 @@ absl::Status RemoteTensor::Delete(absl::Duration timeout) const {
             *request.message().mutable_delete_tensor()->mutable_tensor());
         return absl::OkStatus();
       },
-      [](Request&) { return absl::OkStatus(); });
+      [](Session&, Request&) { return absl::OkStatus(); });
 }
 
 }  // namespace remul

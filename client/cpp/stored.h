@@ -42,12 +42,14 @@ class Stored {
                                                       Deadline deadline);
 
   Stored(std::shared_ptr<Session> session, std::string handle, std::string name,
-         Version version);
+         bool preloaded, Version version);
   ~Stored();
 
   Session& session() const { return *session_; }
   bool follows() const { return handle_.empty(); }
   const std::string& name() const { return name_; }
+  // It is the same on each daemon that has preloaded its name.
+  bool preloaded() const { return preloaded_; }
   // Sets the handle or the name.
   void Identify(v1::StoredTensor& key) const;
 
@@ -62,6 +64,7 @@ class Stored {
   const std::shared_ptr<Session> session_;
   const std::string handle_;
   const std::string name_;
+  const bool preloaded_;
   std::atomic<int64_t> serial_ = NextSerial();
   mutable Mutex mutex_;
   Version version_ ABSL_GUARDED_BY(mutex_);

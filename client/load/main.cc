@@ -8,8 +8,10 @@
 #include <iostream>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
@@ -21,7 +23,7 @@
 namespace remul::load {
 namespace {
 
-enum ExitStatus { kFine = 0, kWrong = 1, kNotRun = 2, kCallsFailed = 3 };
+enum ExitStatus : uint8_t { kFine = 0, kWrong = 1, kNotRun = 2, kCallsFailed = 3, kCallsRefused = 4 };
 
 constexpr int kMaxInFlight = 65536;
 
@@ -29,6 +31,9 @@ struct Flags {
   Plan plan;
   std::string lane = "auto";
   std::map<std::string, std::string> work = {{"shape", "1x4096x4096"}};
+  std::string token_file;
+  bool tls = false;
+  TlsOptions tls_options;
   std::string mix;
   std::vector<int> concurrencies = {1};
   std::vector<double> rates;
@@ -54,10 +59,28 @@ void Declare(CLI::App& app, Flags& flags) {
   Plan& plan = flags.plan;
   app.option_defaults()->always_capture_default();
   app.add_option("--address", plan.address,
-                 "HOST:PORT. Default: $REMUL_ADDRESS, else localhost:7365");
+                 "HOST:PORT,... Default: $REMUL_ADDRESS, else localhost:7365");
   app.add_option("--lane", flags.lane, "How to reach the server")
       ->transform(CLI::IsMember({"auto", "grpc", "local"}, CLI::ignore_case));
   app.add_option("--socket", plan.connect.socket, "The local lane's socket");
+  app.add_option("--token-file", flags.token_file,
+                 "Holds the bearer token. Default: $REMUL_TOKEN is the token")
+      ->check(CLI::ExistingFile);
+  app.add_flag("--tls", flags.tls, "Use TLS. Each --tls-* flag implies it");
+  for (const auto& [flag, value, help] :
+       {std::tuple{"--tls-ca", &flags.tls_options.ca,
+                   "Default: $REMUL_TLS_CA, else the system's roots"},
+        {"--tls-cert", &flags.tls_options.cert, "Default: $REMUL_TLS_CERT"},
+        {"--tls-key", &flags.tls_options.key, "Default: $REMUL_TLS_KEY"},
+        {"--tls-server-name", &flags.tls_options.server_name,
+         "Default: the address's host"}}) {
+    app.add_option(flag, *value, help)->each([&flags](const std::string&) {
+      flags.tls = true;
+    });
+  }
+  app.add_flag_callback(
+      "--no-retry", [&plan] { plan.connect.retry = false; },
+      "Count each refusal by a full queue, and do not try again");
 
   CLI::Option* mix =
       app.add_option("--mix", flags.mix, "A JSON file of kinds of call");
@@ -113,8 +136,23 @@ void Declare(CLI::App& app, Flags& flags) {
   app.add_option("--output", flags.output, "A file. Default: standard output");
 }
 
+// The client checks the text, which may end in a line break.
+absl::StatusOr<std::string> ReadToken(const std::string& path) {
+  std::ifstream file(path);
+  if (!file) return absl::ErrnoToStatus(errno, path);
+  std::string text(1 << 16, '\0');
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  if (absl::StripAsciiWhitespace(text).empty())
+    return absl::InvalidArgumentError(path + " holds no token");
+  return text;
+}
+
 absl::StatusOr<Plan> MakePlan(const Flags& flags) {
   Plan plan = flags.plan;
+  if (flags.tls) plan.connect.tls = flags.tls_options;
+  if (!flags.token_file.empty()) {
+    REMUL_ASSIGN_OR_RETURN(plan.connect.token, ReadToken(flags.token_file));
+  }
   for (const Transport lane : {Transport::kGrpc, Transport::kLocal}) {
     if (flags.lane == TransportName(lane)) plan.connect.transport = lane;
   }
@@ -159,11 +197,13 @@ absl::StatusOr<ExitStatus> RunFlags(const Flags& flags) {
   for (const Run& run : results.runs) all.Merge(run.tally);
   Complain(all.first_wrong, "WRONG RESULT: ");
   Complain(all.first_error, "a call failed: ");
+  Complain(all.first_refusal, "a call was refused: ");
   Complain(results.stopped, "stopped early: ");
   Complain(written);
   if (all.wrong > 0) return kWrong;
   if (!results.stopped.ok() || !written.ok()) return kNotRun;
-  return all.errors > 0 ? kCallsFailed : kFine;
+  if (all.errors > 0) return kCallsFailed;
+  return all.refused > 0 ? kCallsRefused : kFine;
 }
 
 int Main(int argc, char** argv) {

@@ -39,6 +39,7 @@ Json Describe(const Run& run) {
       {"seconds", run.seconds},
       {"calls", latency.count()},
       {"errors", tally.errors},
+      {"refused", tally.refused},
       {"missed", tally.missed},
       {"checked", tally.checked},
       {"wrong", tally.wrong},
@@ -95,7 +96,8 @@ constexpr Column kColumns[] = {{"calls/s", "calls_per_s", 9, 1},
                                {"compute", "time_us_compute", 7, 0},
                                {"rest", "time_us_rest", 7, 0},
                                {"errors", "errors", 6, 0},
-                               {"missed", "missed", 6, 0},
+                               {"refused", "refused", 7, 0},
+{"missed", "missed", 6, 0},
                                {"checked", "checked", 7, 0},
                                {"wrong", "wrong", 5, 0}};
 

@@ -154,10 +154,11 @@ absl::StatusOr<Results> RunPlan(const Plan& plan) {
                            Weights::Create(clients[0], work, seeds(), timeout));
     weights.push_back(std::move(b));
   }
-  for (size_t i = 0; i < plan.levels.size() && results.stopped.ok(); ++i) {
+  for (size_t i = 0; i < plan.levels.size(); ++i) {
     absl::StatusOr<Run> run = RunLevel(plan, i, clients, weights, seeds);
     results.stopped = run.status();
-    if (run.ok()) results.runs.push_back(*std::move(run));
+    if (!run.ok()) break;
+    results.runs.push_back(*std::move(run));
   }
   if (results.runs.empty()) return results.stopped;
   return results;

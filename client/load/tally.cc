@@ -49,8 +49,9 @@ void Tally::AddCall(const Work& work, int64_t nanoseconds,
 }
 
 void Tally::AddError(const absl::Status& status) {
-  ++errors;
-  first_error.Update(status);
+  const bool refusal = absl::IsResourceExhausted(status);
+  ++(refusal ? refused : errors);
+  (refusal ? first_refusal : first_error).Update(status);
 }
 
 void Tally::AddCheck(const absl::Status& verdict) {
@@ -69,10 +70,12 @@ void Tally::Merge(const Tally& other) {
   copy_ns += other.copy_ns;
   compute_ns += other.compute_ns;
   errors += other.errors;
+  refused += other.refused;
   missed += other.missed;
   checked += other.checked;
   wrong += other.wrong;
   first_error.Update(other.first_error);
+  first_refusal.Update(other.first_refusal);
   first_wrong.Update(other.first_wrong);
 }
 

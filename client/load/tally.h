@@ -49,10 +49,13 @@ struct Tally {
   double copy_ns = 0;
   double compute_ns = 0;
   int64_t errors = 0;
+  // By one of the server's limits. These are not among the errors.
+  int64_t refused = 0;
   int64_t missed = 0;
   int64_t checked = 0;
   int64_t wrong = 0;
   absl::Status first_error;
+  absl::Status first_refusal;
   absl::Status first_wrong;
 };
 

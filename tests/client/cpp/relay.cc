@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <utility>
 #include <vector>
 
 namespace remul {
@@ -58,10 +59,13 @@ void Relay::Forward(const std::stop_token& stop, int target_port) {
     }
     if (allowance_ < 0) {
       ends.clear();
-      allowance_ = kNoLimit;
+      allowance_.store(kNoLimit);
     }
+    if (down_) ends.clear();
     if (ready.back().revents == 0) continue;
-    ends.emplace_back(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    UniqueFd accepted(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (down_) continue;
+    ends.push_back(std::move(accepted));
     const sockaddr_in target = Loopback(target_port);
     EXPECT_EQ(
         connect(ends.emplace_back(TcpSocket()).get(),

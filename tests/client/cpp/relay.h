@@ -24,6 +24,8 @@ class Relay {
   // Closes all connections, once, rather than pass on more than `bytes` from
   // the server. A negative count does so at once.
   void CutAfter(int64_t bytes) { allowance_ = bytes; }
+  // While it is down, it closes every connection, old or new.
+  void SetDown(bool down) { down_ = down; }
 
  private:
   static constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
@@ -34,6 +36,7 @@ class Relay {
   std::string address_;
   std::atomic<int> accepted_ = 0;
   std::atomic<int64_t> allowance_ = kNoLimit;
+  std::atomic<bool> down_ = false;
   std::jthread thread_;
 };
 

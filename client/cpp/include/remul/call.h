@@ -56,6 +56,8 @@ struct CallReport {
   int merged = 0;
   // Each name that it read, and the generation that the name held.
   std::vector<std::pair<std::string, uint64_t>> generations;
+  // Names the request in the server's log.
+  uint64_t request_id = 0;
 };
 
 }  // namespace remul

@@ -17,6 +17,7 @@
 #include "remul/array.h"
 #include "remul/call.h"
 #include "remul/chain.h"
+#include "remul/connect_options.h"
 #include "remul/matmul.h"
 #include "remul/operand.h"
 #include "remul/remote_tensor.h"
@@ -27,26 +28,8 @@
 namespace remul {
 
 namespace internal {
-class Session;
+class Fleet;
 }  // namespace internal
-
-enum class Transport : uint8_t { kAuto, kGrpc, kLocal };
-
-// "auto", "grpc" or "local".
-const char* TransportName(Transport transport);
-
-struct ConnectOptions {
-  // kAuto takes the local lane if the server is on this host, else gRPC.
-  Transport transport = Transport::kAuto;
-  // The local lane's socket. Default: the path that the server gives.
-  std::string socket;
-  // How many gRPC connections carry one large tensor, from 1 to 64.
-  int connections = 4;
-  // The most shared memory that is kept idle for copying plain arrays through.
-  int64_t staging_bytes = int64_t{2} << 30;
-  // For connecting, and for connecting again after the server was lost.
-  absl::Duration timeout = absl::Seconds(10);
-};
 
 struct PutOptions {
   // Empty makes an unnamed tensor. A name that is in use is swapped atomically.
@@ -58,15 +41,20 @@ struct PutOptions {
   std::optional<uint64_t> if_generation;
   std::optional<int> device;
   absl::Duration timeout = kNoTimeout;
+  // With several daemons, a tensor whose daemon is to hold this one too.
+  std::optional<RemoteTensor> beside;
 };
 
-// A connection to one server. Thread-safe. If the server is lost, calls in
-// flight are UNAVAILABLE and later ones connect again.
+// A connection to one daemon or several. Thread-safe. If a daemon is lost, the
+// calls in flight that no other can take are UNAVAILABLE, and later ones
+// connect again.
 class Client {
  public:
   using Callback = std::function<void(absl::StatusOr<MatmulResult>)>;
 
-  // `address` is HOST:PORT. Default: $REMUL_ADDRESS, else localhost:7365.
+  // `address` is HOST:PORT, or several with commas between them. A name stands
+  // for all its addresses, and one daemon that answers is enough.
+  // Default: $REMUL_ADDRESS, else localhost:7365.
   static absl::StatusOr<Client> Connect(std::string address = "",
                                         ConnectOptions options = {});
 
@@ -75,8 +63,11 @@ class Client {
   // Waits for submitted calls, then frees the client's unnamed tensors.
   ~Client();
 
-  // The lane in use: kGrpc or kLocal.
+  // The lane in use: kGrpc or kLocal. Of several daemons, this, Empty and Info
+  // concern the client's home, which is the one that takes its new tensors.
   Transport transport() const;
+  // One address for each daemon that is in use.
+  std::vector<std::string> addresses() const;
 
   // Multiplies by the rules of numpy.matmul. A and B have the same type,
   // except that the two 8-bit floats mix.
@@ -140,9 +131,9 @@ class Client {
   absl::StatusOr<ServerInfo> Info(absl::Duration timeout = kNoTimeout) const;
 
  private:
-  explicit Client(std::shared_ptr<internal::Session> session);
+  explicit Client(std::shared_ptr<internal::Fleet> fleet);
 
-  std::shared_ptr<internal::Session> session_;
+  std::shared_ptr<internal::Fleet> fleet_;
 };
 
 }  // namespace remul

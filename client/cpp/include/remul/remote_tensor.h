@@ -39,6 +39,8 @@ class RemoteTensor {
   uint64_t generation() const;
   // Empty if it has none.
   const std::string& name() const;
+  // True if the server read it from a file at start-up, so it cannot change.
+  bool preloaded() const;
 
   // Views, which copy nothing; see Geometry. `step` must be positive.
   RemoteTensor Transposed() const;

@@ -41,6 +41,10 @@ struct ServerInfo {
     int64_t max_pinned_bytes = 0;
     int64_t max_queued_bytes = 0;
     int max_top_k = 0;
+    int64_t max_tensors = 0;
+    int64_t max_regions = 0;
+    int64_t max_leases = 0;
+    int64_t max_connections = 0;
   };
 
   std::string version;
@@ -52,6 +56,8 @@ struct ServerInfo {
   std::vector<std::string> features;
   int64_t pinned_bytes = 0;
   int64_t queued_bytes = 0;
+  // The caller's. Empty on a server without tokens.
+  std::string tenant;
 };
 
 }  // namespace remul
