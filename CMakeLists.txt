@@ -3,6 +3,7 @@ project(remul VERSION 0.1.0 LANGUAGES C CXX)
 
 option(REMUL_CUDA "Build the CUDA back end where a toolkit is found" ON)
 option(REMUL_TESTS "Build the tests and benchmarks" ON)
+set(REMUL_SANITIZE "" CACHE STRING "What to pass to -fsanitize")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,14 +14,22 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Programs look in ../lib first, for the CUDA module and a bundle's libraries.
 # An RPATH, unlike a RUNPATH, also holds for what those libraries load.
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 add_link_options(LINKER:--disable-new-dtags LINKER:--as-needed)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
+if(REMUL_SANITIZE)
+  add_compile_options(-fsanitize=${REMUL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${REMUL_SANITIZE})
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(absl CONFIG REQUIRED)
+# From release 22 on, only protobuf's own package knows its dependencies.
+set(CMAKE_FIND_PACKAGE_PREFER_CONFIG ON)
 find_package(Protobuf REQUIRED)
+unset(CMAKE_FIND_PACKAGE_PREFER_CONFIG)
 find_package(gRPC CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
@@ -55,6 +64,7 @@ add_subdirectory(client/cpp)
 add_subdirectory(client/load)
 add_subdirectory(client/blas)
 add_subdirectory(examples)
+add_subdirectory(packaging)
 if(REMUL_TESTS)
   enable_testing()
   add_subdirectory(tests)

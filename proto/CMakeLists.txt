@@ -16,7 +16,7 @@ add_custom_command(OUTPUT ${stubs}
   DEPENDS ${protos})
 
 add_library(remul_proto STATIC ${messages})
-target_include_directories(remul_proto SYSTEM PUBLIC ${out})
+target_include_directories(remul_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 target_link_libraries(remul_proto PUBLIC protobuf::libprotobuf)
 
 add_library(remul_proto_grpc STATIC ${stubs})

@@ -13,14 +13,13 @@ namespace {
 // `kSelf` is the routine that asks. This runs before any constructor has.
 template <auto kSelf>
 decltype(kSelf) Programs(const char* name) {
-  static constinit std::atomic<decltype(kSelf)> known = nullptr;
-  decltype(kSelf) routine = known.load(std::memory_order_relaxed);
+  static constinit std::atomic<void*> known = nullptr;
+  void* routine = known.load(std::memory_order_relaxed);
   if (routine == nullptr) {
-    routine = reinterpret_cast<decltype(kSelf)>(
-        dlsym(dlopen(nullptr, RTLD_LAZY), name));
+    routine = dlsym(dlopen(nullptr, RTLD_LAZY), name);
     known.store(routine, std::memory_order_relaxed);
   }
-  return routine;
+  return reinterpret_cast<decltype(kSelf)>(routine);
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ struct OwnGemm {
   void* routine;
 };
 
-// Runs `gemm`, which is valid and not empty, on the server: if that beats `own`,
-// or always if `own` is null. False if it is left for the caller to run.
+// Runs `gemm`, which is valid and not empty, on the server: if that beats
+// `own`, or always if `own` is null. False if it is left for the caller to run.
 extern "C" bool RemulBlasOffload(const Gemm* gemm, const OwnGemm* own);
 
 }  // namespace remul::blas

@@ -56,10 +56,10 @@ double BytesOf(const Gemm& gemm) {
 absl::Status Send(const Client& client, const Gemm& gemm) {
   const DType dtype = ToDType(gemm.type);
   const auto view = [&](const Factor& factor, int64_t rows, int64_t columns) {
-    return View(factor.data, dtype,
-                factor.op == Op::kNone ? Dims{rows, columns}
-                                       : Dims{columns, rows},
-                {factor.ld, 1});
+    return View(
+        factor.data, dtype,
+        factor.op == Op::kNone ? Dims{rows, columns} : Dims{columns, rows},
+        {factor.ld, 1});
   };
   const auto op = [&](const Factor& factor) {
     if (factor.op == Op::kNone) return Transpose::kNone;
@@ -107,7 +107,8 @@ class Link {
     const absl::StatusOr<bool> sent = Try(gemm, own);
     if (sent.ok()) return *sent;
     // A limit may concern only this product.
-    if (!absl::IsResourceExhausted(sent.status())) resume_ = Clock::now() + kRest;
+    if (!absl::IsResourceExhausted(sent.status()))
+      resume_ = Clock::now() + kRest;
     if (!warned_.exchange(true)) {
       std::fprintf(stderr, "remul: using the program's own BLAS: %s\n",
                    absl::Utf8SafeCEscape(sent.status().message()).c_str());
@@ -137,7 +138,8 @@ class Link {
       if (own != nullptr) {
         auto& [rates, expiry] = measured_[static_cast<int>(gemm.type)];
         if (Clock::now() >= expiry) {
-          REMUL_ASSIGN_OR_RETURN(rates, Rates::Measure(*client, gemm.type, *own));
+          REMUL_ASSIGN_OR_RETURN(rates,
+                                 Rates::Measure(*client, gemm.type, *own));
           expiry = Clock::now() + kRatesLast;
         }
         if (!rates.Pays(gemm.flops(), BytesOf(gemm))) return false;
@@ -163,7 +165,8 @@ class Link {
     }
     REMUL_ASSIGN_OR_RETURN(Client client, Client::Connect(address, options));
     if (!forked_ && client.transport() == Transport::kLocal) {
-      REMUL_ASSIGN_OR_RETURN(const ServerInfo info, client.Info(options.timeout));
+      REMUL_ASSIGN_OR_RETURN(const ServerInfo info,
+                             client.Info(options.timeout));
       socket_ = new std::string(info.socket_path);
     }
     client_ = std::move(client);

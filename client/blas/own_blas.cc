@@ -34,7 +34,8 @@ void* LookEverywhere(const char* name) {
     int skip;
     char library[4096];
   };
-  // The loader may not be entered during its own walk, so each library takes one.
+  // The loader may not be entered during its own walk, so each library takes
+  // one.
   for (int index = 0;; ++index) {
     Search search{index};
     const auto copy_name = [](dl_phdr_info* info, size_t, void* data) {
@@ -62,7 +63,8 @@ void* OwnRoutine::Find(const void* caller) {
     dlerror();
   }
   if (found.routine == nullptr) {
-    std::fprintf(stderr, "remul: %s was called, but the program has no BLAS with it\n",
+    std::fprintf(stderr,
+                 "remul: %s was called, but the program has no BLAS with it\n",
                  name_);
     std::abort();
   }

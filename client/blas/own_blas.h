@@ -18,7 +18,8 @@ class OwnRoutine {
   void* For(const void* caller) {
     for (const Site* known = known_.load(std::memory_order_acquire);
          known != nullptr; known = known->next) {
-      if (known->caller == nullptr || known->caller == caller) return known->routine;
+      if (known->caller == nullptr || known->caller == caller)
+        return known->routine;
     }
     return Find(caller);
   }

@@ -34,7 +34,8 @@ __attribute__((constructor)) void Configure() {
   Dl_info self;
   if (dladdr(client_path, &self) != 0 &&
       realpath(self.dli_fname, client_path) != nullptr) {
-    std::snprintf(std::strrchr(client_path, '/'), 32, "/libremul_blas_client.so");
+    std::snprintf(std::strrchr(client_path, '/'), 32,
+                  "/libremul_blas_client.so");
   }
   const char* text = std::getenv("REMUL_BLAS_MIN_FLOPS");
   if (text != nullptr && *text != '\0') {
@@ -65,14 +66,15 @@ auto* LoadOffload() {
   if (library != nullptr) {
     loaded = reinterpret_cast<Offload>(dlsym(library, "RemulBlasOffload"));
   } else if (least_flops.exchange(kNever) != kNever) {
-    std::fprintf(stderr, "remul: using the program's own BLAS: %s\n", dlerror());
+    std::fprintf(stderr, "remul: using the program's own BLAS: %s\n",
+                 dlerror());
   }
   return loaded.load();
 }
 
 template <Type kType>
-using Real = std::conditional_t<kType == Type::kS || kType == Type::kC, float,
-                                double>;
+using Real =
+    std::conditional_t<kType == Type::kS || kType == Type::kC, float, double>;
 
 template <Type kType>
 constexpr Real<kType> kOne[2] = {1, 0};
@@ -112,7 +114,8 @@ void RunLarge(const Gemm& gemm, const OwnGemm& own, const RunOwn& run_own) {
   inside = true;
   const int saved_errno = errno;
   auto* const offload = LoadOffload();
-  const bool done = offload != nullptr && offload(&gemm, weigh ? &own : nullptr);
+  const bool done =
+      offload != nullptr && offload(&gemm, weigh ? &own : nullptr);
   errno = saved_errno;
   if (!done) run_own();
   inside = false;
@@ -157,9 +160,16 @@ struct Fortran {
     };
     if (IsSmall<kType>(*m, *n, *k)) [[likely]]
       return run_own();
-    RunLarge<kType>(FromColumnMajor({kType, *m, *n, *k, alpha, beta,
+    RunLarge<kType>(FromColumnMajor({kType,
+                                     *m,
+                                     *n,
+                                     *k,
+                                     alpha,
+                                     beta,
                                      {ToOp(*op_a), a, *lda},
-                                     {ToOp(*op_b), b, *ldb}, c, *ldc}),
+                                     {ToOp(*op_b), b, *ldb},
+                                     c,
+                                     *ldc}),
                     {Square, own}, run_own);
   }
 };
@@ -216,9 +226,16 @@ struct Cblas {
     if (IsSmall<kType>(Size(m), Size(n), Size(k)) ||
         (order != kRowMajor && order != kColumnMajor)) [[likely]]
       return run_own();
-    const Gemm gemm{kType, Size(m), Size(n), Size(k), AddressOf(alpha),
-                    AddressOf(beta), {ToOp(op_a), a, Size(lda)},
-                    {ToOp(op_b), b, Size(ldb)}, c, Size(ldc)};
+    const Gemm gemm{kType,
+                    Size(m),
+                    Size(n),
+                    Size(k),
+                    AddressOf(alpha),
+                    AddressOf(beta),
+                    {ToOp(op_a), a, Size(lda)},
+                    {ToOp(op_b), b, Size(ldb)},
+                    c,
+                    Size(ldc)};
     RunLarge<kType>(order == kRowMajor ? gemm : FromColumnMajor(gemm),
                     {Square, own}, run_own);
   }
@@ -249,14 +266,14 @@ struct Cblas {
   }
 
 // The standard names, then those in the wheels of NumPy 1, SciPy and NumPy 2.
-#define REMUL_GEMMS(letter, type)                                  \
-  REMUL_FORTRAN_GEMM(letter##gemm_, type, int32_t)                 \
-  REMUL_CBLAS_GEMM(cblas_##letter##gemm, type, int32_t)            \
-  REMUL_FORTRAN_GEMM(letter##gemm_64_, type, int64_t)              \
-  REMUL_CBLAS_GEMM(cblas_##letter##gemm64_, type, int64_t)         \
-  REMUL_FORTRAN_GEMM(scipy_##letter##gemm_, type, int32_t)         \
-  REMUL_CBLAS_GEMM(scipy_cblas_##letter##gemm, type, int32_t)      \
-  REMUL_FORTRAN_GEMM(scipy_##letter##gemm_64_, type, int64_t)      \
+#define REMUL_GEMMS(letter, type)                             \
+  REMUL_FORTRAN_GEMM(letter##gemm_, type, int32_t)            \
+  REMUL_CBLAS_GEMM(cblas_##letter##gemm, type, int32_t)       \
+  REMUL_FORTRAN_GEMM(letter##gemm_64_, type, int64_t)         \
+  REMUL_CBLAS_GEMM(cblas_##letter##gemm64_, type, int64_t)    \
+  REMUL_FORTRAN_GEMM(scipy_##letter##gemm_, type, int32_t)    \
+  REMUL_CBLAS_GEMM(scipy_cblas_##letter##gemm, type, int32_t) \
+  REMUL_FORTRAN_GEMM(scipy_##letter##gemm_64_, type, int64_t) \
   REMUL_CBLAS_GEMM(scipy_cblas_##letter##gemm64_, type, int64_t)
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,12 +1,14 @@
-find_package(OpenSSL REQUIRED)
-
 add_library(remul_client STATIC
   array.cc backoff.cc chain.cc client.cc endpoint.cc fleet.cc geometry.cc grpc_connection.cc
   grpc_lane.cc grpc_lease.cc grpc_streams.cc local_connection.cc local_lane.cc names.cc ops.cc
   packing.cc products.cc regions.cc repeats.cc request.cc session.cc settings.cc staging.cc
   stored.cc tls.cc)
 add_library(remul::client ALIAS remul_client)
-target_include_directories(remul_client PUBLIC include ${PROJECT_SOURCE_DIR}/common/include)
+target_include_directories(remul_client PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(remul_client INTERFACE cxx_std_20)
+set_target_properties(remul_client PROPERTIES EXPORT_NAME client)
 target_link_libraries(remul_client
   PUBLIC absl::inlined_vector absl::statusor absl::time
   PRIVATE remul_wire remul_proto_grpc absl::fixed_array absl::flat_hash_set absl::function_ref

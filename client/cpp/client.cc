@@ -80,7 +80,8 @@ class SubmittedMatmul final : public internal::AsyncCall {
 
 template <typename Receiver>
 void SubmitMatmul(Fleet& fleet, Operand&& a, Operand&& b,
-                  MatmulOptions&& options, std::type_identity_t<Receiver>&& receiver) {
+                  MatmulOptions&& options,
+                  std::type_identity_t<Receiver>&& receiver) {
   const Deadline deadline = After(options.timeout);
   Session* session = fleet.only();
   absl::Status obstacle;
@@ -89,10 +90,9 @@ void SubmitMatmul(Fleet& fleet, Operand&& a, Operand&& b,
     obstacle = chosen.status();
     session = chosen.ok() ? *chosen : &fleet.Home();
   }
-  session->Submit<SubmittedMatmul<Receiver>>(deadline, std::move(obstacle),
-                                             std::move(a), std::move(b),
-                                             std::move(options),
-                                             std::move(receiver));
+  session->Submit<SubmittedMatmul<Receiver>>(
+      deadline, std::move(obstacle), std::move(a), std::move(b),
+      std::move(options), std::move(receiver));
 }
 
 ServerInfo ToServerInfo(const v1::GetServerInfoResponse& from) {
@@ -105,11 +105,12 @@ ServerInfo ToServerInfo(const v1::GetServerInfoResponse& from) {
                              limits.max_work_ms(), limits.lease_grace_ms(),
                              limits.upload_idle_ms(), limits.max_pinned_bytes(),
                              limits.max_queued_bytes(), limits.max_top_k(),
- limits.max_tensors(), limits.max_regions(), limits.max_leases(), limits.max_connections()},
+                             limits.max_tensors(), limits.max_regions(),
+                             limits.max_leases(), limits.max_connections()},
                   .features = {from.features().begin(), from.features().end()},
                   .pinned_bytes = from.pinned_bytes(),
                   .queued_bytes = from.queued_bytes(),
- .tenant = from.tenant()};
+                  .tenant = from.tenant()};
   for (const v1::DeviceInfo& device : from.devices()) {
     info.devices.push_back({.kind = device.kind(),
                             .name = device.name(),
@@ -195,7 +196,8 @@ absl::StatusOr<std::vector<MatmulResult>> Client::MatmulMany(
     return absl::OkStatus();
   };
   const auto decode =
-      [&](Session& session, Request& request) -> absl::StatusOr<std::vector<MatmulResult>> {
+      [&](Session& session,
+          Request& request) -> absl::StatusOr<std::vector<MatmulResult>> {
     const CallReport report = ReportOf(request);
     std::vector<MatmulResult> results;
     results.reserve(products.size());
@@ -224,7 +226,8 @@ absl::StatusOr<BackwardResult> Client::MatmulBackward(
         SetDevice(options.device, request);
         return AddBackward(a, b, grad, options, request);
       },
-      [&](Session& session, Request& request) -> absl::StatusOr<BackwardResult> {
+      [&](Session& session,
+          Request& request) -> absl::StatusOr<BackwardResult> {
         BackwardResult result{.report = ReportOf(request)};
         for (int i = 0; i <= request.last_output(); ++i) {
           REMUL_RETURN_IF_ERROR(TakeOutput(
@@ -246,8 +249,7 @@ absl::StatusOr<TopKResult> Client::TopK(const Operand& source, int k,
       [&](Session& session, Request& request) -> absl::StatusOr<TopKResult> {
         TopKResult result{.report = ReportOf(request)};
         REMUL_RETURN_IF_ERROR(TakeOutput(session, request, 0, result.values));
-        REMUL_RETURN_IF_ERROR(
-            TakeOutput(session, request, 1, result.indices));
+        REMUL_RETURN_IF_ERROR(TakeOutput(session, request, 1, result.indices));
         return result;
       });
 }
@@ -262,7 +264,9 @@ absl::StatusOr<ChainResult> Client::Run(const Chain& chain,
         SetDevice(options.device, request);
         return ops.Encode(request);
       },
-      [&](Session& session, Request& request) { return ops.Decode(session, request); });
+      [&](Session& session, Request& request) {
+        return ops.Decode(session, request);
+      });
 }
 
 std::future<absl::StatusOr<MatmulResult>> Client::Submit(
@@ -276,8 +280,8 @@ std::future<absl::StatusOr<MatmulResult>> Client::Submit(
 
 void Client::Submit(Operand a, Operand b, MatmulOptions options,
                     Callback done) const {
-  SubmitMatmul<Callback>(*fleet_, std::move(a), std::move(b), std::move(options),
-                         std::move(done));
+  SubmitMatmul<Callback>(*fleet_, std::move(a), std::move(b),
+                         std::move(options), std::move(done));
 }
 
 absl::StatusOr<RemoteTensor> Client::Put(const Operand& source,
@@ -294,17 +298,16 @@ absl::StatusOr<RemoteTensor> Client::Put(const Operand& source,
       needs.tensors.push_back(copies[0].get());
     }
   }
-  REMUL_ASSIGN_OR_RETURN(
-      RemoteTensor tensor,
-      fleet_->Call(
-          deadline, [&] { return needs; },
-          [&](Request& request) {
-            SetDevice(options.device, request);
-            return AddStore(source, options, request);
-          },
-          [](Session& session, Request& request) {
-            return TakeStored(session, request, 0);
-          }));
+  REMUL_ASSIGN_OR_RETURN(RemoteTensor tensor,
+                         fleet_->Call(
+                             deadline, [&] { return needs; },
+                             [&](Request& request) {
+                               SetDevice(options.device, request);
+                               return AddStore(source, options, request);
+                             },
+                             [](Session& session, Request& request) {
+                               return TakeStored(session, request, 0);
+                             }));
   // If one of these stays, Get says so.
   for (size_t i = 1; i < copies.size(); ++i) {
     DeleteName(copies[i]->session(), options.name,

@@ -56,7 +56,7 @@ class Exchange {
   Message& Made(Message*& message) {
     if (message == nullptr) {
       if (!arena_) arena_.emplace(block_, sizeof(block_));
-      message = Arena::CreateMessage<Message>(&*arena_);
+      message = Message::default_instance().New(&*arena_);
     }
     return *message;
   }

@@ -21,9 +21,9 @@ constexpr std::chrono::milliseconds kLongestPause{10000};
 constexpr std::chrono::minutes kRetireAfter{2};
 
 std::string Whereabouts(const Stored& tensor) {
-  return absl::StrCat(tensor.name().empty() ? "an unnamed tensor"
-                                            : "\"" + tensor.name() + "\"",
-                      " is on ", tensor.session().endpoint().ToString());
+  return absl::StrCat(
+      tensor.name().empty() ? "an unnamed tensor" : "\"" + tensor.name() + "\"",
+      " is on ", tensor.session().endpoint().ToString());
 }
 
 }  // namespace
@@ -269,9 +269,9 @@ absl::Status Fleet::Survey(Deadline deadline) {
   for (const absl::Status& outcome : outcomes) {
     if (outcome.ok()) continue;
     // A refusal says more than silence does.
-    all = {all.ok() || absl::IsUnavailable(all) ? outcome.code() : all.code(),
-           absl::StrCat(all.message(), all.ok() ? "" : "; ",
-                        outcome.message())};
+    all = {
+        all.ok() || absl::IsUnavailable(all) ? outcome.code() : all.code(),
+        absl::StrCat(all.message(), all.ok() ? "" : "; ", outcome.message())};
   }
   return all;
 }

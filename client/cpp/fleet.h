@@ -86,7 +86,8 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   absl::StatusOr<Demands> DemandsOf(const Needs& needs)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Null if `session` is another client's, or is not in use.
-  Member* MemberOf(const Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Member* MemberOf(const Session& session)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The member for the daemon of `session`, which may be another client's.
   Member* MemberLike(const Session& session)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -26,8 +26,9 @@ inline absl::Status FromGrpc(const grpc::Status& status,
   if (!absl::IsResourceExhausted(result)) return result;
   const auto& trailers = context.GetServerTrailingMetadata();
   if (const auto delay = trailers.find(kRetryKey); delay != trailers.end()) {
-    result.SetPayload(kRetryKey, absl::Cord(absl::string_view(
-                                     delay->second.data(), delay->second.size())));
+    result.SetPayload(kRetryKey,
+                      absl::Cord(absl::string_view(delay->second.data(),
+                                                   delay->second.size())));
   }
   return result;
 }

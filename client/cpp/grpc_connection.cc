@@ -21,7 +21,8 @@ namespace {
 
 using Stub = v1::GemmService::Stub;
 
-std::shared_ptr<GrpcChannel> Dial(const Endpoint& endpoint, const Settings& settings) {
+std::shared_ptr<GrpcChannel> Dial(const Endpoint& endpoint,
+                                  const Settings& settings) {
   grpc::ChannelArguments arguments;
   // The server keeps its responses within its own limit.
   arguments.SetMaxReceiveMessageSize(-1);
@@ -50,7 +51,8 @@ std::shared_ptr<GrpcChannel> Dial(const Endpoint& endpoint, const Settings& sett
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
     // This one goes into the handshake as it is, so it must have no port.
     if (tls) {
-      arguments.SetSslTargetNameOverride(name == endpoint.given ? endpoint.host() : name);
+      arguments.SetSslTargetNameOverride(
+          name == endpoint.given ? endpoint.host() : name);
     }
   }
   return std::make_shared<GrpcChannel>(
@@ -228,7 +230,7 @@ class Connection final : public GrpcConnection {
     switch (in.call_case()) {
       case v1::LocalRequest::kExecute:
         return Insist(settings_.options.retry, exchange.deadline(),
- [&] { return Execute(exchange); });
+                      [&] { return Execute(exchange); });
       case v1::LocalRequest::kGetServerInfo:
         return call(&Stub::GetServerInfo, in.get_server_info(),
                     out.mutable_get_server_info());
@@ -281,8 +283,8 @@ class Connection final : public GrpcConnection {
 
   std::vector<std::shared_ptr<GrpcChannel>> ChannelsFor(const Packing& packing)
       ABSL_LOCKS_EXCLUDED(mutex_) {
-    std::vector<std::shared_ptr<GrpcChannel>> some(
-        std::min<int64_t>(settings_.options.connections, CeilDiv(packing.bytes(), kChunkBytes)));
+    std::vector<std::shared_ptr<GrpcChannel>> some(std::min<int64_t>(
+        settings_.options.connections, CeilDiv(packing.bytes(), kChunkBytes)));
     for (size_t i = 0; i < some.size(); ++i) some[i] = Channel(i);
     return some;
   }
@@ -318,7 +320,8 @@ class Connection final : public GrpcConnection {
 
 }  // namespace
 
-std::unique_ptr<GrpcConnection> GrpcConnection::Create(const Endpoint& endpoint, const Settings& settings) {
+std::unique_ptr<GrpcConnection> GrpcConnection::Create(
+    const Endpoint& endpoint, const Settings& settings) {
   return std::make_unique<Connection>(endpoint, settings);
 }
 

@@ -202,35 +202,35 @@ absl::Status ReadChunks(GrpcChannels channels, const std::string& handle,
   const int64_t share =
       RoundUp(CeilDiv(packing.bytes(), std::ssize(channels)), kChunkBytes);
   std::atomic<bool> received = false;
-  absl::Status result =
-      OnEach(channels, [&](int index, const std::atomic<bool>& failed) {
-        GrpcChannel& channel = *channels[index];
-        int64_t at = index * share;
-        const int64_t end = std::min(at + share, packing.bytes());
-        return Insist(channel.retry, deadline, [&] {
-        if (at >= end || failed) return absl::OkStatus();
-        v1::ReadTensorRequest request;
-        request.mutable_tensor()->set_handle(handle);
-        request.set_offset(offset + at);
-        request.set_length(end - at);
-        RawStream stream(channel, "ReadTensor", deadline);
-        const grpc::Slice message[] = {request.SerializeAsString()};
-        stream.Write(message);
-        stream.EndWrites();
+  absl::Status result = OnEach(channels, [&](int index,
+                                             const std::atomic<bool>& failed) {
+    GrpcChannel& channel = *channels[index];
+    int64_t at = index * share;
+    const int64_t end = std::min(at + share, packing.bytes());
+    return Insist(channel.retry, deadline, [&] {
+      if (at >= end || failed) return absl::OkStatus();
+      v1::ReadTensorRequest request;
+      request.mutable_tensor()->set_handle(handle);
+      request.set_offset(offset + at);
+      request.set_length(end - at);
+      RawStream stream(channel, "ReadTensor", deadline);
+      const grpc::Slice message[] = {request.SerializeAsString()};
+      stream.Write(message);
+      stream.EndWrites();
 
-        std::vector<std::byte> scratch;
-        bool sound = true;
-        for (grpc::ByteBuffer chunk; sound && !failed && stream.Read(chunk);) {
-          received = true;
-          sound = TakeChunk(chunk, host, packing, at, end, scratch);
-        }
-        if (!sound || failed) stream.Cancel();
-        absl::Status status = stream.Finish();
-        if (!sound || (status.ok() && at != end))
-          return absl::InternalError("the server sent a range of another size");
-        return status;
-        });
-      });
+      std::vector<std::byte> scratch;
+      bool sound = true;
+      for (grpc::ByteBuffer chunk; sound && !failed && stream.Read(chunk);) {
+        received = true;
+        sound = TakeChunk(chunk, host, packing, at, end, scratch);
+      }
+      if (!sound || failed) stream.Cancel();
+      absl::Status status = stream.Finish();
+      if (!sound || (status.ok() && at != end))
+        return absl::InternalError("the server sent a range of another size");
+      return status;
+    });
+  });
   touched |= received;
   return result;
 }

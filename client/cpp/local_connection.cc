@@ -77,7 +77,7 @@ absl::Status Parse(std::string_view frame, v1::LocalResponse& response) {
 
 absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
     const std::string& path, const std::string& instance,
- const std::string& token, Deadline deadline) {
+    const std::string& token, Deadline deadline) {
   REMUL_ASSIGN_OR_RETURN(UniqueFd socket, ConnectSocket(path));
   auto connection = std::make_shared<LocalConnection>(std::move(socket));
   const auto check = [&](const std::string& found) {

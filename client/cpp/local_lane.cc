@@ -271,9 +271,11 @@ absl::StatusOr<std::shared_ptr<Lane>> OpenLocalLane(
     const std::string& socket, const std::string& instance,
     const Settings& settings, std::shared_ptr<SharedArrays> arrays,
     GrpcConnection& grpc, Deadline deadline) {
-  REMUL_ASSIGN_OR_RETURN(std::shared_ptr<LocalConnection> connection,
-                         LocalConnection::Open(socket, instance, settings.token, deadline));
-  auto lane = std::make_shared<LocalLane>(std::move(connection), settings.options.staging_bytes,
+  REMUL_ASSIGN_OR_RETURN(
+      std::shared_ptr<LocalConnection> connection,
+      LocalConnection::Open(socket, instance, settings.token, deadline));
+  auto lane = std::make_shared<LocalLane>(std::move(connection),
+                                          settings.options.staging_bytes,
                                           std::move(arrays), grpc);
   REMUL_RETURN_IF_ERROR(lane->RegisterFirstRegion(deadline));
   return lane;

@@ -166,7 +166,7 @@ CallReport ReportOf(Request& request) {
                     .copy_ns = from.copy_ns(),
                     .compute_ns = from.compute_ns(),
                     .merged = from.merged(),
-.request_id = from.request_id()};
+                    .request_id = from.request_id()};
   for (const v1::NameGeneration& used : from.generations())
     report.generations.emplace_back(used.name(), used.generation());
   return report;

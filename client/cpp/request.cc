@@ -168,7 +168,8 @@ bool Request::ChangesNames() {
          message().delete_tensor().tensor().has_name() ||
          std::any_of(outputs_.begin(), outputs_.end(), [](const Output& out) {
            // A request that was recalled stores no name.
-           return out.message != nullptr && !out.message->store().name().empty();
+           return out.message != nullptr &&
+                  !out.message->store().name().empty();
          });
 }
 

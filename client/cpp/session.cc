@@ -220,7 +220,9 @@ bool Session::Defer(AsyncCall* call, const absl::Status& failure) {
 
 // `failure` is that of the last attempt, or OK if there was none.
 void Session::Continue(AsyncCall* call, absl::Status failure) {
-  const auto encode = [call](Request& request) { return call->Encode(request); };
+  const auto encode = [call](Request& request) {
+    return call->Encode(request);
+  };
   const auto decode = [call](Session& session, Request& request) {
     return call->Decode(session, request);
   };
@@ -337,11 +339,10 @@ absl::StatusOr<std::shared_ptr<Lane>> Session::GetLane(Deadline deadline) {
 absl::StatusOr<std::shared_ptr<Lane>> Session::Connect(Deadline deadline) {
   const auto open_local = [&](const std::string& socket,
                               const std::string& instance) {
-    return OpenLocalLane(socket, instance, *settings_, arrays_,
-                         *grpc_, deadline);
+    return OpenLocalLane(socket, instance, *settings_, arrays_, *grpc_,
+                         deadline);
   };
-  if (settings_->socket_alone())
-    return open_local(options_.socket, "");
+  if (settings_->socket_alone()) return open_local(options_.socket, "");
   REMUL_ASSIGN_OR_RETURN(v1::GetServerInfoResponse server,
                          grpc_->Describe(deadline));
   if (options_.transport != Transport::kGrpc) {

@@ -104,12 +104,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void Discard(const std::string& handle);
 
  private:
-  struct Errand {
-    Deadline deadline;
-    absl::FunctionRef<absl::Status(Request&)> encode;
-    absl::FunctionRef<absl::Status(Session&, Request&)> decode;
-    GetNeeds needs;
-  };
+  struct Errand;
   // Each remedy but waiting is tried once in a call.
   struct Remedies {
     Backoff backoff;
@@ -174,6 +169,13 @@ class Session : public std::enable_shared_from_this<Session> {
   std::unique_ptr<ThreadPool> workers_;
   std::once_flag timer_made_;
   std::unique_ptr<Timer> timer_;
+};
+
+struct Session::Errand {
+  Deadline deadline;
+  absl::FunctionRef<absl::Status(Request&)> encode;
+  absl::FunctionRef<absl::Status(Session&, Request&)> decode;
+  GetNeeds needs;
 };
 
 }  // namespace remul::internal

@@ -23,7 +23,13 @@
 namespace remul::load {
 namespace {
 
-enum ExitStatus : uint8_t { kFine = 0, kWrong = 1, kNotRun = 2, kCallsFailed = 3, kCallsRefused = 4 };
+enum ExitStatus : uint8_t {
+  kFine = 0,
+  kWrong = 1,
+  kNotRun = 2,
+  kCallsFailed = 3,
+  kCallsRefused = 4
+};
 
 constexpr int kMaxInFlight = 65536;
 

@@ -82,24 +82,16 @@ struct Column {
   int decimals;
 };
 
-constexpr Column kColumns[] = {{"calls/s", "calls_per_s", 9, 1},
-                               {"TFLOP/s", "tflops", 8, 3},
-                               {"GB/s", "gb_per_s", 7, 3},
-                               {"merged", "mean_merged", 6, 1},
-                               {"p50", "latency_us_p50", 9, 1},
-                               {"p99", "latency_us_p99", 9, 1},
-                               {"p99.9", "latency_us_p999", 9, 1},
-                               {"max", "latency_us_max", 9, 1},
-                               {"queue", "time_us_queue", 8, 0},
-                               {"run", "time_us_run", 7, 0},
-                               {"copy", "time_us_copy", 7, 0},
-                               {"compute", "time_us_compute", 7, 0},
-                               {"rest", "time_us_rest", 7, 0},
-                               {"errors", "errors", 6, 0},
-                               {"refused", "refused", 7, 0},
-{"missed", "missed", 6, 0},
-                               {"checked", "checked", 7, 0},
-                               {"wrong", "wrong", 5, 0}};
+constexpr Column kColumns[] = {
+    {"calls/s", "calls_per_s", 9, 1},   {"TFLOP/s", "tflops", 8, 3},
+    {"GB/s", "gb_per_s", 7, 3},         {"merged", "mean_merged", 6, 1},
+    {"p50", "latency_us_p50", 9, 1},    {"p99", "latency_us_p99", 9, 1},
+    {"p99.9", "latency_us_p999", 9, 1}, {"max", "latency_us_max", 9, 1},
+    {"queue", "time_us_queue", 8, 0},   {"run", "time_us_run", 7, 0},
+    {"copy", "time_us_copy", 7, 0},     {"compute", "time_us_compute", 7, 0},
+    {"rest", "time_us_rest", 7, 0},     {"errors", "errors", 6, 0},
+    {"refused", "refused", 7, 0},       {"missed", "missed", 6, 0},
+    {"checked", "checked", 7, 0},       {"wrong", "wrong", 5, 0}};
 
 }  // namespace
 

@@ -74,7 +74,8 @@ void StartLogging(const LogOptions& options) {
   spdlog::set_level(spdlog::level::from_str(options.level));
   spdlog::set_default_logger(spdlog::stderr_color_mt("remuld"));
   call_log =
-      spdlog::stderr_color_mt<spdlog::async_factory_nonblock>(kCalls).get();
+      spdlog::create_async_nb<spdlog::sinks::stderr_color_sink_mt>(kCalls)
+          .get();
 }
 
 void StopLogging() { spdlog::shutdown(); }

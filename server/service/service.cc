@@ -70,8 +70,8 @@ void Service::ExecuteSerialized(const CallContext& context,
   std::shared_ptr<const KnownRequest> known =
       requests_.Find(context.caller.tenant, request);
   if (known == nullptr) {
-    auto& parsed = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(
-        response.GetArena());
+    auto& parsed =
+        *v1::ExecuteRequest::default_instance().New(response.GetArena());
     if (!parsed.ParseFromArray(request.data(),
                                static_cast<int>(request.size())))
       return done(absl::InvalidArgumentError(

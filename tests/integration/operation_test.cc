@@ -200,9 +200,10 @@ TEST_F(PlanCacheTest, OneCandidateTurnsTuningOff) {
   for (const char* candidates : {"1", "4"}) {
     Start({"--tune-candidates", candidates, "--workspace", "4MiB"});
     const v1::GetServerInfoResponse info = wire->Info();
+    // The CPU has only one algorithm.
     EXPECT_EQ(
         std::count(info.features().begin(), info.features().end(), "tuning"),
-        candidates[0] == '1' ? 0 : 1);
+        candidates[0] == '1' || info.devices(0).kind() == "cpu" ? 0 : 1);
     ExpectServing();
   }
 }

@@ -2,5 +2,17 @@ add_library(remul_server_testing STATIC fake_device.cc reference.cc test_devices
 target_link_libraries(remul_server_testing PUBLIC remul_scheduler GTest::gtest)
 
 remul_test(server_test
-  SOURCES executor_test.cc reference_test.cc scheduler_test.cc store_test.cc tiling_test.cc
+  SOURCES backlog_test.cc executor_test.cc reference_test.cc scheduler_test.cc store_test.cc
+    tiling_test.cc
   LIBRARIES remul_server_testing)
+
+add_library(remul_tsan_mutex OBJECT EXCLUDE_FROM_ALL tsan_mutex.cc)
+target_link_libraries(remul_tsan_mutex PRIVATE remul_common)
+if(REMUL_SANITIZE STREQUAL "thread")
+  target_link_libraries(server_test PRIVATE remul_tsan_mutex)
+endif()
+
+# The loader takes a library that is already loaded for any with the same soname.
+add_library(remul_fake_gpu MODULE fake_module.cc)
+target_link_libraries(remul_fake_gpu PRIVATE remul_server_testing)
+target_link_options(remul_fake_gpu PRIVATE LINKER:-soname,libremul_cuda.so LINKER:--exclude-libs,ALL)

@@ -234,7 +234,8 @@ struct FakePlan final : GemmPlan {
 
 }  // namespace
 
-FakeDevice::FakeDevice() {
+FakeDevice::FakeDevice(Faults* faults)
+    : faults_(faults != nullptr ? *faults : own_faults_) {
   mutable_traits() = {.kind = "fake",
                       .name = "fake",
                       .memory_bytes = kGiB,

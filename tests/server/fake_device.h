@@ -38,7 +38,8 @@ class FakeDevice final : public Device {
     std::atomic<bool> stalled = false;
   };
 
-  FakeDevice();
+  // It obeys `faults`, which outlive it, or else faults of its own.
+  explicit FakeDevice(Faults* faults = nullptr);
 
   Counts& counts() { return counts_; }
   Faults& faults() { return faults_; }
@@ -73,7 +74,8 @@ class FakeDevice final : public Device {
   void RunSome();
 
   Counts counts_;
-  Faults faults_;
+  Faults own_faults_;
+  Faults& faults_;
   std::array<Queue, kStreams> queues_;
   int polls_since_work_ = 0;
   std::mt19937 random_{7};

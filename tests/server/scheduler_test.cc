@@ -1,6 +1,7 @@
 #include "server/scheduler/scheduler.h"
 
 #include <future>
+#include <thread>
 
 #include "tests/server/jobs_fixture.h"
 
@@ -119,8 +120,10 @@ TEST_F(JobsTest, OnlyWantedJobsOfOneTenantMatrixAndOptionsMerge) {
     queue.Push(NewCall(1, b, stored, {.deadline = now}).job);
     queue.Push(NewCall(1, b, stored).job);
     EXPECT_THAT(queue.Pop(now), SizeIs(merge ? 2 : 1));
-    EXPECT_THAT(queue.TakeUnwanted(now - Clock::duration(1)), SizeIs(0));
-    EXPECT_THAT(queue.TakeUnwanted(now), SizeIs(1));
+    JobQueue::Jobs late;
+    queue.TakeIf([&](const Job& job) { return !job.caller.Check(now).ok(); },
+                 late);
+    EXPECT_THAT(late, SizeIs(1));
   }
 }
 
@@ -128,15 +131,59 @@ TEST_F(JobsTest, AFullQueueRefusesAndAnIdleDeviceIsChosen) {
   Open(DeviceKind::kFake, {.queue_depth = 2});
   Scheduler scheduler(*store, {});
   fake().faults().stalled = true;
-  auto first = Submit(scheduler, NewCall(false).job);
-  auto second = Submit(scheduler, NewCall(false).job);
-  EXPECT_THAT(Submit(scheduler, NewCall(false).job).get().status,
+  const auto admit = [&] {
+    std::unique_ptr<Job> job = NewCall(false).job;
+    job->admission = scheduler.Admit({}, 0, 0).value();
+    return Submit(scheduler, std::move(job));
+  };
+  auto first = admit();
+  auto second = admit();
+  EXPECT_THAT(scheduler.Admit({}, 0, 0),
               FailsWith(absl::StatusCode::kResourceExhausted, "--queue-depth"));
+  REMUL_ASSERT_OK(scheduler.Admit({Tenant::kFirstNamed}, 0, 0));
   EXPECT_EQ(scheduler.ChooseDevice({}, {}, 0).value(), 1);
   fake().faults().stalled = false;
   REMUL_ASSERT_OK(first.get().status);
   REMUL_ASSERT_OK(second.get().status);
   EXPECT_EQ(scheduler.ChooseDevice({}, {}, 0).value(), 0);
+}
+
+TEST_F(JobsTest, AQueueFullOfLongWorkStillAdmitsSmallWork) {
+  Open(DeviceKind::kFake, {.queue_time = std::chrono::seconds(4)});
+  Scheduler scheduler(*store, {});
+  std::array<Admission, 4> held;
+  for (Admission& one : held) one = scheduler.Admit({}, 0, 100).value();
+  EXPECT_THAT(scheduler.Admit({}, 0, 1),
+              FailsWith(absl::StatusCode::kResourceExhausted, "--queue-ms"));
+  REMUL_ASSERT_OK(scheduler.Admit({}, 0, 1e-6));
+}
+
+TEST_F(JobsTest, ThreadsMaySubmitCancelAndReadStatsAtOnce) {
+  Open(DeviceKind::kCpu);
+  const Values b = RandomValues(kType, {16, 16}, random);
+  const View stored = Stored(b);
+  std::array<std::atomic<bool>, 4> cancelled{};
+  std::array<std::vector<Call>, 4> calls;
+  for (uint32_t i = 0; i < 200; ++i) {
+    const Caller caller{.tenant = Tenant{1 + i % 3},
+                        .cancelled = &cancelled[i % 4]};
+    calls[i % 4].push_back(NewCall(2, b, stored, caller));
+  }
+  Scheduler scheduler(*store, {});
+  std::vector<std::jthread> threads(calls.size());
+  for (size_t t = 0; t < threads.size(); ++t) {
+    threads[t] = std::jthread([&, t] {
+      for (Call& call : calls[t]) {
+        auto result = Submit(scheduler, std::move(call.job));
+        EXPECT_LE(scheduler.Stats(0).jobs, 4);
+        if (t == 0 && &call == &calls[t][25]) cancelled[t] = true;
+        const absl::Status status = result.get().status;
+        EXPECT_TRUE(status.ok() ? static_cast<bool>(IsRight(call))
+                                : cancelled[t] && absl::IsCancelled(status))
+            << status;
+      }
+    });
+  }
 }
 
 TEST_F(JobsTest, ACancelledJobLeavesTheQueueUnrunWhileTheDeviceIsBusy) {

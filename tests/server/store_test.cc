@@ -1,7 +1,9 @@
 #include "server/store/store.h"
 
 #include <random>
+#include <thread>
 
+#include "common/retry.h"
 #include "tests/server/fake_device.h"
 #include "tests/support/status_testing.h"
 
@@ -33,7 +35,8 @@ class StoreTest : public ::testing::Test {
 };
 
 TEST_F(StoreTest, BudgetCountsInAllAndByTenantUntilReleased) {
-  const Budget::Account account = store.budget.Open("marbles", 100);
+  const Budget::Account account =
+      store.budget.Open({.name = "marbles", .limit = 100});
   {
     const auto ours = store.budget.Reserve(account, kOurs, 60);
     const auto theirs = store.budget.Reserve(account, kTheirs, 40);
@@ -42,6 +45,57 @@ TEST_F(StoreTest, BudgetCountsInAllAndByTenantUntilReleased) {
     EXPECT_EQ(store.budget.Used(account, kTheirs), 40);
   }
   EXPECT_EQ(store.budget.Used(account), 0);
+}
+
+TEST_F(StoreTest, ARefusalInvitesARetryOnlyWhereWaitingCanHelp) {
+  const auto account = store.budget.Open(
+      {.limit = 100, .quota = &Quotas::queued_bytes, .retry_ms = 5});
+  store.budget.SetQuotas(kTheirs, {.queued_bytes = 30});
+  const auto held = store.budget.Reserve(account, kTheirs, 20);
+  const auto refusal = [&](int64_t amount) {
+    return store.budget.Reserve(account, kTheirs, amount).status();
+  };
+  EXPECT_THAT(refusal(11), FailsWith(kExhausted, "quota"));
+  EXPECT_EQ(RetryMs(refusal(11)), 5);
+  EXPECT_EQ(RetryMs(refusal(31)), 0);
+  REMUL_ASSERT_OK(store.budget.Reserve(account, kOurs, 80));
+}
+
+TEST_F(StoreTest, AFloodLeavesAQuarterOfWhatItFinds) {
+  const auto account = store.budget.Open({.limit = 1600, .shared = true});
+  std::vector<Budget::Reservation> held;
+  for (const auto& [connection, total] : {std::pair(1, 1200), {2, 1500}}) {
+    while (true) {
+      auto more = store.budget.Reserve(account, kOurs, 1, connection);
+      if (!more.ok()) break;
+      held.push_back(*std::move(more));
+    }
+    EXPECT_EQ(store.budget.Used(account), total);
+  }
+}
+
+TEST_F(StoreTest, ThreadsThatShareItLeaveNothingBehind) {
+  const int64_t used = store.heaps[0]->Used();
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int i = 0; i < 300; ++i) {
+        const std::string lease = store.leases.Open({kOurs});
+        const Tensor tensor = NewTensor();
+        REMUL_ASSERT_OK(tensor->Allocate(kOurs, *store.heaps[0]));
+        REMUL_ASSERT_OK(store.leases.Add(kOurs, lease, tensor));
+        Swap swap{{.name = "w", .tensor = tensor, .expiry = start}};
+        REMUL_ASSERT_OK(store.names.Commit(kOurs, {&swap, 1}));
+        *store.staging.Take(1 + i).value() = std::byte{1};
+        store.leases.Detach(lease, start);
+        store.leases.Expire(start + store.limits.lease_grace);
+        store.names.Expire(start);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(store.heaps[0]->Used(), used);
+  EXPECT_EQ(store.budget.Used(store.tensor_count), 0);
 }
 
 TEST_F(StoreTest, TensorsLeaveScratchForRunningWork) {
@@ -77,11 +131,11 @@ TEST_F(StoreTest, StagingPiecesAreDisjointAndJoinAgain) {
 }
 
 TEST_F(StoreTest, ALeaseEndsWhenItsGraceTimeDoesAndNotBefore) {
-  const std::string lease = store.leases.Open(kOurs);
+  const std::string lease = store.leases.Open({kOurs});
   const std::string handle =
       store.leases.Add(kOurs, lease, NewTensor()).value();
   store.leases.Detach(lease, start);
-  REMUL_ASSERT_OK(store.leases.Resume(kOurs, lease));
+  REMUL_ASSERT_OK(store.leases.Resume({kOurs}, lease));
   store.leases.Expire(start + std::chrono::hours(1));
   store.leases.Detach(lease, start);
   store.leases.Expire(start + store.limits.lease_grace - kTick);
@@ -89,11 +143,11 @@ TEST_F(StoreTest, ALeaseEndsWhenItsGraceTimeDoesAndNotBefore) {
   store.leases.Expire(start + store.limits.lease_grace);
   EXPECT_THAT(store.leases.Find<Tensor>(kOurs, handle),
               FailsWith(kNotFound, handle));
-  EXPECT_THAT(store.leases.Resume(kOurs, lease), FailsWith(kNotFound, lease));
+  EXPECT_THAT(store.leases.Resume({kOurs}, lease), FailsWith(kNotFound, lease));
 }
 
 TEST_F(StoreTest, HandlesAndNamesAreTheirTenantsAlone) {
-  const std::string lease = store.leases.Open(kOurs);
+  const std::string lease = store.leases.Open({kOurs});
   const std::string handle =
       store.leases.Add(kOurs, lease, NewTensor()).value();
   Swap swap{{"w", NewTensor()}};

@@ -95,10 +95,9 @@ struct Connection::Call {
   // Enough for the answer to a single product.
   alignas(8) char block[768];
   google::protobuf::Arena arena;
-  v1::LocalRequest& request =
-      *google::protobuf::Arena::CreateMessage<v1::LocalRequest>(&arena);
+  v1::LocalRequest& request = *v1::LocalRequest::default_instance().New(&arena);
   v1::LocalResponse& response =
-      *google::protobuf::Arena::CreateMessage<v1::LocalResponse>(&arena);
+      *v1::LocalResponse::default_instance().New(&arena);
   // In the transport's buffer, until the call is dispatched.
   std::optional<std::string_view> execute;
   std::atomic<bool> cancelled = false;

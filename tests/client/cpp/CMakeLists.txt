@@ -4,6 +4,6 @@ target_link_libraries(remul_client_fixture PUBLIC remul::client remul_test_suppo
 
 remul_test(cpp_client_test
   SOURCES connection_test.cc matmul_test.cc ops_test.cc remote_tensor_test.cc
-    submit_test.cc transfer_test.cc views_test.cc
+    service_test.cc submit_test.cc transfer_test.cc views_test.cc
   LIBRARIES remul_client_fixture remul_proto)
 add_dependencies(cpp_client_test quickstart)

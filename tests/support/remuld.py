@@ -12,7 +12,7 @@ from pathlib import Path
 
 import remul
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 BIN_DIR = Path(os.environ.get("REMUL_BIN_DIR", ROOT / "build/release/bin"))
 DEVICES = os.environ.get("REMUL_TEST_DEVICES", "cpu")
 # Only bounds how long a broken test hangs.

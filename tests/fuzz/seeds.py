@@ -1,0 +1,74 @@
+"""Writes the fuzzers' first inputs under the folder that is its argument."""
+
+import sys
+from pathlib import Path
+
+from google.protobuf.text_format import Parse
+
+from remul.v1.gemm_service_pb2 import ExecuteRequest
+from remul.v1.local_pb2 import LocalRequest
+
+REGION = f"region: '{'R' * 32}'"
+
+
+def shared(shape, more="", kind="F32"):
+    return f"{{ layout {{ data_type: DATA_TYPE_{kind} shape: {shape} {more} }} {REGION} }}"
+
+
+INLINE = "{ layout { data_type: DATA_TYPE_F32 shape: [2, 2] } data: 'aaa?bbb?ccc?ddd?' }"
+NAMED = "{ stored { name: 'w' } }"
+NAMED_VIEW = "{ layout { data_type: 1 shape: [2, 1] strides: [1, 2] } stored { name: 'w' } }"
+FIRST = "{ op_output { op: 0 } }"
+OUT = f"{{ region {shared([2, 2], 'offset: 512 strides: [3, 1]')} }}"
+PUT = f"ops {{ copy {{ source {INLINE} output {{ store {{ name: 'w' ttl_ms: 99 }} }} }} }}"
+PLAIN = f"ops {{ gemm {{ a {INLINE} b {INLINE} }} }}"
+KINDS = ("F32", "F64", "F16", "BF16", "C64", "C128", "I8", "F8E4M3", "F8E5M2")
+
+REQUESTS = [
+    PUT,
+    PLAIN * 3 + "device: 1",
+    f"{PUT} ops {{ gemm {{ a {FIRST} b {FIRST} d {{ inline_data: true store {{}} }} }} }}",
+    f"ops {{ gemm {{ a {INLINE} b {shared([2, 2])} c {INLINE} d {OUT} alpha {{ real: 2 }} "
+    f"beta {{ real: 1 }} bias {shared([2])} activation: 3 scale_a {shared([2])} op_b: 2 "
+    f"scale_b {shared([1])} precision: 2 deterministic: true }} }}",
+    f"{PLAIN} ops {{ top_k {{ source {FIRST} k: 1 }} }}",
+    f"ops {{ top_k {{ source {shared([3, 99], 'strides: [0, 2]')} k: 7 }} }}",
+    f"ops {{ gemm_backward {{ a {shared([3, 2, 4])} b {shared([4, 2])} grad {shared([3, 2, 2])} "
+    f"da {{}} db {{ c {shared([4, 2])} beta {{ real: 1 }} }} }} }}",
+    *(
+        f"ops {{ gemm {{ a {shared([2, 1, 5, 3], 'strides: [9, 0, 1, 7] offset: 1', kind)} "
+        f"b {shared([3, 3, 4], '', kind)} op_a: 1 }} }}"
+        for kind in KINDS
+    ),
+]
+CALLS = [
+    *(f"execute {{ {request} }}" for request in REQUESTS),
+    f"execute {{ ops {{ gemm {{ a {NAMED} b {NAMED_VIEW} }} }} device: 1 }} timeout_us: 900",
+    f"append_rows {{ tensor {{ name: 'w' }} rows {INLINE} }}",
+    "stat_tensor { tensor { name: 'w' } hold: true }",
+    "list_tensors { prefix: 'w' page_token: 'a' }",
+    "delete_tensor { tensor { name: 'w' if_generation: 1 } }",
+    f"release_region {{ {REGION} }}",
+    "hello { version: 1 token: 't' }",
+    *(f"{call} {{}}" for call in ("register_region", "identify", "cancel", "get_server_info")),
+]
+
+
+def packet(flags, number, call):
+    return bytes([flags]) + Parse(f"id: {number} {call}", LocalRequest()).SerializeToString()
+
+
+def conversation(greeted, call):
+    packets = packet(4, 1, f"execute {{ {PUT} }}"), packet(2, 2, call), packet(4, 3, call)
+    return bytes([greeted]) + b"\n--\n".join(packets)
+
+
+if __name__ == "__main__":
+    for name, seeds in {
+        "request": [Parse(text, ExecuteRequest()).SerializeToString() for text in REQUESTS],
+        "local_lane": [conversation(greeted, call) for greeted in (0, 1) for call in CALLS],
+    }.items():
+        folder = Path(sys.argv[1], name)
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, seed in enumerate(seeds):
+            (folder / f"seed-{index}").write_bytes(seed)

@@ -1,0 +1,50 @@
+// A distribution's Abseil is not built for ThreadSanitizer, which then cannot
+// see its locks. These take their place, call them, and say what they order.
+
+#include <dlfcn.h>
+
+#include "absl/synchronization/mutex.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" void __tsan_acquire(void* address);
+extern "C" void __tsan_release(void* address);
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+// The library's version of the function that calls this.
+template <typename Function>
+__attribute__((noinline)) Function* Original() {
+  Dl_info caller;
+  dladdr(__builtin_return_address(0), &caller);
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, caller.dli_sname));
+}
+
+}  // namespace
+
+void absl::Mutex::Lock() {
+  static auto* const kLock = Original<void(Mutex*)>();
+  kLock(this);
+  __tsan_acquire(this);
+}
+
+void absl::Mutex::Unlock() {
+  static auto* const kUnlock = Original<void(Mutex*)>();
+  __tsan_release(this);
+  kUnlock(this);
+}
+
+void absl::CondVar::Wait(Mutex* mu) {
+  static auto* const kWait = Original<void(CondVar*, Mutex*)>();
+  __tsan_release(mu);
+  kWait(this, mu);
+  __tsan_acquire(mu);
+}
+
+bool absl::CondVar::WaitWithTimeout(Mutex* mu, absl::Duration timeout) {
+  static auto* const kWait = Original<bool(CondVar*, Mutex*, absl::Duration)>();
+  __tsan_release(mu);
+  const bool timed_out = kWait(this, mu, timeout);
+  __tsan_acquire(mu);
+  return timed_out;
+}
