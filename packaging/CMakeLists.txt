@@ -1,11 +1,11 @@
-# What `cmake --install` and the .deb hold. The images take only the runtime component.
+# What `cmake --install` and the .deb hold.
 
 install(TARGETS remuld remul-load remul_blas remul_blas_client
-  RUNTIME DESTINATION bin COMPONENT runtime
-  LIBRARY DESTINATION lib COMPONENT runtime)
+  RUNTIME DESTINATION bin
+  LIBRARY DESTINATION lib)
 if(TARGET remul_cuda)
   set_target_properties(remul_cuda PROPERTIES INSTALL_RPATH /usr/local/cuda/lib64)
-  install(TARGETS remul_cuda LIBRARY DESTINATION lib COMPONENT runtime)
+  install(TARGETS remul_cuda LIBRARY DESTINATION lib)
 endif()
 
 install(TARGETS remul_client remul_common remul_wire remul_proto remul_proto_grpc

@@ -26,7 +26,7 @@ LIMIT = 45 << 20
 # Git pathspecs.
 SOURCES = (
     *("dev", "pyproject.toml", "tools/setup.sh", "tools/steps.sh", "tools/demo.sh"),
-    *("tools/test.sh", "client/python", "client/load", "examples", "tests", "docs/performance.*"),
+    *("tools/test.sh", "client/python", "client/load", "examples", "tests", "docs", "docker"),
     *(":!tests/tools", ":!*.cc", ":!*.h", ":!*CMakeLists.txt"),
 )
 # glibc must match the host's loader, and CUDA is too large to carry.

@@ -20,7 +20,7 @@ fail() {
 in_bundle() { [[ -e $root/BUNDLE ]]; }
 
 need_sources() {
-  if in_bundle; then fail "a bundle offers only demo, test, serve and bench"; fi
+  if in_bundle; then fail "a bundle offers only demo, test, soak, serve and bench"; fi
 }
 
 need_packages() {
@@ -53,10 +53,11 @@ need_python() {
   cp "$root/pyproject.toml" "$installed"
 }
 
-# Adds PyTorch, transformers and Dask: 6 GB, which uv fetches and unpacks in parallel.
+# Adds the outside programs that tests run. PyTorch is 6 GB, which uv fetches in parallel.
 # From then on, a test that lacks one fails where it would have skipped.
 need_extras() {
   if in_bundle; then return; fi
+  need_packages git libblas-test openssl prometheus
   export REMUL_REQUIRE_EXTRAS=1
   unset PYTHONDONTWRITEBYTECODE # uv compiles none, so each import of PyTorch would.
   local installed=$root/.venv/extras.installed

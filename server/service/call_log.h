@@ -32,6 +32,8 @@ class CallLog {
   // For a call or a connection. Never 0.
   uint64_t NewId() { return ++last_id_; }
 
+  uint64_t last_id() const { return last_id_; }
+
   // `method` is a literal.
   void Begin(const char* method, CallContext& context) {
     context.method = method;

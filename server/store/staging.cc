@@ -60,8 +60,17 @@ void Staging::Return(SlabRef slab, int64_t offset, int64_t bytes) {
   } else {
     gaps.emplace_hint(next, offset, bytes);
   }
-  if (bytes == slab->memory.size && slabs_.size() > kSlabsKept)
+  if (bytes == slab->memory.size && slabs_.size() > kSlabsKept &&
+      slab != slabs_.begin())
     slabs_.erase(slab);
+}
+
+void Staging::Trim() {
+  absl::MutexLock lock(&mutex_);
+  slabs_.remove_if([first = &slabs_.front()](const Slab& slab) {
+    return &slab != first && slab.gaps.size() == 1 &&
+           slab.gaps.begin()->second == slab.memory.size;
+  });
 }
 
 }  // namespace remul::server

@@ -23,6 +23,9 @@ class Staging {
   absl::StatusOr<std::shared_ptr<std::byte>> Take(int64_t bytes)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Gives back the slabs that are empty, but for the first.
+  void Trim() ABSL_LOCKS_EXCLUDED(mutex_);
+
  private:
   struct Slab {
     HostMemory memory;

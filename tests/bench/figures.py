@@ -60,6 +60,11 @@ def under(bound, unit):
     return Target(lambda ours, _: ours, "{:.1f} " + unit, f"< {bound} {unit}", lambda s: s < bound)
 
 
+def within(share, factor):
+    text = f"{factor}x, +-{share:.0%}"
+    return Target(ratio, "{:.2f}x", text, lambda score: abs(score / factor - 1) <= share)
+
+
 NO_TARGET = Target(ratio, "{:.2f}x")
 
 

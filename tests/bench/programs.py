@@ -70,9 +70,11 @@ class Daemon:
             server = serving("remuld", "--listen", "127.0.0.1:0", "--socket", socket, *flags)
             self._address = self._running.enter_context(server)
             self._flags = flags
-            device = server_info(self._address).devices[0]
-            self.device = f"{device.name} ({device.library})"
+            self.label(server_info(self._address))
         return self._address
+
+    def label(self, info):
+        self.device = f"{info.devices[0].name} ({info.devices[0].library})"
 
     def wait_for_tuning(self):
         """Returns once no shape is due to be tuned. Nothing else may call the daemon meanwhile."""

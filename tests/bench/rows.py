@@ -2,8 +2,8 @@
 
 from functools import partial as bind
 
-from . import crowd, pytorch, search, small, square, stored, stream
-from .figures import NO_TARGET, Row, as_fast, at_least, at_most, at_most_plus, under
+from . import blas, crowd, pytorch, search, sharing, small, square, stored, stream
+from .figures import NO_TARGET, Row, as_fast, at_least, at_most, at_most_plus, under, within
 
 LANGUAGES = {"cpp": "C++", "python": "Python"}
 SIZES = (4096, 8192)
@@ -13,6 +13,12 @@ STORED_TYPES = {"bf16": "bf16", "int8": "int8 to int32", "fp8": "fp8 to bf16"}
 CUBE = (8192, 8192, 8192)
 ODD = {"n": (2048, 50257, 768), "k": (4096, 4096, 4095)}
 TUNED = [(m, 4096, 4096) for m in (1, 16, 512)]
+# Devices, lane, shape and queue depth.
+OVERLOADS = {
+    "gpu": ("cuda", "local", "512x8192x8192", 32),
+    "cpu-local": ("cpu", "local", "1x8192x8192", 64),
+    "cpu-grpc": ("cpu", "grpc", "1x8192x8192", 64),
+}
 
 # Each is: name, work, remul's side, baseline, its side, unit, target.
 # fmt: off
@@ -95,6 +101,33 @@ ROWS = [
     Row("search-crowd", "Top 10 of 5,000,000 x 768 f16, 32 Python processes",
         bind(search.whole_crowd, 32, 5),
         "One process", bind(search.one_of_crowd, 32, 5), "queries/s", at_least(8)),
+
+    Row("blas-large", "Unchanged NumPy, f64 8192, preloaded",
+        bind(blas.large, 8192, True),
+        "Its own BLAS", bind(blas.large, 8192, False), "ms", as_fast(8)),
+    *(Row(f"blas-small-{n}", f"Unchanged NumPy, f64 {n}, preloaded",
+          bind(blas.small, n, True),
+          "Its own BLAS", bind(blas.small, n, False), "ns", at_most(1.05), needs_gpu=False)
+      for n in (4, 32)),
+
+    Row("sharing-neighbour", "Small, p99 beside another tenant's f32 16384 products",
+        bind(sharing.neighbour, "beside", 16384),
+        "Alone", bind(sharing.neighbour, "alone", 16384), "ms", under(10, "ms")),
+    *(Row(f"sharing-weights-{light}-{heavy}", f"Device time of weight 3, f32 {heavy}",
+          bind(sharing.share, "heavy", (light, heavy)),
+          f"Weight 1, f32 {light}", bind(sharing.share, "light", (light, heavy)),
+          "%", within(0.1, 3))
+      for light, heavy in ((4096, 4096), (6144, 3072))),
+    *(Row(f"overload-{name}-{what}", f"{title} at 10x overload, f32 {how[2]}, {how[1]} lane",
+          bind(sharing.overload, what, *how),
+          "At its peak", bind(sharing.overload, before, *how), unit, target, name == "gpu")
+      for name, how in OVERLOADS.items()
+      for what, title, before, unit, target in (
+          ("rate", "Throughput", "peak", "calls/s", at_least(0.8)),
+          ("memory", "Daemon's memory", "memory before", "MiB", at_most_plus(16, "MiB")))),
+    Row("idle", "An idle daemon's share of a core, with 16 open clients",
+        bind(sharing.idle_percent, 16),
+        "No client", bind(sharing.idle_percent, 0), "%", under(1, "%"), needs_gpu=False),
 
     *(Row(f"cpu-{dtype}", f"{dtype} 2048 on the CPU, arrays from empty()",
           bind(square.on_cpu, dtype, 2048),

@@ -55,7 +55,9 @@ absl::Status DaemonProcess::Restart() {
   child_.reset();
   std::vector<std::string> flags = flags_;
   flags.insert(flags.end(), {"--listen", address_, "--socket", socket_path()});
-  REMUL_ASSIGN_OR_RETURN(child_, ChildProcess::Start("remuld", flags));
+  const char* other = std::getenv("REMUL_TEST_DAEMON");
+  REMUL_ASSIGN_OR_RETURN(child_,
+                         ChildProcess::Start(other ? other : "remuld", flags));
   constexpr std::string_view kReady = "listening on ";
   const absl::StatusOr<std::string> line = child_->ReadLine(absl::Minutes(2));
   if (!line.ok() || !line->starts_with(kReady)) {

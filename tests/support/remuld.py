@@ -2,42 +2,96 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import remul
 
 ROOT = Path(__file__).parents[2]
 BIN_DIR = Path(os.environ.get("REMUL_BIN_DIR", ROOT / "build/release/bin"))
+REMULD = os.environ.get("REMUL_TEST_DAEMON", BIN_DIR / "remuld")
 DEVICES = os.environ.get("REMUL_TEST_DEVICES", "cpu")
 # Only bounds how long a broken test hangs.
 PATIENCE = 120
 
 
 class Daemon:
-    def __init__(self, *flags, devices=DEVICES):
+    def __init__(self, *flags, devices=DEVICES, environment=None):
         self._folder = tempfile.TemporaryDirectory(prefix="remul-")
-        self._flags = ["--devices", devices, *flags]
+        self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
+        self._environment = os.environ | (environment or {})
+        self._log = Path(self._folder.name, "log")
         self.socket = f"{self._folder.name}/socket"
         self.address = "127.0.0.1:0"
         self.start()
 
     def start(self):
         """Starts it, on the port and socket that it had before."""
-        command = [BIN_DIR / "remuld", "--listen", self.address, "--socket", self.socket]
-        self._process = subprocess.Popen(command + self._flags, stdout=subprocess.PIPE, text=True)
+        command = [REMULD, "--listen", self.address, "--socket", self.socket, *self._flags]
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(
+                command, env=self._environment, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        self.pid = self._process.pid
         line = self._process.stdout.readline()
-        assert line.startswith("listening on "), line
+        assert line.startswith("listening on "), line + self.log()
         self.address = line.split()[-1]
+        self.metrics_address = self._process.stdout.readline().split()[-1]
+
+    def signal(self, number):
+        self._process.send_signal(number)
+
+    def wait(self):
+        """Returns its exit status."""
+        self._process.communicate(timeout=PATIENCE)
+        return self._process.returncode
+
+    def stop(self):
+        self.signal(signal.SIGTERM)
+        return self.wait()
 
     def kill(self):
         self._process.kill()
-        self._process.communicate()
+        self.wait()
+
+    def log(self):
+        return self._log.read_text()
+
+    def page(self, path):
+        """Returns the HTTP status and the text."""
+        return fetch(f"http://{self.metrics_address}{path}")
+
+    def series(self):
+        """Returns the metrics, as (name, labels, value)."""
+        lines = re.findall(r"^(\w+)(?:\{(.*)\})? (\S+)$", self.page("/metrics")[1], re.MULTILINE)
+        return [
+            (name, dict(re.findall(r'(\w+)="(.*?)"', labels)), float(value))
+            for name, labels, value in lines
+        ]
+
+    def metric(self, name, **labels):
+        """Returns the sum of the series that have these labels."""
+        return sum(
+            value
+            for each, has, value in self.series()
+            if each == name and labels.items() <= has.items()
+        )
+
+    def holdings(self):
+        """Returns what is held of each budget, leaving out those at zero."""
+        return {
+            (labels["budget"], labels.get("device"), labels["tenant"]): value
+            for name, labels, value in self.series()
+            if name in ("remul_held", "remul_memory_bytes") and value
+        }
 
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
@@ -51,8 +105,8 @@ class Daemon:
         finally:
             self._process.send_signal(signal.SIGCONT)
 
-    def connect(self, transport="auto"):
-        return remul.connect(self.address, transport=transport)
+    def connect(self, transport="auto", **options):
+        return remul.connect(self.address, transport=transport, **options)
 
     def environment(self, **more):
         return os.environ | {"REMUL_ADDRESS": self.address} | more
@@ -72,7 +126,25 @@ class Daemon:
     def close(self):
         if self._process.returncode is None:
             self.kill()
+        print(self.log()[-5000:], end="", file=sys.stderr)
         self._folder.cleanup()
+
+
+def refusal(*flags, listen="127.0.0.1:0"):
+    """Returns the message of a daemon that must not start."""
+    command = [REMULD, "--devices", "cpu", "--listen", listen, *map(str, flags)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode > 0, done.stdout) == (True, ""), done.stderr
+    return done.stderr
+
+
+def fetch(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
 
 
 def used_bytes(client):

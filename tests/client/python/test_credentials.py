@@ -49,7 +49,7 @@ def test_a_token_names_the_tenant(guarded, lane, monkeypatch):
     assert asyncio.run(tenant()) == "search"
 
 
-def test_a_bad_token_is_refused_and_not_repeated(guarded, capfd):
+def test_a_bad_token_is_refused_and_not_repeated(guarded):
     ways = {"address": guarded.address}, {"transport": "local", "socket": guarded.socket}
     for token, error in [
         ("", remul.Unauthenticated),
@@ -62,7 +62,9 @@ def test_a_bad_token_is_refused_and_not_repeated(guarded, capfd):
             with pytest.raises(error, match="token") as caught:
                 remul.connect(**way, token=token)
             assert TOKEN not in "".join(traceback.format_exception(caught.value))
-    assert TOKEN not in capfd.readouterr().err
+    assert guarded.stop() == 0
+    assert "UNAUTHENTICATED" in guarded.log()
+    assert TOKEN not in guarded.log()
 
 
 def test_another_servers_socket_never_sees_the_token(guarded, tmp_path):

@@ -1,0 +1,51 @@
+"""NumPy with and without libremul_blas.so. Run as a module, this is the unchanged program."""
+
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import timeit
+
+from .figures import Figure, median_seconds
+from .operands import check_product, random_array
+from .programs import BIN, daemon
+
+
+def environment(preloaded):
+    preload = {"LD_PRELOAD": str(BIN.parent / "lib/libremul_blas.so")} if preloaded else {}
+    return os.environ | {"REMUL_ADDRESS": daemon.address()} | preload
+
+
+def seconds_of(n, preloaded):
+    program = [sys.executable, "-m", __name__, str(n)]
+    return float(subprocess.check_output(program, env=environment(preloaded)))
+
+
+def large(n, preloaded):
+    return Figure(seconds_of(n, preloaded) * 1e3)
+
+
+@functools.cache
+def small_in_turns(n):
+    """Processes differ by their layout in memory, so each side has several."""
+    times = [[seconds_of(n, preloaded) for preloaded in (False, True)] for _ in range(7)]
+    return [statistics.median(side) for side in zip(*times, strict=True)]
+
+
+def small(n, preloaded):
+    return Figure(small_in_turns(n)[preloaded] * 1e9)
+
+
+def main(n):
+    a, b = (random_array((n, n), "f64", seed) for seed in (1, 2))
+    if n > 100:
+        seconds, d = median_seconds(lambda: a @ b, warm_ups=1, runs=3)
+    else:
+        seconds, d = min(timeit.repeat(lambda: a @ b, number=1000, repeat=100)) / 1000, a @ b
+    check_product(a, b, d)
+    print(seconds)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

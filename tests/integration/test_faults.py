@@ -1,0 +1,156 @@
+"""The real daemon on a device that stalls or fails on command."""
+
+import contextlib
+import signal
+
+import numpy as np
+import pytest
+from reference import assert_same, whole
+from remuld import BIN_DIR, PATIENCE, eventually
+from wire import PRODUCT, Grpc, Local
+
+import remul
+
+# As in FakeDevice::Faults.
+FAULTS = ("allocation", "launch", "lost", "stalled")
+
+
+class Device:
+    def __init__(self, path):
+        self.path = path
+        path.write_bytes(bytes(len(FAULTS)))
+
+    def set(self, fault, on=True):
+        with self.path.open("r+b") as file:
+            file.seek(FAULTS.index(fault))
+            file.write(bytes([on]))
+
+    @contextlib.contextmanager
+    def failing(self, fault):
+        self.set(fault)
+        try:
+            yield
+        finally:
+            self.set(fault, False)
+
+
+@pytest.fixture
+def device(tmp_path):
+    return Device(tmp_path / "faults")
+
+
+@pytest.fixture
+def start(start_daemon, device):
+    environment = {
+        "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_fake_gpu.so"),
+        "REMUL_FAULTS": str(device.path),
+    }
+    return lambda *flags: start_daemon(*flags, devices="cuda", environment=environment)
+
+
+def wait_for_jobs(daemon, count):
+    eventually(lambda: daemon.metric("remul_queue_jobs") == count)
+
+
+@pytest.mark.parametrize("fault", ["allocation", "launch"])
+def test_a_passing_fault_fails_calls_and_leaks_nothing(start, device, lane, fault):
+    daemon = start("--lease-grace-ms", 0)
+    before, a, tall = daemon.holdings(), whole((70, 70)), whole((300_000, 4))
+    with daemon.connect(lane) as client:
+        w = client.put(a, "w")
+        calls = [
+            lambda: client.put(a, "w"),
+            lambda: client.put(tall),
+            lambda: client.append("w", np.tile(a, (4, 1))),
+            lambda: client.matmul(a, w, keep=True),
+            lambda: client.matmul(a, w, top_k=2, keep=True),
+        ]
+        if fault == "launch":
+            calls += [
+                w.numpy,
+                lambda: a @ w,
+                lambda: client.submit(tall, a[:4, :4]).result(PATIENCE),
+            ]
+        with device.failing(fault):
+            for call in calls:
+                with pytest.raises(remul.Error, match="failed on command"):
+                    call()
+        assert_same(a @ w, a @ a)
+        w.delete()
+    eventually(lambda: daemon.holdings() == before)
+
+
+def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(start, device, lane):
+    daemon, a = start(), whole((8, 8))
+    with daemon.connect(lane) as client:
+        w = client.put(a)
+        device.set("stalled")
+        futures = [client.submit(a, w) for _ in range(8)]
+        wait_for_jobs(daemon, 8)
+        device.set("lost")
+        for future in futures:
+            with pytest.raises(remul.Unavailable):
+                future.result(PATIENCE)
+        assert daemon.wait() == 1
+    assert "device 0 is lost: the device failed on command" in daemon.log()
+
+
+def test_calls_whose_deadlines_pass_in_the_queue_never_run(start, device):
+    daemon = start("--no-merge")
+    with Local(daemon) as local, Grpc(daemon) as remote:
+        remote.call("Execute", PRODUCT)
+        before, flops = daemon.holdings(), daemon.metric("remul_flops_total")
+        with device.failing("stalled"):
+            # These fill the device, so that the rest must wait.
+            running = [remote.start("Execute", PRODUCT) for _ in range(32)]
+            wait_for_jobs(daemon, 32)
+            for _ in range(10):
+                for _ in range(200):
+                    local.send(f"timeout_us: 5000 execute {{ {PRODUCT} }}")
+                late = [remote.start("Execute", PRODUCT, timeout=0.05) for _ in range(100)]
+                assert {local.receive().error.code for _ in range(200)} == {4}
+                assert {call.code().name for call in late} == {"DEADLINE_EXCEEDED"}
+            cancelled = [remote.start("Execute", PRODUCT) for _ in range(10)]
+            wait_for_jobs(daemon, 42)
+            for call in cancelled:
+                call.cancel()
+            wait_for_jobs(daemon, 32)
+        assert all(len(list(call)) == 1 for call in running)
+        eventually(lambda: daemon.holdings() == before)
+        assert daemon.metric("remul_flops_total") == 33 * flops
+
+
+@pytest.mark.parametrize(("flag", "value"), [("--queue-memory", 1 << 20), ("--queue-depth", 100)])
+def test_a_flood_is_refused_and_leaves_room_for_others(start, device, flag, value):
+    daemon = start(flag, value)
+    with Local(daemon) as flood, Grpc(daemon) as other:
+        with device.failing("stalled"):
+            for _ in range(500):
+                flood.send(f"execute {{ {PRODUCT} }}")
+            replies = [flood.receive()]
+            while replies[-1].id != 501:
+                replies.append(flood.receive())
+            assert all(flag in reply.error.message and reply.error.retry_ms for reply in replies)
+            admitted = 500 - len(replies)
+            assert 0 < daemon.metric("remul_memory_bytes", budget="queue") <= 1 << 20
+            call = other.start("Execute", PRODUCT)
+            wait_for_jobs(daemon, admitted + 1)
+        assert next(call).results
+        assert all(flood.receive().execute.results for _ in range(admitted))
+
+
+def test_sigterm_under_load_turns_unhealthy_and_answers_what_was_accepted(start, device, lane):
+    daemon, a = start(), whole((20, 8, 8))
+    with daemon.connect(lane) as client, Grpc(daemon) as late:
+        w = client.put(a[0])
+        assert daemon.page("/healthz") == (200, "serving\n")
+        with device.failing("stalled"):
+            futures = [client.submit(each, w) for each in a]
+            wait_for_jobs(daemon, 20)
+            daemon.signal(signal.SIGTERM)
+            eventually(lambda: daemon.page("/healthz")[0] == 503)
+            eventually(lambda: late.failure("Execute")[0] == "UNAVAILABLE")
+            not_serving = b"\x08\x02"
+            assert late.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == not_serving
+        assert_same(np.array([future.result(PATIENCE) for future in futures]), a @ a[0])
+        assert daemon.wait() == 0

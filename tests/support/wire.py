@@ -1,0 +1,88 @@
+"""Calls without the client, which would check, retry and hide handles."""
+
+import contextlib
+import fcntl
+import os
+import socket
+
+import grpc
+from google.protobuf import message_factory, text_format
+
+from remul.v1 import gemm_service_pb2, local_pb2
+
+METHODS = gemm_service_pb2.DESCRIPTOR.services_by_name["GemmService"].methods_by_name
+# The f32 values 1 and 2, as a row and as a column.
+ROW, COLUMN = (
+    rf"{{ layout {{ data_type: DATA_TYPE_F32 shape: {shape} }} data: '\0\0\200?\0\0\0@' }}"
+    for shape in ([1, 2], [2, 1])
+)
+PRODUCT = f"ops {{ gemm {{ a {ROW} b {COLUMN} }} }}"
+
+
+class Grpc(contextlib.AbstractContextManager):
+    """One connection. Requests are in protobuf's text format."""
+
+    def __init__(self, daemon, token=None):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self.channel = grpc.insecure_channel(daemon.address, options)
+        self._metadata = [("authorization", f"Bearer {token}")] if token else []
+        self._leases = []
+
+    def start(self, name, text="", timeout=60):
+        """Returns the stream of replies, which is also the call."""
+        method = METHODS[name]
+        request, reply = map(
+            message_factory.GetMessageClass, (method.input_type, method.output_type)
+        )
+        return self.channel.unary_stream(
+            f"/remul.v1.GemmService/{name}", request.SerializeToString, reply.FromString
+        )(text_format.Parse(text, request()), timeout=timeout, metadata=self._metadata)
+
+    def call(self, name, text=""):
+        return list(self.start(name, text))[-1]
+
+    def failure(self, name, text=""):
+        """Returns the name of the status code, and the message."""
+        call = self.start(name, text)
+        with contextlib.suppress(grpc.RpcError):
+            list(call)
+        return call.code().name, call.details()
+
+    def lease(self):
+        self._leases.append(self.start("OpenLease"))
+        return next(self._leases[-1]).lease
+
+    def __exit__(self, *_):
+        self.channel.close()
+
+
+class Local(contextlib.AbstractContextManager):
+    """One connection of the local lane."""
+
+    def __init__(self, daemon, token=""):
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.socket.settimeout(60)
+        self.socket.connect(daemon.socket)
+        self._calls = 0
+        self.greeting = self.call(f"hello {{ version: 1 token: '{token}' }}")
+
+    def send(self, text, fds=()):
+        self._calls += 1
+        request = text_format.Parse(text, local_pb2.LocalRequest(id=self._calls))
+        socket.send_fds(self.socket, [request.SerializeToString()], fds)
+
+    def receive(self):
+        return local_pb2.LocalResponse.FromString(self.socket.recv(1 << 16))
+
+    def call(self, text, fds=()):
+        self.send(text, fds)
+        return self.receive()
+
+    def register(self, size):
+        with open(os.memfd_create("test", os.MFD_ALLOW_SEALING), "rb") as file:
+            os.ftruncate(file.fileno(), size)
+            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            return self.call("register_region {}", [file.fileno()])
+
+    def __exit__(self, *_):
+        self.socket.close()
