@@ -31,10 +31,14 @@ absl::StatusOr<std::string> ReadPem(const char* what, const std::string& path) {
   if (path.empty()) return text;
   const std::string name = absl::StrCat("the TLS ", what, " file ", path);
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) return absl::ErrnoToStatus(errno, name);
+  const auto unreadable = [&name] {
+    return absl::InvalidArgumentError(
+        absl::ErrnoToStatus(errno, name).message());
+  };
+  if (!file.valid()) return unreadable();
   for (char piece[4096]; text.size() <= kMostBytes;) {
     const ssize_t size = read(file.get(), piece, sizeof(piece));
-    if (size < 0) return absl::ErrnoToStatus(errno, name);
+    if (size < 0) return unreadable();
     if (size == 0) return text;
     text.append(piece, size);
   }

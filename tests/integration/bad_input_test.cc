@@ -192,7 +192,7 @@ constexpr BadCase kBadCases[] = {
     {"ops { top_k { source { $2x3 } k: 4 } }", "top_k.k is 4"},
     {"ops { top_k { source { layout { data_type: 1 shape: [2, 0] } $R } k: 1 } }", "top_k.k is 1"},
     {"ops { top_k { source { layout { data_type: 7 shape: 2000 } $R } k: 1025 } }", "top_k.k is 1025", kExhausted},
-    {"ops { top_k { source { layout { data_type: 1 } $R } k: 1 } }", "top_k.source has the shape []"},
+    {"ops { top_k { source { layout { data_type: 1 } $R } k: 1 } }", "top_k.source is f32[]; it needs an axis"},
     {"ops { top_k { source { $c64 } k: 1 } }", "top_k.source is c64"},
     {"ops { top_k { source { $e4m3 } k: 1 } }", "top_k.source is e4m3"},
     {"ops { top_k { source { $i64 } k: 1 } }", "top_k.source is i64"},

@@ -56,7 +56,7 @@ absl::Status Start(const Rig& rig, std::optional<Running>& slot) {
   }
   server::ServerOptions options{.listen = "127.0.0.1:0"};
   options.limits.device_bytes =
-      devices[0]->traits().workspace_bytes +
+      devices[0]->traits().own_bytes() +
       (rig.tiny ? 3 * server::kMiB : 12 * server::kGiB);
   REMUL_ASSIGN_OR_RETURN(started.server,
                          server::Server::Start(std::move(devices), options));

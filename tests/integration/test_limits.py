@@ -40,7 +40,7 @@ def test_limits_on_a_request(start_daemon):
         code, message = remote.failure(
             "Execute", f"ops {{ copy {{ source {repeated(1 << 20)} }} }}"
         )
-        assert (code, "--max-message" in message) == ("RESOURCE_EXHAUSTED", True), message
+        assert (code, "a message is 2097152" in message) == ("RESOURCE_EXHAUSTED", True), message
         assert len(remote.call("Execute", PRODUCT * 2).results) == 2
     with daemon.connect("grpc") as client:
         large = whole((768, 1024))

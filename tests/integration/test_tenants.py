@@ -129,7 +129,7 @@ def test_every_call_needs_a_token(shared_daemon):
 
 
 def test_a_device_quota_binds_one_tenant(shared_daemon, lane):
-    daemon, megabyte = shared_daemon('device_memory = "1.5MiB"'), whole((512, 512))
+    daemon, megabyte = shared_daemon('device_memory = "1536KiB"'), whole((512, 512))
     with daemon.connect(lane, token=ANN) as ann, daemon.connect(lane, token=BOB) as bob:
         first = ann.put(megabyte)
         with pytest.raises(remul.ResourceExhausted, match=r"tenant's quota of .*memory"):

@@ -288,7 +288,8 @@ TEST_P(OpsTest, TopKOfAProduct) {
 
 // The scores would take twice the device's memory, so the two ops were fused.
 TEST_P(OpsTest, TheScoresOfASearchNeverExistWhole) {
-  ASSERT_NO_FATAL_FAILURE(Start({"--device-memory", "64MiB"}));
+  ASSERT_NO_FATAL_FAILURE(
+      Start({"--device-memory", "64MiB", "--workspace", "4MiB"}));
   const Array queries = Numbers({128, 1}, 1);
   const Array rows = Numbers({1, 1 << 18}, 2);
   const auto top =

@@ -110,7 +110,7 @@ def test_bad_names_and_store_options(client):
 
 
 def test_a_full_device(start_daemon, lane):
-    with start_daemon("--device-memory", "64MiB").connect(lane) as client:
+    with start_daemon("--device-memory", "64MiB", "--workspace", "4MiB").connect(lane) as client:
         with pytest.raises(remul.ResourceExhausted):
             client.put(np.zeros(80 << 20, F16))
         assert_same(client.matmul(A, B), A @ B)

@@ -117,7 +117,7 @@ def test_misuse(client):
 def test_a_model_that_does_not_fit_is_unchanged(start_daemon):
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
     model[1].weight = nn.Parameter(torch.zeros(1).expand(8192, 4096))
-    with start_daemon("--device-memory", "64MiB").connect() as client:
+    with start_daemon("--device-memory", "64MiB", "--workspace", "4MiB").connect() as client:
         idle = used_bytes(client)
         with pytest.raises(remul.ResourceExhausted):
             offload(model, client)
