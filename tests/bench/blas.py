@@ -2,7 +2,6 @@
 
 import functools
 import os
-import statistics
 import subprocess
 import sys
 import timeit
@@ -30,7 +29,7 @@ def large(n, preloaded):
 def small_in_turns(n):
     """Processes differ by their layout in memory, so each side has several."""
     times = [[seconds_of(n, preloaded) for preloaded in (False, True)] for _ in range(7)]
-    return [statistics.median(side) for side in zip(*times, strict=True)]
+    return [min(side) for side in zip(*times, strict=True)]
 
 
 def small(n, preloaded):

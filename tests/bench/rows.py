@@ -124,7 +124,7 @@ ROWS = [
       for name, how in OVERLOADS.items()
       for what, title, before, unit, target in (
           ("rate", "Throughput", "peak", "calls/s", at_least(0.8)),
-          ("memory", "Daemon's memory", "memory before", "MiB", at_most_plus(16, "MiB")))),
+          ("memory", "Daemon's memory", "memory before", "MiB", at_most_plus(32, "MiB")))),
     Row("idle", "An idle daemon's share of a core, with 16 open clients",
         bind(sharing.idle_percent, 16),
         "No client", bind(sharing.idle_percent, 0), "%", under(1, "%"), needs_gpu=False),

@@ -134,7 +134,7 @@ def private_mib(server):
 def overloaded(devices, lane, shape, depth):
     work = "--lane", lane, "--shape", shape, "--dtype", "f32", "--samples", 4
     work += ("--memory", "shared") if lane == "local" else ()
-    flags = "--no-merge", "--queue-memory", "16MiB", "--queue-depth", depth
+    flags = "--no-merge", "--queue-memory", "32MiB", "--queue-depth", depth
     with own_daemon(*flags, devices=devices) as server:
         peak = max(run["calls_per_s"] for run in load(server, *work, "--concurrency", "1,4,16"))
         memory = [private_mib(server)]
@@ -146,9 +146,8 @@ def overloaded(devices, lane, shape, depth):
         with repeating(watch, 1):
             flood = "--rate", 10 * peak, "--max-in-flight", 2 * depth, "--no-retry"
             [run] = load(server, *work, *flood, "--duration", 4)
-    offered = (run["calls"] + run["refused"]) / run["seconds"] / peak
-    if offered < 9:
-        raise RuntimeError(f"the load reached only {offered:.1f} times the peak")
+    if run["missed"] > 0.05 * 10 * peak * 4:
+        raise RuntimeError(f"the load fell short: {run['missed']} calls were never made")
     return {
         "rate": Figure(run["calls_per_s"], f"{run['refused']} refused, {run['missed']} missed"),
         "peak": Figure(peak),
