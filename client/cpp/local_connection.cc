@@ -23,9 +23,10 @@ using std::chrono::microseconds;
 // The server minds deadlines itself, so ours are a backstop and may be coarse.
 constexpr std::chrono::milliseconds kTick{20};
 // A core that sleeps can take half a millisecond to wake. So with cores to
-// spare a caller polls for a while, and on a GPU's server then naps, which
-// keeps its core ready at little cost.
+// spare a caller polls for a while. On a GPU's server it polls for as long as a
+// step takes and then naps, which keeps its core ready at little cost.
 constexpr microseconds kSpin{300};
+constexpr microseconds kGpuSpin{2000};
 constexpr microseconds kNap{50};
 constexpr std::chrono::milliseconds kNapTime{100};
 
@@ -270,7 +271,7 @@ void LocalConnection::Step() {
     return Dispatch(frame->bytes);
   }
   const SteadyClock::duration quiet = start - quiet_since_;
-  if (spins_ && quiet < kSpin) return;
+  if (spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) return;
   AwaitSocket(socket_.get(), POLLIN, naps_ && quiet < kNapTime ? kNap : kTick);
 }
 

@@ -14,6 +14,10 @@ constexpr std::chrono::microseconds kPollTime(20);
 // How long a device must have been idle for tuning to start.
 constexpr std::chrono::milliseconds kTuningPause(50);
 
+// After this many replies in a row the device gets new work, which it can do
+// while the rest are sent.
+constexpr int kRepliesInARow = 32;
+
 int64_t LoadOf(const Job& job) {
   return static_cast<int64_t>(job.estimated_seconds * 1e9);
 }
@@ -92,12 +96,17 @@ void DeviceWorker::Work() {
   while (!closing_ || jobs_ > 0 || tuner_.active()) {
     // News of a finished step must be cleared before the poll that sees it.
     if (news_) TakeInbox();
-    const Time now = Clock::now();
+    Time now = Clock::now();
     Poll(now);
     if (now - swept_ >= kSweepTime || !failure_.ok()) DropUnwanted(now);
+    const int replies = CompleteFinished(now);
     // Replies take a while, and what comes meanwhile can still be merged.
-    if (CompleteFinished(now)) continue;
-    bool busy = false;
+    if (replies > 0 && replies < kRepliesInARow) continue;
+    bool busy = replies > 0;
+    if (busy) {
+      TakeInbox();
+      now = Clock::now();
+    }
     for (const Track track : {Track::kExpress, Track::kBulk})
       busy |= Feed(track, now);
     if (busy || !executor_.idle()) active = now;
@@ -189,16 +198,19 @@ bool DeviceWorker::Feed(Track track, Time now) {
   return true;
 }
 
-bool DeviceWorker::CompleteFinished(Time now) {
-  return runs_.remove_if([&](Run& run) {
-    if (!run.finished()) return false;
+int DeviceWorker::CompleteFinished(Time now) {
+  int replies = 0;
+  runs_.remove_if([&](Run& run) {
+    if (replies >= kRepliesInARow || !run.finished()) return false;
     backlog_.Forget(run);
     executor_.Release(run);
-    run.Finish(now, [this](std::unique_ptr<Job> job, const Result& result) {
+    run.Finish(now, [&](std::unique_ptr<Job> job, const Result& result) {
       Complete(std::move(job), result);
+      ++replies;
     });
     return true;
-  }) > 0;
+  });
+  return replies;
 }
 
 bool DeviceWorker::Tune(Clock::duration quiet, Time now) {

@@ -64,9 +64,9 @@ class DeviceWorker {
   void TakeInbox() ABSL_LOCKS_EXCLUDED(mutex_);
   void Poll(Time now);
   void DropUnwanted(Time now);
-  // These tell whether they did anything.
+  // These tell whether they did anything, or for how many jobs.
   bool Feed(Track track, Time now);
-  bool CompleteFinished(Time now);
+  int CompleteFinished(Time now);
   bool Tune(Clock::duration quiet, Time now);
   void Complete(std::unique_ptr<Job> job, const Result& result);
   // Waits until there may be something to do.

@@ -135,24 +135,25 @@ def overloaded(devices, lane, shape, depth):
     work = "--lane", lane, "--shape", shape, "--dtype", "f32", "--samples", 4
     work += ("--memory", "shared") if lane == "local" else ()
     flags = "--no-merge", "--queue-memory", "32MiB", "--queue-depth", depth
+
+    def watched(*how):
+        """Returns the runs, and the daemon's greatest memory during them."""
+        memory = []
+        with repeating(lambda: (memory.append(private_mib(server)), time.sleep(0.2)), 1):
+            return load(server, *work, *how), max(memory)
+
     with own_daemon(*flags, devices=devices) as server:
-        peak = max(run["calls_per_s"] for run in load(server, *work, "--concurrency", "1,4,16"))
-        memory = [private_mib(server)]
-
-        def watch():
-            memory.append(private_mib(server))
-            time.sleep(0.2)
-
-        with repeating(watch, 1):
-            flood = "--rate", 10 * peak, "--max-in-flight", 2 * depth, "--no-retry"
-            [run] = load(server, *work, *flood, "--duration", 4)
+        runs, usual = watched("--concurrency", "1,4,16", "--duration", 1.5)
+        peak = max(run["calls_per_s"] for run in runs)
+        flood = "--rate", 10 * peak, "--max-in-flight", 2 * depth, "--no-retry"
+        [run], most = watched(*flood, "--duration", 4)
     if run["missed"] > 0.05 * 10 * peak * 4:
         raise RuntimeError(f"the load fell short: {run['missed']} calls were never made")
     return {
         "rate": Figure(run["calls_per_s"], f"{run['refused']} refused, {run['missed']} missed"),
         "peak": Figure(peak),
-        "memory": Figure(max(memory)),
-        "memory before": Figure(memory[0]),
+        "memory": Figure(most),
+        "memory before": Figure(usual),
     }
 
 
