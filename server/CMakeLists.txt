@@ -18,8 +18,8 @@ target_link_libraries(remul_backend PRIVATE PkgConfig::OpenBLAS Eigen3::Eigen)
 
 if(CMAKE_CUDA_COMPILER AND REMUL_CUDA)
   add_library(remul_cuda MODULE backend/cuda/combine.cu backend/cuda/cuda_device.cc
-    backend/cuda/lt_plan.cc backend/cuda/marked_stream.cc backend/cuda/repack.cu
-    backend/cuda/top_k.cu)
+    backend/cuda/lt_plan.cc backend/cuda/marked_stream.cc backend/cuda/memory_pool.cc
+    backend/cuda/repack.cu backend/cuda/top_k.cu)
   target_compile_options(remul_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
   target_link_libraries(remul_cuda PRIVATE remul_core CUDA::cublasLt CUDA::cudart_static)
   target_link_options(remul_cuda PRIVATE LINKER:--no-undefined)
@@ -59,6 +59,9 @@ target_link_libraries(remul_daemon PRIVATE PkgConfig::Prometheus ${CIVETWEB_LIBR
 add_executable(remuld
   daemon/flags.cc daemon/logging.cc daemon/main.cc daemon/tls_files.cc daemon/token_file.cc)
 target_link_libraries(remuld PRIVATE remul_daemon CLI11::CLI11 tomlplusplus::tomlplusplus)
+# These parsers are slow to optimise and run once.
+set_source_files_properties(daemon/flags.cc daemon/token_file.cc
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 if(TARGET remul_cuda)
   add_dependencies(remuld remul_cuda)
 endif()

@@ -9,7 +9,7 @@ export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0:verify_as
 
 # build_with PRESET TARGET...
 build_with() {
-  need_packages "${build_packages[@]}" "clang-$clang" "libclang-rt-$clang-dev"
+  need_packages "${build_packages[@]}" "clang-$clang" "libclang-rt-$clang-dev" "llvm-$clang"
   if [[ ! -e $root/build/$1/build.ninja ]]; then
     CC=clang-$clang CXX=clang++-$clang cmake -S "$root" --preset "$1" >&2
   fi

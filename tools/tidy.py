@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given C++ sources, in parallel.
 
 Headers are checked through the sources that include them. A pass is remembered by the
-preprocessed text, the flags and the configuration, so only what changed is checked again.
+project's text that it read, the flags and the configuration, so only what changed is checked again.
 """
 
 import hashlib
@@ -13,9 +13,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from check_includes import includes
+
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 PASSES = ROOT / "build/tidy-passes"
+HEADER_ROOTS = (ROOT, ROOT / "common/include", ROOT / "client/cpp/include", BUILD / "generated")
 # From version 22 on it skips system headers, which makes it nearly three times as quick.
 TIDY = os.environ["CLANG_TIDY"]
 
@@ -31,18 +34,47 @@ def compile_flags() -> dict[Path, list[str]]:
             words += ["-x", "c++", "-isystem", str(toolkit)]
         else:
             words = words[: words.index("-o")]
+            if "-include" in words:  # Its precompiled form is the compiler's own.
+                del words[words.index("-include") : words.index("-include") + 2]
+            words = [word for word in words if not word.startswith("-O")]
         flags[Path(entry["file"]).resolve()] = words
     return flags
 
 
+def with_its_headers(source: Path) -> list[Path]:
+    found = [source]
+    for file in found:
+        for _, name in includes(file):
+            found += [
+                path for top in HEADER_ROOTS if (path := top / name).is_file() and path not in found
+            ]
+    return found
+
+
+def precompiled(source: Path) -> Path:
+    return PASSES / ("tests.pch" if source.is_relative_to(ROOT / "tests") else "others.pch")
+
+
+def precompile(source: Path, *more: str) -> None:
+    """Makes the header that `source` and its like are parsed with."""
+    compiler, flags = (
+        TIDY.replace("-tidy", "++"),
+        ["-std=c++20", "-DNDEBUG", "-fPIC", "-pthread", *more],
+    )
+    header = ["-fpch-instantiate-templates", "-x", "c++-header", str(ROOT / "tools/precompiled.h")]
+    subprocess.run([compiler, "-w", *flags, *header, "-o", precompiled(source)], check=True)
+
+
 def check(source: Path, flags: list[str], settings: bytes) -> bool:
     """Returns whether `source` passes, and prints its findings if not."""
-    text = subprocess.run(["c++", "-E", "-C", "-dD", *flags, source], capture_output=True).stdout
+    text = b"".join(file.read_bytes() for file in with_its_headers(source))
     key = hashlib.sha256(settings + shlex.join([str(source), *flags]).encode() + text)
     stamp = PASSES / key.hexdigest()
     if stamp.exists():
         return True
     command = [TIDY, "--quiet", str(source), "--", *flags, "-Wno-unknown-warning-option"]
+    if "-Winvalid-pch" in flags:
+        command += ["-include-pch", str(precompiled(source))]
     run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode == 0:
         stamp.touch()
@@ -64,6 +96,11 @@ def main() -> int:
     settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     built = [source for source in sources if source in flags]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        tests = pool.submit(
+            precompile, ROOT / "tests", "-DGTEST_HAS_PTHREAD=1", "-include", "gmock/gmock.h"
+        )
+        precompile(ROOT)
+        tests.result()
         passed = list(pool.map(lambda source: check(source, flags[source], settings), built))
     print(f"{sum(passed)} of {len(passed)} sources pass")
     return 0 if all(passed) and not (has_cuda and unbuilt) else 1

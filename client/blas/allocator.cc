@@ -28,22 +28,22 @@ extern "C" {
 
 void* malloc(size_t size) noexcept { return Programs<malloc>("malloc")(size); }
 
-void* calloc(size_t count, size_t size) noexcept {
-  return Programs<calloc>("calloc")(count, size);
+void* calloc(size_t nmemb, size_t size) noexcept {
+  return Programs<calloc>("calloc")(nmemb, size);
 }
 
-void* realloc(void* memory, size_t size) noexcept {
-  return Programs<realloc>("realloc")(memory, size);
+void* realloc(void* ptr, size_t size) noexcept {
+  return Programs<realloc>("realloc")(ptr, size);
 }
 
-void free(void* memory) noexcept { Programs<free>("free")(memory); }
+void free(void* ptr) noexcept { Programs<free>("free")(ptr); }
 
 void* aligned_alloc(size_t alignment, size_t size) noexcept {
   return Programs<aligned_alloc>("aligned_alloc")(alignment, size);
 }
 
-int posix_memalign(void** memory, size_t alignment, size_t size) noexcept {
-  return Programs<posix_memalign>("posix_memalign")(memory, alignment, size);
+int posix_memalign(void** memptr, size_t alignment, size_t size) noexcept {
+  return Programs<posix_memalign>("posix_memalign")(memptr, alignment, size);
 }
 
 }  // extern "C"

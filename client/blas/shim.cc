@@ -76,10 +76,12 @@ template <Type kType>
 using Real =
     std::conditional_t<kType == Type::kS || kType == Type::kC, float, double>;
 
+// NOLINTBEGIN(google-readability-casting): it finds casts where there are none.
 template <Type kType>
 constexpr Real<kType> kOne[2] = {1, 0};
 template <Type kType>
 constexpr Real<kType> kZero[2] = {0, 0};
+// NOLINTEND(google-readability-casting)
 
 // False for a bad argument, which the program's BLAS reports in its own way,
 // and where there is nothing to multiply, so that A and B may not be read.

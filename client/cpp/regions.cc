@@ -11,7 +11,7 @@ namespace {
 
 // When this process last released a region. The server frees one a moment
 // later, so a refusal soon afterwards may not last.
-std::atomic<Deadline> last_release;
+constinit std::atomic<Deadline> last_release;
 
 void Release(LocalConnection& connection, const std::string& handle) {
   v1::LocalRequest message;
@@ -26,7 +26,7 @@ absl::StatusOr<std::string> Register(LocalConnection& connection, int fd,
   while (true) {
     Exchange call(deadline);
     call.message().mutable_register_region();
-    const absl::Status status = connection.Call(call, fd);
+    absl::Status status = connection.Call(call, fd);
     if (status.ok()) return call.response().register_region().region();
     if (!absl::IsResourceExhausted(status) || HasPassed(patience))
       return status;

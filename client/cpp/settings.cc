@@ -19,7 +19,7 @@ std::string Variable(const char* name) {
 
 // Drops what a text file adds around a token. No error shows any of it.
 absl::StatusOr<std::string> CleanToken(const std::string& text) {
-  const std::string token(
+  std::string token(
       absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF")));
   if (token.size() <= 1024 &&
       std::all_of(token.begin(), token.end(), absl::ascii_isgraph))

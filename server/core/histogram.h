@@ -14,8 +14,8 @@ struct Histogram {
   static constexpr int kBuckets = 28;
 
   void Add(uint64_t value) {
-    ++counts[std::min<int>(std::bit_width(value - (value > 0 ? 1 : 0)),
-                           kBuckets - 1)];
+    ++counts[std::min<uint64_t>(std::bit_width(value - (value > 0 ? 1 : 0)),
+                                kBuckets - 1)];
     sum += value;
   }
 

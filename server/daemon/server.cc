@@ -111,13 +111,13 @@ Server::~Server() {
 void Server::TendUntilStopped() {
   constexpr int kTicksUntilTrim = 20;
   uint64_t last_call = 0;
-  int quiet_ticks = 0;
+  int64_t quiet_ticks = 0;
   while (!stopping_.WaitForNotificationWithTimeout(absl::Milliseconds(100))) {
     const uint64_t call = service_->calls().last_id();
-    if (std::exchange(last_call, call) != call || scheduler_->Busy()) {
-      quiet_ticks = 0;
-    } else if (quiet_ticks < kTicksUntilTrim &&
-               ++quiet_ticks == kTicksUntilTrim) {
+    const bool busy =
+        std::exchange(last_call, call) != call || scheduler_->Busy();
+    quiet_ticks = busy ? 0 : quiet_ticks + 1;
+    if (quiet_ticks == kTicksUntilTrim) {
       // What a burst has left behind goes back to the system.
       store_->staging.Trim();
       malloc_trim(0);

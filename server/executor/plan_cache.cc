@@ -73,9 +73,9 @@ bool PlanCache::Recall(Entry& entry) const {
 }
 
 void PlanCache::CountUse(Entry& entry) {
-  if (entry.uses_left == 0 || hot_.size() == kMostHotShapes ||
-      --entry.uses_left > 0 || Recall(entry))
-    return;
+  if (entry.uses_left == 0 || hot_.size() == kMostHotShapes) return;
+  --entry.uses_left;
+  if (entry.uses_left > 0 || Recall(entry)) return;
   hot_.push_back(entry.shape);
   ++waiting_;
 }

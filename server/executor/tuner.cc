@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <random>
+#include <utility>
 
 #include "common/layout.h"
 #include "common/status_macros.h"
+#include "server/core/limits.h"
 
 namespace remul::server {
 namespace {
@@ -61,9 +64,12 @@ absl::Status Tuner::Launch(Time now) {
   if (scratch_ == nullptr) {
     REMUL_ASSIGN_OR_RETURN(scratch_,
                            heap_.AllocateScratch(Tenant::kServer, offsets[4]));
+    filled_ = false;
     return absl::OkStatus();
   }
   REMUL_ASSIGN_OR_RETURN(const GemmPlan* plan, plans_.PlanOfHottest());
+  // The product's mark covers this too. It spoils one time, but no median.
+  if (!std::exchange(filled_, true)) Fill(a, offsets[2]).IgnoreError();
   times_.resize(plan->algorithms());
   std::byte* const data = scratch_->data();
   launched_ = now;
@@ -78,6 +84,34 @@ absl::Status Tuner::Launch(Time now) {
   }
   REMUL_ASSIGN_OR_RETURN(running_, device_.Record(Stream::kCompute));
   return absl::OkStatus();
+}
+
+// A GPU at its power limit runs faster on zeros, and ranks algorithms
+// otherwise.
+absl::Status Tuner::Fill(DType dtype, int64_t bytes) {
+  constexpr int64_t kNoiseBytes = 64 * kKiB;
+  if (noise_pin_ == nullptr) {
+    REMUL_ASSIGN_OR_RETURN(noise_, Mapping::Anonymous(kNoiseBytes));
+    REMUL_ASSIGN_OR_RETURN(noise_pin_,
+                           device_.Pin({noise_->data(), kNoiseBytes}));
+  }
+  const int64_t piece = std::min(bytes, kNoiseBytes);
+  const int64_t part = SizeOf(dtype) / (IsComplex(dtype) ? 2 : 1);
+  std::minstd_rand random(1);
+  for (int64_t i = 0; i < piece; ++i) {
+    uint32_t bits = random() >> 8;
+    // A float's last byte gets an exponent that keeps it finite and near 1.
+    if (dtype != DType::kI8 && (i + 1) % part == 0)
+      bits = (bits & 0xbf) | (part == 1 ? 0x20 : part == 8 ? 0x3f : 0x3e);
+    noise_->data()[i] = static_cast<std::byte>(bits);
+  }
+  std::byte* const data = scratch_->data();
+  REMUL_RETURN_IF_ERROR(device_.Transfer(
+      Stream::kCompute, {noise_->data(), data, piece, 1, piece, piece}));
+  const StridedCopy::Part rest{data, data + piece, bytes / piece - 1};
+  if (rest.count == 0) return absl::OkStatus();
+  return device_.Repack(Stream::kCompute,
+                        {piece, {{{rest.count, 0, piece}}}, {&rest, 1}});
 }
 
 absl::Status Tuner::Collect(Time now) {

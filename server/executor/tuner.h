@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/mapping.h"
 #include "server/core/caller.h"
 #include "server/executor/plan_cache.h"
 #include "server/store/device_heap.h"
@@ -29,6 +30,7 @@ class Tuner {
  private:
   // These fail if the shape cannot be timed.
   absl::Status Launch(Time now);
+  absl::Status Fill(DType dtype, int64_t bytes);
   absl::Status Collect(Time now);
   int Quickest();
   void Settle(std::optional<int> algorithm);
@@ -37,7 +39,11 @@ class Tuner {
   Device& device_;
   PlanCache& plans_;
 
+  // Pinned memory for random numbers.
+  std::optional<Mapping> noise_;
+  DeviceResource noise_pin_;
   std::shared_ptr<DeviceBuffer> scratch_;
+  bool filled_ = false;
   // The end of the product that is on the device, and when it was queued.
   std::optional<Mark> running_;
   Time launched_;

@@ -120,10 +120,9 @@ absl::Status JobBuilder::AddProduct(OutputId output, const GemmTask& task,
   }
   const GemmSpec& spec = task.desc.spec();
   const auto place = [&](Role role, const Layout& layout,
-                         const Source& source) {
-    absl::StatusOr<PlacedOperand> placed = Place(layout, source);
-    if (placed.ok()) operands[role] = *std::move(placed);
-    return placed.status();
+                         const Source& source) -> absl::Status {
+    REMUL_ASSIGN_OR_RETURN(operands[role], Place(layout, source));
+    return absl::OkStatus();
   };
   Product product{.beta = spec.beta, .options = spec.options};
   if (task.desc.reads_ab()) {

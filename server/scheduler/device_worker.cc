@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "server/core/burst.h"
 
 namespace remul::server {
 namespace {
@@ -204,6 +205,7 @@ int DeviceWorker::CompleteFinished(Time now) {
     if (replies >= kRepliesInARow || !run.finished()) return false;
     backlog_.Forget(run);
     executor_.Release(run);
+    const Burst burst;
     run.Finish(now, [&](std::unique_ptr<Job> job, const Result& result) {
       Complete(std::move(job), result);
       ++replies;

@@ -31,7 +31,7 @@ absl::Status CheckRange(const Layout& layout, Range range,
       range.begin, size_field, range.size, layout.bytes(), layout.ToString()));
 }
 
-enum class Direction { kToTensor, kFromTensor };
+enum class Direction : uint8_t { kToTensor, kFromTensor };
 
 // A job that copies between `host` and a checked range of the tensor's bytes:
 // the rest of a row, whole rows, and the start of a row.

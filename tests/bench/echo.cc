@@ -42,7 +42,7 @@ void Serve() {
   builder.RegisterService(&echo);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr) Fail("cannot listen on 127.0.0.1");
-  std::cout << "listening on 127.0.0.1:" << port << std::endl;
+  std::cout << "listening on 127.0.0.1:" << port << '\n' << std::flush;
   server->Wait();
 }
 

@@ -12,7 +12,7 @@
 namespace remul::bench {
 
 void Fail(std::string_view message) {
-  std::cerr << message << std::endl;
+  std::cerr << message << '\n' << std::flush;
   std::_Exit(1);
 }
 
@@ -25,7 +25,7 @@ int64_t ParseCount(const char* argument) {
 }
 
 void PrintFigures(const std::map<std::string, double>& figures) {
-  std::cout << nlohmann::json(figures) << std::endl;
+  std::cout << nlohmann::json(figures) << '\n' << std::flush;
 }
 
 double Median(std::vector<double> values) {

@@ -29,7 +29,7 @@ void Run(const char* address) {
   };
   for (int i = 0; i < 100; ++i) timed_call();
 
-  std::cout << "ready" << std::endl;
+  std::cout << "ready" << '\n' << std::flush;
   std::atomic<bool> closed = false;
   const std::jthread reader([&] {
     std::cin.ignore(std::numeric_limits<std::streamsize>::max());

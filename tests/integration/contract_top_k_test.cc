@@ -198,7 +198,8 @@ TEST_P(ContractTest, TopKOfAProductThatIsWantedWholeOrInPart) {
       {chain.TopK(read_twice, 5), scores},
       {chain.TopK(product().Transposed(), 5), server::Transposed(scores)},
       {chain.TopK(product().Slice(1, 0, {}, 2), 5), even_columns},
-      {chain.TopK(product().Reshaped({-1}), 5), {{65 * 131}, scores.data}}};
+      {chain.TopK(product().Reshaped({-1}), 5),
+       {{int64_t{65} * 131}, scores.data}}};
   const ChainValue next =
       chain.Matmul(chain.TopK(product(), 5).values, Input(w, kType));
   REMUL_ASSERT_OK_AND_ASSIGN(const ChainResult result, client().Run(chain));

@@ -190,7 +190,7 @@ TEST_F(JobsTest, ACancelledJobLeavesTheQueueUnrunWhileTheDeviceIsBusy) {
   Open(DeviceKind::kFake);
   Scheduler scheduler(*store, {.merge = false});
   fake().faults().stalled = true;
-  auto first = Submit(scheduler, NewCall(false).job);
+  [[maybe_unused]] auto first = Submit(scheduler, NewCall(false).job);
   auto second = Submit(scheduler, NewCall(false).job);
   std::atomic<bool> cancelled = false;
   Call call = NewCall(false, {.cancelled = &cancelled});

@@ -1,8 +1,12 @@
 // A distribution's Abseil is not built for ThreadSanitizer, which then cannot
-// see its locks. These take their place, call them, and say what they order.
+// see its locks and reference counts. These take their place, call them, and
+// say what they order.
 
 #include <dlfcn.h>
 
+#include <mutex>
+
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -47,4 +51,11 @@ bool absl::CondVar::WaitWithTimeout(Mutex* mu, absl::Duration timeout) {
   const bool timed_out = kWait(this, mu, timeout);
   __tsan_acquire(mu);
   return timed_out;
+}
+
+void absl::Status::UnrefNonInlined(uintptr_t rep) {
+  static auto* const kUnref = Original<void(uintptr_t)>();
+  static std::mutex order;
+  const std::lock_guard lock(order);
+  kUnref(rep);
 }

@@ -22,6 +22,8 @@ absl::StatusOr<std::unique_ptr<DaemonProcess>> DaemonProcess::Start(
     const char* devices = std::getenv("REMUL_TEST_DEVICES");
     flags.insert(flags.end(), {"--devices", devices ? devices : "cpu"});
   }
+  // Tests make many calls fail on purpose.
+  setenv("REMULD_LOG_LEVEL", "warning", /*replace=*/0);
   // Not under $TMPDIR, which may be too long for a socket's path.
   std::string folder = "/tmp/remul-test-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr)

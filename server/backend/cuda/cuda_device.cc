@@ -1,6 +1,5 @@
 #include <array>
 #include <cstdlib>
-#include <limits>
 #include <memory>
 
 #include "absl/strings/str_format.h"
@@ -9,6 +8,7 @@
 #include "server/backend/cuda/kernels.h"
 #include "server/backend/cuda/lt_plan.h"
 #include "server/backend/cuda/marked_stream.h"
+#include "server/backend/cuda/memory_pool.h"
 #include "server/backend/cuda_module.h"
 #include "server/core/limits.h"
 
@@ -74,19 +74,7 @@ class CudaDevice final : public Device {
       REMUL_RETURN_IF_ERROR(
           stream.Open(&stream == &Of(Stream::kExpress) ? high : low));
     }
-    REMUL_RETURN_IF_ERROR(memory_stream_.Open(high));
-
-    cudaMemPoolProps pool{};
-    pool.allocType = cudaMemAllocationTypePinned;
-    pool.location.type = cudaMemLocationTypeDevice;
-    pool.location.id = ordinal_;
-    REMUL_RETURN_IF_ERROR(
-        Check(cudaMemPoolCreate(pool_.out(), &pool), "create a memory pool"));
-    uint64_t keep = std::numeric_limits<uint64_t>::max();
-    REMUL_RETURN_IF_ERROR(
-        Check(cudaMemPoolSetAttribute(pool_.get(),
-                                      cudaMemPoolAttrReleaseThreshold, &keep),
-              "configure a memory pool"));
+    REMUL_RETURN_IF_ERROR(pool_.Open(ordinal_, high));
     for (DeviceResource& workspace : workspaces_) {
       if (options.workspace_bytes == 0) break;
       REMUL_ASSIGN_OR_RETURN(workspace, Allocate(options.workspace_bytes));
@@ -94,23 +82,13 @@ class CudaDevice final : public Device {
     return Check(cublasLtCreate(lt_.out()), "start");
   }
 
-  // Memory is freed only after its work has finished, so a stream that does
-  // nothing else can order the pool, and waiting for it takes no time.
   absl::StatusOr<DeviceResource> Allocate(int64_t bytes) override {
     Enter();
-    void* data = nullptr;
-    REMUL_RETURN_IF_ERROR(
-        Check(cudaMallocFromPoolAsync(&data, bytes, pool_.get(),
-                                      memory_stream_.get()),
-              "allocate memory"));
-    DeviceResource memory(static_cast<std::byte*>(data),
-                          [this](std::byte* block) {
-                            Enter();
-                            cudaFreeAsync(block, memory_stream_.get());
-                          });
-    REMUL_RETURN_IF_ERROR(
-        Check(cudaStreamSynchronize(memory_stream_.get()), "allocate memory"));
-    return memory;
+    REMUL_ASSIGN_OR_RETURN(std::byte* const data, pool_.Take(bytes));
+    return DeviceResource(data, [this, bytes](std::byte* block) {
+      Enter();
+      pool_.Give(block, bytes);
+    });
   }
 
   absl::StatusOr<DeviceResource> Pin(std::span<std::byte> pages) override {
@@ -198,8 +176,7 @@ class CudaDevice final : public Device {
   const int ordinal_;
 
   std::array<MarkedStream, kStreams> streams_;
-  MarkedStream memory_stream_;
-  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  MemoryPool pool_;
   // For the two streams that multiply.
   std::array<DeviceResource, 2> workspaces_;
   Owned<cublasLtHandle_t, cublasLtDestroy> lt_;

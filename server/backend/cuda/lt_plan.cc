@@ -96,7 +96,8 @@ cuComplex ToComplexFloat(Scalar scalar) {
 template <typename Setter, typename Handle, typename Attribute, typename Value>
 absl::Status Set(Setter setter, Handle handle, Attribute attribute,
                  Value value) {
-  return Check(setter(handle, attribute, &value, sizeof(value)),
+  return Check(setter(handle, attribute, static_cast<const void*>(&value),
+                      sizeof(value)),
                "set an attribute");
 }
 

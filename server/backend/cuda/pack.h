@@ -76,8 +76,11 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
 };
 
 // A mask of the lanes below `count`, out of `lanes`, which is below 32.
+// It does not clamp `count`: CUDA 13.0 fuses such a clamp with a test of its
+// result, and on Hopper compute-sanitizer then sees that test pass for 0.
 __device__ inline uint32_t FirstLanes(int64_t count, int lanes) {
-  return (1U << (count < 0 ? 0 : count < lanes ? count : lanes)) - 1;
+  if (count <= 0) return 0;
+  return ~0U >> (32 - (count < lanes ? count : lanes));
 }
 
 }  // namespace remul::server

@@ -83,7 +83,7 @@ struct Tile {
     const auto word_at = [&](int row) {
       return reinterpret_cast<const Word*>(from + row * pitch) + lane;
     };
-    const bool whole = aligned && mask == (1U << kUnits) - 1;
+    const bool whole = aligned && (lane + 1) * kUnits <= cols;
     if (aligned && rows == kSide && cols == kSide) {
       Turn([&](int row) { return *word_at(row); });
     } else {

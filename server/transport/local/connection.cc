@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -13,6 +14,7 @@
 #include "google/protobuf/arena.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
+#include "server/core/burst.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
 
@@ -103,6 +105,19 @@ struct Connection::Call {
   std::atomic<bool> cancelled = false;
   CallContext context;
   bool admitted = false;
+};
+
+// One thread's replies that are about to be sent, all to one client.
+struct Connection::Replies {
+  static Replies& OfThisThread() {
+    thread_local Replies replies;
+    return replies;
+  }
+
+  std::shared_ptr<Connection> to;
+  size_t count = 0;
+  std::array<std::string, kMostFramesAtOnce> bytes;
+  std::array<Budget::Reservation, kMostFramesAtOnce> queued;
 };
 
 bool Connection::Read(std::span<char> buffer) {
@@ -262,17 +277,35 @@ void Connection::Answer(Call& call, const absl::Status& status) {
     call.response.mutable_error()->set_retry_ms(RetryMs(status));
   }
   if (call.context.id != 0) service_.calls().End(call.context, status);
-  thread_local std::string bytes;
-  call.response.SerializeToString(&bytes);
   if (call.admitted) {
     absl::MutexLock lock(&mutex_);
     calls_.erase(call.request.id());
   }
+  Replies& replies = Replies::OfThisThread();
+  if (replies.to.get() != this || replies.count == kMostFramesAtOnce) {
+    SendReplies();
+    replies.to = shared_from_this();
+  }
+  call.response.SerializeToString(&replies.bytes[replies.count]);
+  replies.queued[replies.count++] = std::move(call.context.queued);
+  Burst::AtEnd(SendReplies);
+}
+
+void Connection::SendReplies() {
+  Replies& replies = Replies::OfThisThread();
+  const size_t count = std::exchange(replies.count, 0);
+  if (count == 0) return;
+  const std::shared_ptr<Connection> to = std::move(replies.to);
   // If the client has gone, the transport's thread hears of it too.
-  if (SendFrame(fd_.get(), bytes).value_or(true)) return;
-  absl::MutexLock lock(&mutex_);
-  outbox_.push_back({bytes, std::move(call.context.queued)});
-  Watch();
+  const size_t sent =
+      SendFrames(to->fd_.get(), std::span(replies.bytes).first(count))
+          .value_or(count);
+  for (size_t i = 0; i < sent; ++i) replies.queued[i] = {};
+  if (sent == count) return;
+  absl::MutexLock lock(&to->mutex_);
+  for (size_t i = sent; i < count; ++i)
+    to->outbox_.push_back({replies.bytes[i], std::move(replies.queued[i])});
+  to->Watch();
 }
 
 void Connection::Flush() {

@@ -43,6 +43,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   struct Call;
+  struct Replies;
   struct Unsent {
     std::string bytes;
     Budget::Reservation queued;
@@ -54,6 +55,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::Status Hello(Call& call);
   void Answer(Call& call, const absl::Status& status)
       ABSL_LOCKS_EXCLUDED(mutex_);
+  // Sends what this thread has gathered.
+  static void SendReplies();
   // Tells epoll what the outbox calls for.
   void Watch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <ostream>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -36,7 +37,8 @@ inline Floats Values(const Array& array) { return Values(array.view()); }
 
 template <typename T>
 std::vector<T> Elements(const Array& array) {
-  return {array.data<T>(), array.data<T>() + array.bytes() / sizeof(T)};
+  const std::span values(array.data<T>(), array.bytes() / sizeof(T));
+  return {values.begin(), values.end()};
 }
 
 // Polls for what the server does in its own time. False after a long wait.

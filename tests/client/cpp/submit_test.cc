@@ -188,6 +188,7 @@ TEST_P(SubmitTest, TwoHundredThreadsShareAClient) {
   REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor w,
                              client->Put(b, {.name = "w"}));
   std::vector<std::jthread> threads;
+  threads.reserve(200);
   for (uint32_t t = 0; t < 200; ++t) {
     threads.emplace_back([&, t] {
       Array a = Make(/*shared=*/t % 20 == 0, {1 + t % 5, 24}, t);

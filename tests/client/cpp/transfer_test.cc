@@ -74,6 +74,7 @@ TEST_P(TransferTest, NoMessageExceedsASmallLimit) {
   const Array b = Numbers({2, 2}, 1);
   std::vector<Array> arrays;
   std::vector<Product> products;
+  products.reserve(6);
   for (uint32_t i = 0; i < 6; ++i)
     products.push_back({arrays.emplace_back(Numbers({131072, 2}, i)), b});
   REMUL_ASSERT_OK_AND_ASSIGN(const auto results, client->MatmulMany(products));

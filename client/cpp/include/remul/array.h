@@ -23,7 +23,7 @@ class Array {
   Array(std::shared_ptr<void> memory, DType dtype, Dims shape)
       : Array(std::move(memory), Geometry(dtype, std::move(shape))) {}
   Array(Array&&) = default;
-  Array& operator=(Array&&) = default;
+  Array& operator=(Array&&) noexcept = default;
 
   DType dtype() const { return view_.dtype(); }
   const Dims& shape() const { return view_.shape(); }

@@ -1,0 +1,46 @@
+#ifndef REMUL_SERVER_BACKEND_CUDA_MEMORY_POOL_H_
+#define REMUL_SERVER_BACKEND_CUDA_MEMORY_POOL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/backend/cuda/handles.h"
+#include "server/backend/cuda/marked_stream.h"
+
+namespace remul::server {
+
+// One GPU's memory. That GPU must be the calling thread's. Thread-safe.
+class MemoryPool {
+ public:
+  ~MemoryPool();
+
+  absl::Status Open(int ordinal, int priority);
+
+  absl::StatusOr<std::byte*> Take(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
+  // No work may still use the block.
+  void Give(std::byte* data, int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
+
+ private:
+  struct Spare {
+    std::byte* data;
+    int64_t bytes;
+  };
+
+  void FreeSpares() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // It only orders the pool, so waiting for it takes no time.
+  MarkedStream stream_;
+  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  absl::Mutex mutex_;
+  // The last blocks given, oldest first. A loop asks for the same sizes again,
+  // and CUDA takes tens of microseconds to hand out a large one.
+  std::vector<Spare> spares_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_BACKEND_CUDA_MEMORY_POOL_H_
