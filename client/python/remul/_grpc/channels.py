@@ -34,6 +34,9 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),  # Else all channels would share one connection.
     ("grpc.max_receive_message_length", -1),
     ("grpc.http2.max_pings_without_data", 0),
+    # Left to itself, the window grows for as long as a download outruns its reader.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 8 << 20),
 )
 # Pings end the calls to a host that has vanished: their interval, and the wait for an answer.
 _PING_MS = 30_000
