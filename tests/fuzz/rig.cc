@@ -51,6 +51,7 @@ void FuzzRig::Reset() {
       // It may have expired meanwhile.
       service.DeleteTensor(context, request, response).IgnoreError();
     }
+    context.queued = {};  // It counts the list.
     int64_t held = 0;
     for (Budget::Use& use : store->budget.Stats())
       held += use.by_tenant[Tenant::kDefault];

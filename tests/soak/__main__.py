@@ -38,7 +38,7 @@ class Crowd:
         self.counts = [self._context.RawArray("q", len(callers.COUNTS)) for _ in range(size)]
         self.killed = 0
 
-    def _start(self, place):
+    def _start(self, place, warming):
         token = list(TOKENS.values())[place % 2]
         arguments = (
             self._daemon.address,
@@ -46,7 +46,9 @@ class Crowd:
             next(self._seeds) * 2 + place // 2,
             self.counts[place],
         )
-        process = self._context.Process(target=callers.call_forever, args=arguments, daemon=True)
+        process = self._context.Process(
+            target=callers.call_forever, args=(*arguments, warming), daemon=True
+        )
         process.start()
         return process
 
@@ -57,14 +59,14 @@ class Crowd:
             sys.exit("FAILED: a caller ended by itself")
         self.killed += 1
 
-    def run(self, seconds):
-        members = [self._start(place) for place in range(len(self.counts))]
+    def run(self, seconds, warming=False):
+        members = [self._start(place, warming) for place in range(len(self.counts))]
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             time.sleep(random.uniform(0, 1))
             place = random.randrange(len(members))
             self._kill(members[place])
-            members[place] = self._start(place)
+            members[place] = self._start(place, warming)
         for member in members:
             self._kill(member)
 
@@ -89,7 +91,7 @@ def soak(daemon, seconds, size):
     time.sleep(3)
     start, crowd = (daemon.holdings(), descriptors(daemon)), Crowd(daemon, size)
 
-    crowd.run(seconds / 5)
+    crowd.run(seconds / 5, warming=True)
     warm = at_rest(daemon, *start)
     crowd.run(seconds * 4 / 5)
     last = at_rest(daemon, *start)

@@ -1,6 +1,7 @@
 """The processes that keep a daemon busy in a soak. Each checks all of its results."""
 
 import concurrent.futures
+import functools
 import sys
 
 import numpy as np
@@ -34,9 +35,9 @@ def require_product(d, a, b, random):
     require(np.array_equal(d @ x, a @ (b @ x)), f"{a.shape} @ {b.shape}")
 
 
-def mixed(client, random, timeout):
+def mixed(client, random, timeout, largest=False):
     dtype = [F32, F64, F16, BF16, I8, C64][random.integers(6)]
-    m, n, k = np.exp(random.uniform(0, 7.2, 3)).astype(int)
+    m, n, k = np.exp(random.uniform(7.2 if largest else 0, 7.2, 3)).astype(int)
     batch = (3,) * (random.random() < 0.2)
     a, b = whole(random, (*batch, m, k), dtype), whole(random, (n, k), dtype).T
     options = {"out_dtype": F32 if dtype in (F16, BF16) else None, "timeout": timeout}
@@ -68,11 +69,14 @@ def swap(client, random, timeout):
     client.put(version(random.integers(1000)), "w", timeout=timeout)
 
 
-def call_forever(address, token, seed, counts):
+def call_forever(address, token, seed, counts, warming):
     random = np.random.default_rng(seed)
     with remul.connect(address, transport=("local", "grpc")[seed % 2], token=token) as client:
         while True:
             call = random.choice([mixed, against_the_name, swap], p=[0.6, 0.3, 0.1])
+            if warming and call is mixed and random.random() < 0.05:
+                # The BLAS keeps buffers as large as its largest product needed.
+                call = functools.partial(mixed, largest=True)
             short = random.random() < 0.2
             try:
                 call(client, random, random.uniform(1e-4, 5e-3) if short else 100)
