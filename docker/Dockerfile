@@ -1,27 +1,22 @@
 # From the repository's root:
-#   docker build -f docker/Dockerfile -t remul:cpu .
-#   docker build -f docker/Dockerfile -t remul:cuda --build-arg DEVICES=cuda .
-ARG DEVICES=cpu
-ARG CPU_BASE=debian:12-slim
+#   docker build -f docker/Dockerfile -t remul:cuda .
+#   docker build -f docker/Dockerfile -t remul:cpu --build-arg DEVICES=cpu \
+#     --build-arg BUILD_BASE=debian:12-slim --build-arg RUN_BASE=debian:12-slim .
+
 # These two must be of one release of the distribution and of CUDA.
-ARG CUDA_BUILD_BASE=nvidia/cuda:13.0.0-devel-ubuntu24.04
-ARG CUDA_RUN_BASE=nvidia/cuda:13.0.0-runtime-ubuntu24.04
+ARG BUILD_BASE=nvidia/cuda:13.0.0-devel-ubuntu24.04
+ARG RUN_BASE=nvidia/cuda:13.0.0-runtime-ubuntu24.04
 
-# The tags are in the arguments, and packages follow their base's release.
-# hadolint global ignore=DL3006,DL3008
-FROM ${CPU_BASE} AS cpu-build
-FROM ${CPU_BASE} AS cpu-run
-FROM ${CUDA_BUILD_BASE} AS cuda-build
-FROM ${CUDA_RUN_BASE} AS cuda-run
-
-FROM ${DEVICES}-build AS build
+FROM ${BUILD_BASE} AS build
 WORKDIR /src/remul
 COPY . .
 RUN ./dev package deb
 
-FROM ${DEVICES}-run
-ARG DEVICES
+FROM ${RUN_BASE}
+ARG DEVICES=cuda
 COPY --from=build /src/remul/build/dist/*.deb /tmp/remul.deb
+# Packages follow the release of the base.
+# hadolint ignore=DL3008
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /tmp/remul.deb \
     && rm -r /tmp/remul.deb /var/lib/apt/lists/* \

@@ -7,8 +7,6 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
-      args:
-        DEVICES: cuda
     environment:
       REMULD_TLS_CERT: /secrets/server.pem
       REMULD_TLS_KEY: /secrets/server.key
