@@ -9,6 +9,8 @@ build_packages=(
   libssl-dev libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler
   protobuf-compiler-grpc zlib1g-dev
 )
+python_packages=(python3 python3-venv ca-certificates)
+extra_packages=(git libblas-test openssl prometheus)
 cuda_home=${CUDA_HOME:-/usr/local/cuda}
 export PATH=$PATH:$cuda_home/bin
 
@@ -46,7 +48,7 @@ need_python() {
   if in_bundle; then return; fi
   local installed=$root/.venv/pyproject.installed
   if [[ -x $PYTHON ]] && cmp -s "$root/pyproject.toml" "$installed"; then return; fi
-  need_packages python3 python3-venv ca-certificates
+  need_packages "${python_packages[@]}"
   echo "dev: installing the Python packages into .venv" >&2
   [[ -x $PYTHON && -x $root/.venv/bin/pip ]] || /usr/bin/python3 -m venv --clear "$root/.venv"
   (cd "$root" && "$PYTHON" -m pip install -q -e '.[dev]') >&2
@@ -57,7 +59,7 @@ need_python() {
 # From then on, a test that lacks one fails where it would have skipped.
 need_extras() {
   if in_bundle; then return; fi
-  need_packages git libblas-test openssl prometheus
+  need_packages "${extra_packages[@]}"
   export REMUL_REQUIRE_EXTRAS=1
   unset PYTHONDONTWRITEBYTECODE # uv compiles none, so each import of PyTorch would.
   local installed=$root/.venv/extras.installed

@@ -15,6 +15,19 @@ step() {
   outcomes+=("$(printf '%s %4d s  %s' "$outcome" $((SECONDS - start)) "$name")")
 }
 
+# meanwhile COMMAND... starts one command in the background. `step NAME join` shows its output.
+meanwhile() {
+  meanwhile_log=$(mktemp)
+  "$@" &>"$meanwhile_log" &
+  meanwhile_pid=$!
+  trap 'kill "$meanwhile_pid" 2>/dev/null || true; rm -f "$meanwhile_log"' EXIT
+}
+
+join() {
+  tail -f -n +1 --pid "$meanwhile_pid" "$meanwhile_log"
+  wait "$meanwhile_pid"
+}
+
 # Lists the outcomes, and exits with an error if a step failed.
 finish() {
   printf '%s\n' "" "${outcomes[@]}"

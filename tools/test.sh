@@ -13,16 +13,11 @@ fi
 
 case ${1:-} in
   "")
-    # The Python tests run meanwhile, and are shown afterwards.
-    log=$(mktemp)
-    "${pytest[@]}" tests &>"$log" &
-    python=$!
-    trap 'kill "$python" 2>/dev/null || true; rm "$log"' EXIT
+    meanwhile "${pytest[@]}" tests
     for program in "$REMUL_BIN_DIR"/*_test; do
       step "${program##*/}" "$program" --gtest_brief=1
     done
-    show_python() { tail -f -n +1 --pid "$python" "$log" && wait "$python"; }
-    step python show_python
+    step python join
     ;;
   python) step python "${pytest[@]}" "${@:2}" ;;
   *_test) step "$1" "$REMUL_BIN_DIR/$1" "${@:2}" ;;

@@ -122,16 +122,19 @@ def test_calls_whose_deadlines_pass_in_the_queue_never_run(start, device):
 
 @pytest.mark.parametrize(("flag", "value"), [("--queue-memory", 1 << 20), ("--queue-depth", 100)])
 def test_a_flood_is_refused_and_leaves_room_for_others(start, device, flag, value):
+    def refused():
+        return int(daemon.metric("remul_calls_total", status="RESOURCE_EXHAUSTED"))
+
     daemon = start(flag, value)
     with Local(daemon) as flood, Grpc(daemon) as other:
         with device.failing("stalled"):
             for _ in range(500):
                 flood.send(f"execute {{ {PRODUCT} }}")
-            replies = [flood.receive()]
-            while replies[-1].id != 501:
-                replies.append(flood.receive())
-            assert all(flag in reply.error.message and reply.error.retry_ms for reply in replies)
-            admitted = 500 - len(replies)
+            eventually(lambda: refused() + daemon.metric("remul_queue_jobs") == 500)
+            admitted = 500 - refused()
+            errors = [flood.receive().error for _ in range(500 - admitted)]
+            assert 0 < admitted < 500
+            assert all(flag in error.message and error.retry_ms for error in errors)
             assert 0 < daemon.metric("remul_memory_bytes", budget="queue") <= 1 << 20
             call = other.start("Execute", PRODUCT)
             wait_for_jobs(daemon, admitted + 1)
