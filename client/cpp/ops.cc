@@ -1,6 +1,6 @@
 #include "client/cpp/ops.h"
 
-#include <google/protobuf/stubs/common.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <cstdlib>
 #include <utility>
@@ -17,7 +17,9 @@ std::string Describe(const Geometry& geometry) {
 }
 
 absl::Status CheckText(const char* field, const std::string& text) {
-  if (google::protobuf::internal::IsStructurallyValidUTF8(text))
+  using Wire = google::protobuf::internal::WireFormatLite;
+  if (Wire::VerifyUtf8String(text.data(), static_cast<int>(text.size()),
+                             Wire::SERIALIZE, field))
     return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
       "%s is \"%s\", which is not UTF-8", field, absl::CHexEscape(text)));

@@ -279,7 +279,8 @@ TEST_F(DaemonTest, AnUnknownFieldAnywhereIsUnimplemented) {
     unknown.AddVarint(999, 1);
     EXPECT_THAT(wire->Execute(request),
                 FailsWith(Code::kUnimplemented,
-                          "999 is not a field of " + message->GetTypeName()));
+                          "999 is not a field of " +
+                              std::string(message->GetTypeName())));
     unknown.Clear();
   }
   REMUL_ASSERT_OK(wire->Execute(request));
