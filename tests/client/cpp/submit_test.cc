@@ -212,7 +212,6 @@ TEST(ReplyReaderTest, AgreesWithProtobufOrDeclines) {
   execute.mutable_report()->set_run_ns(1000);
   execute.mutable_report()->add_generations()->set_generation(7);
   const std::string whole = sent.SerializeAsString();
-  const google::protobuf::LogSilencer quiet;
   internal::ReplyReader reader;
   int declined = 0;
   for (size_t at = 0; at < whole.size(); ++at) {
