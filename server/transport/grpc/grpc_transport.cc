@@ -139,6 +139,8 @@ class Transport final : public GrpcTransport {
         static_cast<int>(service_.limits().message_bytes));
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
                                kCallsPerConnection);
+    // Newer releases would refuse streams that are within that limit.
+    builder.AddChannelArgument("grpc.http.overload_protection", 0);
     // Left to itself, gRPC grows a stream's window to hundreds of MiB, which
     // escape our budgets and the processor's caches.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
