@@ -1,7 +1,7 @@
 #ifndef REMUL_TOOLS_PRECOMPILED_H_
 #define REMUL_TOOLS_PRECOMPILED_H_
 
-// What most sources include. Parsing it once halves the time of a build.
+// What most sources include. A build parses it once.
 
 #include <algorithm>
 #include <atomic>

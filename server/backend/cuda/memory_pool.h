@@ -36,8 +36,7 @@ class MemoryPool {
   MarkedStream stream_;
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   absl::Mutex mutex_;
-  // The last blocks given, oldest first. A loop asks for the same sizes again,
-  // and CUDA takes tens of microseconds to hand out a large one.
+  // The last blocks given, oldest first. A loop asks for the same sizes again.
   std::vector<Spare> spares_ ABSL_GUARDED_BY(mutex_);
 };
 
