@@ -49,7 +49,7 @@ def start(start_daemon, device):
 
 
 def wait_for_jobs(daemon, count):
-    eventually(lambda: daemon.metric("remul_queue_jobs") == count)
+    eventually(lambda: daemon.metric("remul_queue_jobs"), equals=count)
 
 
 @pytest.mark.parametrize("fault", ["allocation", "launch"])
@@ -77,7 +77,7 @@ def test_a_passing_fault_fails_calls_and_leaks_nothing(start, device, lane, faul
                     call()
         assert_same(a @ w, a @ a)
         w.delete()
-    eventually(lambda: daemon.holdings() == before)
+    eventually(daemon.holdings, equals=before)
 
 
 def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(start, device, lane):
@@ -116,7 +116,7 @@ def test_calls_whose_deadlines_pass_in_the_queue_never_run(start, device):
                 call.cancel()
             wait_for_jobs(daemon, 32)
         assert all(len(list(call)) == 1 for call in running)
-        eventually(lambda: daemon.holdings() == before)
+        eventually(daemon.holdings, equals=before)
         assert daemon.metric("remul_flops_total") == 33 * flops
 
 
@@ -130,7 +130,7 @@ def test_a_flood_is_refused_and_leaves_room_for_others(start, device, flag, valu
         with device.failing("stalled"):
             for _ in range(500):
                 flood.send(f"execute {{ {PRODUCT} }}")
-            eventually(lambda: refused() + daemon.metric("remul_queue_jobs") == 500)
+            eventually(lambda: refused() + daemon.metric("remul_queue_jobs"), equals=500)
             admitted = 500 - refused()
             errors = [flood.receive().error for _ in range(500 - admitted)]
             assert 0 < admitted < 500
@@ -151,8 +151,8 @@ def test_sigterm_under_load_turns_unhealthy_and_answers_what_was_accepted(start,
             futures = [client.submit(each, w) for each in a]
             wait_for_jobs(daemon, 20)
             daemon.signal(signal.SIGTERM)
-            eventually(lambda: daemon.page("/healthz")[0] == 503)
-            eventually(lambda: late.failure("Execute")[0] == "UNAVAILABLE")
+            eventually(lambda: daemon.page("/healthz")[0], equals=503)
+            eventually(lambda: late.failure("Execute")[0], equals="UNAVAILABLE")
             not_serving = b"\x08\x02"
             assert late.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == not_serving
         assert_same(np.array([future.result(PATIENCE) for future in futures]), a @ a[0])

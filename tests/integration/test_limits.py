@@ -81,7 +81,7 @@ def test_leases_and_connections(start_daemon, flag):
             assert flag in local.greeting.error.message
             assert flag in remote.failure("OpenLease")[1]
         assert second.call("Execute", PRODUCT).results
-    eventually(lambda: daemon.metric("remul_held", budget="connections") == 0)
+    eventually(lambda: daemon.metric("remul_held", budget="connections"), equals=0)
     with Local(daemon) as local:
         assert local.greeting.hello.lease
 

@@ -76,7 +76,7 @@ def test_prometheus_scrapes_it(start_daemon, tmp_path):
     )
     with subprocess.Popen(["prometheus", *flags]) as prometheus:
         try:
-            eventually(lambda: ask("sum(remul_flops_total)") == [48])
+            eventually(lambda: ask("sum(remul_flops_total)"), equals=[48])
             assert ask("up") == [1]
             assert ask('histogram_quantile(0.5, remul_stage_seconds_bucket{stage="run"})')[0] > 0
         finally:

@@ -171,7 +171,7 @@ def test_a_revoked_token_loses_its_leases_and_its_tenant_keeps_its_names(
         hers, his = ann.put(w), bob.put(w)
         assert daemon.metric("remul_held", budget="tensors", tenant="ann") == 2
         reload(daemon, tokens, f'[ann]\ntoken = "{NEW}"\n[bob]\ntoken = "{BOB}"\n')
-        eventually(lambda: daemon.metric("remul_held", budget="tensors", tenant="ann") == 1)
+        eventually(lambda: daemon.metric("remul_held", budget="tensors", tenant="ann"), equals=1)
         assert daemon.metric("remul_held", budget="leases", tenant="ann") == 0
         with pytest.raises(remul.Unauthenticated):
             ann.matmul(w, hers)

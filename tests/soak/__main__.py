@@ -73,11 +73,7 @@ class Crowd:
 
 def at_rest(daemon, holdings, fds):
     """Waits until the daemon holds what it did at first, and returns its resident MiB then."""
-    try:
-        eventually(lambda: (daemon.holdings(), descriptors(daemon)) == (holdings, fds))
-    except AssertionError:
-        now = daemon.holdings(), descriptors(daemon)
-        sys.exit(f"FAILED: budgets and descriptors were {holdings, fds} and are {now}")
+    eventually(lambda: (daemon.holdings(), descriptors(daemon)), equals=(holdings, fds))
     time.sleep(3)
     return resident_mib(daemon)
 
@@ -87,7 +83,7 @@ def soak(daemon, seconds, size):
         with daemon.connect(token=token) as client:
             client.put(callers.version(0), "w")
             device = client.info().devices[0].name
-    eventually(lambda: daemon.metric("remul_held", budget="connections") == 0)
+    eventually(lambda: daemon.metric("remul_held", budget="connections"), equals=0)
     time.sleep(3)
     start, crowd = (daemon.holdings(), descriptors(daemon)), Crowd(daemon, size)
 

@@ -86,7 +86,9 @@ class Daemon:
         )
 
     def holdings(self):
-        """Returns what is held of each budget, leaving out those at zero."""
+        """Returns what is held of each budget once no call is under way, leaving out zeros."""
+        # A call counts until its reply has been sent, which the caller may see first.
+        eventually(lambda: self.metric("remul_memory_bytes", budget="queue"), equals=0)
         return {
             (labels["budget"], labels.get("device"), labels["tenant"]): value
             for name, labels, value in self.series()
@@ -113,21 +115,21 @@ class Daemon:
 
     def run_script(self, source, *arguments, **environment):
         """Runs Python in a fresh process, and fails unless that ends well. Returns its output."""
-        done = subprocess.run(
-            [sys.executable, "-c", textwrap.dedent(source), *arguments],
-            env=self.environment(**environment),
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        command = sys.executable, "-c", textwrap.dedent(source), *arguments
+        return run(*command, env=self.environment(**environment)).stdout
 
     def close(self):
         if self._process.returncode is None:
             self.kill()
         print(self.log()[-5000:], end="", file=sys.stderr)
         self._folder.cleanup()
+
+
+def run(*command, timeout=PATIENCE, **options):
+    """Runs a program, and fails with its output unless it ends well."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
 
 
 def refusal(*flags, listen="127.0.0.1:0"):
@@ -151,9 +153,12 @@ def used_bytes(client):
     return sum(device.used_bytes for device in client.info().devices)
 
 
-def eventually(condition):
-    """Polls for something that the server does in its own time."""
+def eventually(look, equals=None):
+    """Polls until `look()` is true, or equals a value, which the server does in its own time."""
     deadline = time.monotonic() + PATIENCE / 4
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
+    while True:
+        seen = look()
+        if seen if equals is None else seen == equals:
+            return
+        assert time.monotonic() < deadline, f"it stayed {seen!r} (equals={equals!r})"
         time.sleep(0.01)

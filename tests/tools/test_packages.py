@@ -1,32 +1,25 @@
 """What `./dev package` makes works away from the checkout."""
 
 import contextlib
-import subprocess
 import sys
 
 import pytest
 import remuld
-from remuld import ROOT
+from remuld import ROOT, run
 
 pytestmark = pytest.mark.download
 
 
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def packages():
-    run(ROOT / "dev", "package")
+    run(ROOT / "dev", "package", timeout=None)  # It may have to build.
     return lambda pattern: max(
         (ROOT / "build/dist").glob(pattern), key=lambda file: file.stat().st_mtime
     )
 
 
 def test_the_deb_serves_a_program_that_cmake_builds_against_it(packages, tmp_path, monkeypatch):
-    assert "libgrpc++" in run("dpkg-deb", "--field", packages("*.deb"), "Depends")
+    assert "libgrpc++" in run("dpkg-deb", "--field", packages("*.deb"), "Depends").stdout
     run("dpkg-deb", "--extract", packages("*.deb"), tmp_path)
     (tmp_path / "main.cc").write_text((ROOT / "examples/quickstart.cc").read_text())
     (tmp_path / "CMakeLists.txt").write_text("""
@@ -37,7 +30,7 @@ def test_the_deb_serves_a_program_that_cmake_builds_against_it(packages, tmp_pat
         target_link_libraries(main PRIVATE remul::client)
     """)
     run("cmake", "-GNinja", "-Bout", f"-DCMAKE_PREFIX_PATH={tmp_path}/usr", cwd=tmp_path)
-    run("ninja", "-Cout", cwd=tmp_path)
+    run("ninja", "-Cout", cwd=tmp_path, timeout=None)
     monkeypatch.setattr(remuld, "REMULD", tmp_path / "usr/bin/remuld")
     with contextlib.closing(remuld.Daemon()) as daemon:
         run(tmp_path / "out/main", env=daemon.environment())
@@ -52,9 +45,5 @@ def test_the_python_package_multiplies(packages, daemon, tmp_path, pattern):
     source = "import remul; print(remul.__file__, remul.matmul([2.0], [3.0]))"
     printed = daemon.run_script(source, PYTHONPATH=str(tmp_path))
     assert printed == f"{tmp_path}/remul/__init__.py 6.0\n"
-    assert (
-        "cpu"
-        in run(
-            tmp_path / "bin/remul", "info", env=daemon.environment(PYTHONPATH=str(tmp_path))
-        ).lower()
-    )
+    info = run(tmp_path / "bin/remul", "info", env=daemon.environment(PYTHONPATH=str(tmp_path)))
+    assert "cpu" in info.stdout.lower()

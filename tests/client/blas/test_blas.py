@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from remuld import BIN_DIR, PATIENCE, ROOT, eventually
+from remuld import BIN_DIR, PATIENCE, ROOT, eventually, run
 
 LIBRARY = str(BIN_DIR.parent / "lib/libremul_blas.so")
 NETLIB = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "", "blas")
@@ -37,14 +37,6 @@ def python(source):
     return [sys.executable, "-c", PRELUDE + textwrap.dedent(source)]
 
 
-def run(command, environment, **options):
-    done = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=PATIENCE, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done
-
-
 def products(daemon):
     return daemon.metric("remul_calls_total", method="Execute", status="OK")
 
@@ -68,7 +60,7 @@ def test_netlib(daemon, tmp_path, letter, program, settings):
     # The reference BLAS, whose variables the CBLAS testers need.
     environment = preloaded(daemon, LD_LIBRARY_PATH=str(NETLIB))
     with (NETLIB / settings.format(letter)).open() as text:
-        done = run([NETLIB / program.format(letter)], environment, stdin=text, cwd=tmp_path)
+        done = run(NETLIB / program.format(letter), env=environment, stdin=text, cwd=tmp_path)
     report = done.stdout + "".join(file.read_text() for file in tmp_path.glob("*.out"))
     verdicts = [line for line in report.splitlines() if f"{letter}gemm " in line.lower()]
     print(*verdicts, f"{products(daemon) - before:.0f} products were sent", sep="\n")
@@ -88,14 +80,14 @@ def test_numpy(daemon):
             check(a[:, 3:40], np.asfortranarray(b)[3:40])
     """
     with sending(daemon, 12):
-        assert run(python(source), preloaded(daemon)).stderr == ""
+        assert run(*python(source), env=preloaded(daemon)).stderr == ""
 
 
 @pytest.mark.parametrize(("least", "sent"), [("", 0), (" 1E5\r", 1), ("lots", 0)])
 def test_small_products_stay(daemon, least, sent):
     source = "for n in 10, 50: check(whole((n, n)), whole((n, n)))"
     with sending(daemon, sent):
-        done = run(python(source), preloaded(daemon, REMUL_BLAS_MIN_FLOPS=least))
+        done = run(*python(source), env=preloaded(daemon, REMUL_BLAS_MIN_FLOPS=least))
     assert ("REMUL_BLAS_MIN_FLOPS is ignored" in done.stderr) == (least == "lots")
 
 
@@ -105,7 +97,7 @@ def test_by_default_a_large_product_first_has_the_link_measured(daemon):
         a, b, x = whole((900, 900)), whole((900, 900)), whole((900,))
         assert np.array_equal((a @ b) @ x, a @ (b @ x))
     """
-    assert run(python(source), preloaded(daemon, REMUL_BLAS_MIN_FLOPS="")).stderr == ""
+    assert run(*python(source), env=preloaded(daemon, REMUL_BLAS_MIN_FLOPS="")).stderr == ""
     assert products(daemon) - before in (3, 4)
 
 
@@ -113,7 +105,9 @@ def test_without_a_server_it_warns_once(daemon):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         environment = preloaded(daemon, REMUL_ADDRESS=f"127.0.0.1:{closed.getsockname()[1]}")
-        done = run(python("for _ in range(5): check(whole((9, 8)), whole((8, 7)))"), environment)
+        done = run(
+            *python("for _ in range(5): check(whole((9, 8)), whole((8, 7)))"), env=environment
+        )
     assert done.stderr.count(WARNING) == done.stderr.count("\n") == 1
 
 
@@ -156,7 +150,7 @@ def test_threads_and_forked_children(daemon):
             assert os.waitpid(child, 0)[1] == 0
     """
     with sending(daemon, 42):
-        assert WARNING not in run(python(source), preloaded(daemon)).stderr
+        assert WARNING not in run(*python(source), env=preloaded(daemon)).stderr
 
 
 def test_a_program_with_a_grpc_of_its_own(daemon):
@@ -167,10 +161,12 @@ def test_a_program_with_a_grpc_of_its_own(daemon):
             assert np.array_equal(client.matmul(a, b), a @ b)
     """
     with sending(daemon, 2):
-        assert WARNING not in run(python(source), preloaded(daemon)).stderr
+        assert WARNING not in run(*python(source), env=preloaded(daemon)).stderr
 
 
 def test_the_example(daemon):
     with sending(daemon, 3):
-        done = run([sys.executable, ROOT / "examples/unchanged_numpy.py", "300"], preloaded(daemon))
+        done = run(
+            sys.executable, ROOT / "examples/unchanged_numpy.py", "300", env=preloaded(daemon)
+        )
     assert "matches NumPy" in done.stdout

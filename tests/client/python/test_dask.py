@@ -41,7 +41,7 @@ class Pair(list):
         for index in which or (0, 1):
             with self[index].connect() as client:
                 assert not client.list()
-                eventually(lambda client=client: used_bytes(client) == self.idle_bytes)
+                eventually(lambda client=client: used_bytes(client), equals=self.idle_bytes)
 
 
 @pytest.fixture

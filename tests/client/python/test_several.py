@@ -90,7 +90,7 @@ def test_a_daemon_that_is_lost_and_comes_back(pair, lane):
     with connect(pair, lane) as client:
         assert reaching_the_second(client.matmul) == 0
         pair[1].start()
-        eventually(lambda: len(client.daemons()) == 2)
+        eventually(lambda: len(client.daemons()), equals=2)
         pair[0].kill()
         assert reaching_the_second(client.matmul) == 10
         pair[1].kill()
@@ -109,7 +109,7 @@ def test_calls_in_flight_fail_over_and_apply_beta_once(pair, lane):
     with connect(pair, lane) as client:
         pair[0].freeze()
         futures = [client.submit(a, a, beta=2, c=out, out=out) for out in outs]
-        eventually(lambda: sum(future.done() for future in futures) == 3)
+        eventually(lambda: sum(future.done() for future in futures), equals=3)
         pair[0].kill()
         for future in futures:
             assert_same(future.result(PATIENCE), a @ a + 2 * a)
@@ -253,9 +253,9 @@ def test_a_name_is_resolved_again(pair, start_daemon, name_server, monkeypatch):
     with remul.connect("remul.test:1") as client:
         w = client.put([3.0])
         name_server[:] = pair
-        eventually(lambda: reaching_the_second(client.matmul) == 5)
+        eventually(lambda: reaching_the_second(client.matmul), equals=5)
         name_server[:] = pair[:1]
-        eventually(lambda: reaching_the_second(client.matmul) == 0)
+        eventually(lambda: reaching_the_second(client.matmul), equals=0)
         assert [2.0] @ w == 6
 
 

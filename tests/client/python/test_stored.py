@@ -180,7 +180,7 @@ def test_if_generation(client, shape):
 def test_a_name_expires(client):
     client.put(whole(2), "brief", ttl=0.0001)
     client.put(whole(2), "lasting", ttl=3600)
-    eventually(lambda: [each.name for each in client.list()] == ["lasting"])
+    eventually(lambda: [each.name for each in client.list()], equals=["lasting"])
 
 
 @pytest.mark.parametrize("count", [0, 3, 20_000])

@@ -115,14 +115,14 @@ def test_operands_are_freed_with_the_graph(own_client):
     loss.backward(retain_graph=True)
     assert used_bytes(own_client) == idle + a.nbytes + b.nbytes
     loss.backward()
-    eventually(lambda: used_bytes(own_client) == idle)
+    eventually(lambda: used_bytes(own_client), equals=idle)
     with pytest.raises(RuntimeError, match="a second time"):
         loss.backward()
 
     unused = matmul(a, b, own_client)
     assert used_bytes(own_client) == idle + a.nbytes + b.nbytes
     del unused
-    eventually(lambda: used_bytes(own_client) == idle)
+    eventually(lambda: used_bytes(own_client), equals=idle)
 
 
 def test_inside_a_checkpoint(client):

@@ -64,7 +64,7 @@ def test_tied_weights_are_stored_once_and_released(start_daemon, lane):
             with pytest.raises(IndexError, match=f"index {outside} is outside"):
                 model(torch.tensor([0, outside]))
         del model
-        eventually(lambda: used_bytes(client) == idle)
+        eventually(lambda: used_bytes(client), equals=idle)
 
 
 def test_a_flat_buffer_is_released(client):
@@ -121,7 +121,7 @@ def test_a_model_that_does_not_fit_is_unchanged(start_daemon):
         idle = used_bytes(client)
         with pytest.raises(remul.ResourceExhausted):
             offload(model, client)
-        eventually(lambda: used_bytes(client) == idle)
+        eventually(lambda: used_bytes(client), equals=idle)
     assert [type(layer) for layer in model] == [nn.Linear] * 2
     assert len(list(model.parameters())) == 4
 
