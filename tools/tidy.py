@@ -55,23 +55,23 @@ def precompiled(source: Path) -> Path:
     return PASSES / ("tests.pch" if source.is_relative_to(ROOT / "tests") else "others.pch")
 
 
-def precompile(source: Path, *more: str) -> None:
-    """Makes the header that `source` and its like are parsed with."""
-    compiler, flags = (
-        TIDY.replace("-tidy", "++"),
-        ["-std=c++20", "-DNDEBUG", "-fPIC", "-pthread", *more],
-    )
-    header = ["-fpch-instantiate-templates", "-x", "c++-header", str(ROOT / "tools/precompiled.h")]
-    subprocess.run([compiler, "-w", *flags, *header, "-o", precompiled(source)], check=True)
+def precompile(output: Path) -> None:
+    flags = ["-w", "-std=c++20", "-DNDEBUG", "-fPIC", "-pthread", "-fpch-instantiate-templates"]
+    if output.stem == "tests":
+        flags += ["-DGTEST_HAS_PTHREAD=1", "-include", "gmock/gmock.h"]
+    header = ["-x", "c++-header", str(ROOT / "tools/precompiled.h")]
+    subprocess.run([TIDY.replace("-tidy", "++"), *flags, *header, "-o", output], check=True)
 
 
-def check(source: Path, flags: list[str], settings: bytes) -> bool:
-    """Returns whether `source` passes, and prints its findings if not."""
+def stamp_of(source: Path, flags: list[str], settings: bytes) -> Path:
+    """Returns the file that exists once `source` has passed as it is now."""
     text = b"".join(file.read_bytes() for file in with_its_headers(source))
     key = hashlib.sha256(settings + shlex.join([str(source), *flags]).encode() + text)
-    stamp = PASSES / key.hexdigest()
-    if stamp.exists():
-        return True
+    return PASSES / key.hexdigest()
+
+
+def check(source: Path, flags: list[str], stamp: Path) -> bool:
+    """Returns whether `source` passes, and prints its findings if not."""
     command = [TIDY, "--quiet", str(source), "--", *flags, "-Wno-unknown-warning-option"]
     if "-Winvalid-pch" in flags:
         command += ["-include-pch", str(precompiled(source))]
@@ -94,15 +94,12 @@ def main() -> int:
 
     PASSES.mkdir(exist_ok=True)
     settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
-    built = [source for source in sources if source in flags]
+    stamps = {each: stamp_of(each, flags[each], settings) for each in sources if each in flags}
+    due = [source for source, stamp in stamps.items() if not stamp.exists()]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        tests = pool.submit(
-            precompile, ROOT / "tests", "-DGTEST_HAS_PTHREAD=1", "-include", "gmock/gmock.h"
-        )
-        precompile(ROOT)
-        tests.result()
-        passed = list(pool.map(lambda source: check(source, flags[source], settings), built))
-    print(f"{sum(passed)} of {len(passed)} sources pass")
+        list(pool.map(precompile, {precompiled(source) for source in due}))
+        passed = list(pool.map(lambda source: check(source, flags[source], stamps[source]), due))
+    print(f"{len(stamps) - passed.count(False)} of {len(stamps)} sources pass")
     return 0 if all(passed) and not (has_cuda and unbuilt) else 1
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -40,8 +41,9 @@ void BatchProducts(Work& work, std::span<const int> levels,
   if (traits.is_host || work.outputs.size() < 2) return;
   std::vector<size_t> order(work.products.size());
   std::iota(order.begin(), order.end(), 0);
-  absl::c_stable_sort(
-      order, [&](size_t x, size_t y) { return levels[x] < levels[y]; });
+  absl::c_sort(order, [&](size_t x, size_t y) {
+    return std::pair(levels[x], x) < std::pair(levels[y], y);
+  });
 
   std::vector<Group> groups;
   std::vector<size_t> group_of(order.size());

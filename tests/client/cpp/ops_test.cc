@@ -26,8 +26,8 @@ std::pair<Floats, Indices> Largest(const Floats& rows, int n, int k) {
   for (size_t row = 0; row < rows.size(); row += n) {
     Indices order(n);
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](int64_t i, int64_t j) {
-      return rows[row + i] > rows[row + j];
+    std::sort(order.begin(), order.end(), [&](int64_t i, int64_t j) {
+      return std::pair(-rows[row + i], i) < std::pair(-rows[row + j], j);
     });
     for (int i = 0; i < k; ++i) {
       largest.first.push_back(rows[row + order[i]]);
