@@ -8,8 +8,9 @@ import sys
 import time
 from pathlib import Path
 
+from remuld import ROOT
+
 from . import host, report
-from .programs import ROOT
 from .rows import ROWS
 from .worker import Worker
 

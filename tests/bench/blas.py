@@ -6,13 +6,15 @@ import subprocess
 import sys
 import timeit
 
+from remuld import BIN_DIR
+
 from .figures import Figure, median_seconds
 from .operands import check_product, random_array
-from .programs import BIN, daemon
+from .programs import daemon
 
 
 def environment(preloaded):
-    preload = {"LD_PRELOAD": str(BIN.parent / "lib/libremul_blas.so")} if preloaded else {}
+    preload = {"LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_blas.so")} if preloaded else {}
     return os.environ | {"REMUL_ADDRESS": daemon.address()} | preload
 
 

@@ -7,7 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from .programs import DEVICES
+from remuld import DEVICES
 
 HAS_GPU = DEVICES.startswith("cuda")
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import json
 import os
-import subprocess
 import tempfile
 import threading
 import time
@@ -12,28 +10,30 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import remuld
+from remuld import DEVICES
 
 from .figures import Figure
 from .operands import SMALL, check_product, fill_random, random_array
-from .programs import DEVICES, command, daemon
+from .programs import daemon, run
 from .small import where_time_went
 
+# The exit status of remul-load when its only errors are refusals.
+REFUSED = 4
 WEIGHTS = {"light": 1, "heavy": 3, "other": 1}
 TOKENS = {name: f"{name}-0123456789abcdef" for name in WEIGHTS}
 
 
 @contextlib.contextmanager
 def own_daemon(*flags, devices=DEVICES):
-    daemon.stop()
     with tempfile.NamedTemporaryFile("w") as file:
         for name, weight in WEIGHTS.items():
             print(f'[{name}]\ntoken = "{TOKENS[name]}"\nweight = {weight}', file=file, flush=True)
-        flags = "--tokens", file.name, "--log-level", "warning", *flags
-        with contextlib.closing(remuld.Daemon(*flags, devices=devices)) as server:
-            with server.connect(token=TOKENS["light"]) as client:
-                daemon.label(client.info())
-            yield server
+        try:
+            yield daemon.start(
+                "--tokens", file.name, *flags, devices=devices, token=TOKENS["light"]
+            )
+        finally:
+            daemon.stop()
 
 
 @contextlib.contextmanager
@@ -56,24 +56,18 @@ def repeating(call, threads):
         future.result()
 
 
-def load(server, *flags):
-    """Returns the runs of remul-load, in which calls may be refused but not fail."""
-    done = subprocess.run(
-        command("remul-load", "--format", "json", *flags),
-        env=server.environment(REMUL_TOKEN=TOKENS["light"]),
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode not in (0, 4):
-        raise RuntimeError(f"remul-load exited with {done.returncode}: {done.stderr.strip()}")
-    return json.loads(done.stdout)["runs"]
+def load(server, *flags, may_refuse=False):
+    """Returns the runs of remul-load, in which no call may fail."""
+    environment = server.environment(REMUL_TOKEN=TOKENS["light"])
+    good = (0, REFUSED) if may_refuse else (0,)
+    return run("remul-load", "--format", "json", *flags, env=environment, good=good)["runs"]
 
 
 @functools.cache
 def small_calls_beside(n):
     def p99():
-        [run] = load(server, "--shape", f"1x{SMALL}x{SMALL}", "--duration", 2)
-        return Figure(run["latency_us"]["p99"] / 1e3, where_time_went(run))
+        [only] = load(server, "--shape", f"1x{SMALL}x{SMALL}", "--duration", 2)
+        return Figure(only["latency_us"]["p99"] / 1e3, where_time_went(only))
 
     with own_daemon() as server, server.connect(token=TOKENS["other"]) as client:
         a, b, d = (client.empty((n, n), np.float32) for _ in range(3))
@@ -140,17 +134,17 @@ def overloaded(devices, lane, shape, depth):
         """Returns the runs, and the daemon's greatest memory during them."""
         memory = []
         with repeating(lambda: (memory.append(private_mib(server)), time.sleep(0.2)), 1):
-            return load(server, *work, *how), max(memory)
+            return load(server, *work, *how, may_refuse=True), max(memory)
 
     with own_daemon(*flags, devices=devices) as server:
         runs, usual = watched("--concurrency", "1,4,16", "--duration", 1.5)
-        peak = max(run["calls_per_s"] for run in runs)
+        peak = max(each["calls_per_s"] for each in runs)
         flood = "--rate", 10 * peak, "--max-in-flight", 2 * depth, "--no-retry"
-        [run], most = watched(*flood, "--duration", 4)
-    if run["missed"] > 0.05 * 10 * peak * 4:
-        raise RuntimeError(f"the load fell short: {run['missed']} calls were never made")
+        [over], most = watched(*flood, "--duration", 4)
+    if over["missed"] > 0.05 * 10 * peak * 4:
+        raise RuntimeError(f"the load fell short: {over['missed']} calls were never made")
     return {
-        "rate": Figure(run["calls_per_s"], f"{run['refused']} refused, {run['missed']} missed"),
+        "rate": Figure(over["calls_per_s"], f"{over['refused']} refused, {over['missed']} missed"),
         "peak": Figure(peak),
         "memory": Figure(most),
         "memory before": Figure(usual),

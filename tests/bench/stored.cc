@@ -67,6 +67,7 @@ class Caller {
     const double seconds = Seconds([&] {
       last_ = Must(client_.Matmul(product_.a, product_.b, product_.options));
     });
+    run_seconds_.push_back(static_cast<double>(last_.report.run_ns) / 1e9);
     const std::string& pinned = product_.options.algorithm;
     if (!pinned.empty() && last_.algorithm != pinned) {
       Fail("the server did not use the pinned algorithm");
@@ -75,11 +76,14 @@ class Caller {
   }
 
   const MatmulResult& last() const { return last_; }
+  // How long each call ran on the server.
+  const std::vector<double>& run_seconds() const { return run_seconds_; }
 
  private:
   const Client& client_;
   Product product_;
   MatmulResult last_;
+  std::vector<double> run_seconds_;
 };
 
 // Makes the caller's shape hot, and waits until the server has tuned it.
@@ -160,11 +164,9 @@ void Run(const Task& task, DType dtype, DType out_dtype) {
   }
   check(ours);
 
-  const CallReport& report = ours.last().report;
   std::map<std::string, double> figures = {
       {"seconds", seconds[0]},
-      {"queue_seconds", static_cast<double>(report.queue_ns) / 1e9},
-      {"run_seconds", static_cast<double>(report.run_ns) / 1e9},
+      {"run_seconds", Median(ours.run_seconds())},
       {"plan_changed", tuned_plan != first_plan}};
   if (seconds.size() > 1) figures["baseline_seconds"] = seconds[1];
   PrintFigures(figures);

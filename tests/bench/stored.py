@@ -13,10 +13,10 @@ def measure(baseline, dtype, m, n, k):
 
 def ours(baseline, dtype, m, n, k):
     figures = measure(baseline, dtype, m, n, k)
-    stages = [f"{stage} {figures[stage + '_seconds'] * 1e6:.0f}" for stage in ("queue", "run")]
     plan = "another plan" if figures["plan_changed"] else "the first plan"
     teraflops = 2e-12 * m * n * k / figures["seconds"]
-    note = f"{teraflops:.1f} TFLOP/s; us: {', '.join(stages)}; tuning chose {plan}"
+    run_us = figures["run_seconds"] * 1e6
+    note = f"{teraflops:.1f} TFLOP/s; median run {run_us:.0f} us; tuning chose {plan}"
     return Figure(figures["seconds"] * 1e6, note)
 
 

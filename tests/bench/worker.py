@@ -22,6 +22,7 @@ def serve(pipe, timeout):
         daemon.stop()
     except Exception as error:
         traceback.print_exc()
+        daemon.stop()  # Shows its log.
         pipe.send({"error": f"{type(error).__name__}: {error}"})
 
 
