@@ -59,9 +59,6 @@ target_link_libraries(remul_daemon PRIVATE PkgConfig::Prometheus ${CIVETWEB_LIBR
 add_executable(remuld
   daemon/flags.cc daemon/logging.cc daemon/main.cc daemon/tls_files.cc daemon/token_file.cc)
 target_link_libraries(remuld PRIVATE remul_daemon CLI11::CLI11 tomlplusplus::tomlplusplus)
-# These parsers are slow to optimise and run once.
-set_source_files_properties(daemon/flags.cc daemon/token_file.cc
-  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 if(TARGET remul_cuda)
   add_dependencies(remuld remul_cuda)
 endif()

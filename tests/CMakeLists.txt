@@ -5,7 +5,8 @@ function(remul_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
-  # Test bodies are slow to optimise and gain nothing by it.
+  # Test bodies are slow to optimise and gain nothing by it. No part of a program that ships may
+  # do this: the linker would give all of it that part's slow copies of inline functions.
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()

@@ -10,7 +10,7 @@ endfunction()
 function(remul_use_precompiled folder)
   get_property(targets DIRECTORY ${folder} PROPERTY BUILDSYSTEM_TARGETS)
   # These have flags of their own.
-  list(FILTER targets EXCLUDE REGEX "^remul(-load|_blas|_cuda|_(test_)?precompiled)$")
+  list(FILTER targets EXCLUDE REGEX "^remul_(blas|cuda|(test_)?precompiled)$")
   foreach(target ${targets})
     if(target MATCHES "_test$")
       target_precompile_headers(${target} REUSE_FROM remul_test_precompiled)

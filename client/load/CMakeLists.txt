@@ -7,5 +7,3 @@ target_link_libraries(remul_load
 
 add_executable(remul-load main.cc)
 target_link_libraries(remul-load PRIVATE remul_load CLI11::CLI11 absl::synchronization)
-# The flag parser is slow to optimise and runs once.
-target_compile_options(remul-load PRIVATE -O0)
