@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <system_error>
@@ -68,23 +67,6 @@ absl::StatusOr<bool> SendFrame(int socket, std::string_view bytes,
   if (sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) return true;
   const int error = errno;
   if (error == EAGAIN) return false;
-  return Unavailable("cannot write to the local socket", error);
-}
-
-absl::StatusOr<size_t> SendFrames(int socket,
-                                  std::span<const std::string> frames) {
-  iovec data[kMostFramesAtOnce];
-  mmsghdr messages[kMostFramesAtOnce];
-  const size_t count = std::min(frames.size(), kMostFramesAtOnce);
-  for (size_t i = 0; i < count; ++i) {
-    data[i] = {const_cast<char*>(frames[i].data()), frames[i].size()};
-    messages[i] = {.msg_hdr = {.msg_iov = &data[i], .msg_iovlen = 1}};
-  }
-  const int sent =
-      sendmmsg(socket, messages, count, MSG_DONTWAIT | MSG_NOSIGNAL);
-  if (sent >= 0) return sent;
-  const int error = errno;
-  if (error == EAGAIN) return 0;
   return Unavailable("cannot write to the local socket", error);
 }
 

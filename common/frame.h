@@ -30,13 +30,6 @@ absl::StatusOr<UniqueFd> ConnectSocket(const std::string& path);
 absl::StatusOr<bool> SendFrame(int socket, std::string_view bytes,
                                int attached = -1);
 
-inline constexpr size_t kMostFramesAtOnce = 16;
-
-// Sends up to kMostFramesAtOnce packets in one system call, and returns how
-// many of the first found room. Otherwise as SendFrame.
-absl::StatusOr<size_t> SendFrames(int socket,
-                                  std::span<const std::string> frames);
-
 struct Frame {
   // Within the caller's buffer. Empty if no packet was waiting.
   std::string_view bytes;

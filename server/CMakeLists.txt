@@ -46,7 +46,7 @@ target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION
 
 remul_layer(transport
   SOURCES grpc/acceptor.cc grpc/call_state.cc grpc/grpc_transport.cc grpc/stream_calls.cc
-    local/connection.cc local/listener.cc local/local_transport.cc
+    local/connection.cc local/listener.cc local/local_transport.cc local/packet.cc
   LIBRARIES remul_service)
 target_link_libraries(remul_transport PRIVATE remul_proto_grpc gRPC::grpc++_reflection)
 

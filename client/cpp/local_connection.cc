@@ -19,6 +19,7 @@ namespace remul::internal {
 namespace {
 
 using std::chrono::microseconds;
+using Wire = google::protobuf::internal::WireFormatLite;
 
 // The server minds deadlines itself, so ours are a backstop and may be coarse.
 constexpr std::chrono::milliseconds kTick{20};
@@ -35,6 +36,22 @@ void AwaitSocket(int socket, int16_t events,
   pollfd ready{socket, events};
   const timespec timeout{0, most.count()};
   ppoll(&ready, 1, &timeout, nullptr);
+}
+
+// Takes the next response from a bundle, or else all of the packet.
+std::string_view TakeResponse(std::string_view& packet) {
+  google::protobuf::io::CodedInputStream input(
+      reinterpret_cast<const uint8_t*>(packet.data()),
+      static_cast<int>(packet.size()));
+  int size = 0;
+  if (!input.ExpectTag(Wire::MakeTag(v1::LocalResponse::kBundleFieldNumber,
+                                     Wire::WIRETYPE_LENGTH_DELIMITED)) ||
+      !input.ReadVarintSizeAsInt(&size) || !input.Skip(size))
+    return std::exchange(packet, {});
+  const std::string_view response =
+      packet.substr(input.CurrentPosition() - size, size);
+  packet.remove_prefix(input.CurrentPosition());
+  return response;
 }
 
 // The id of a LocalResponse; 0 if it has none.
@@ -56,7 +73,6 @@ constexpr size_t kHeaderBytes = 22;
 
 // Begins a LocalRequest, and returns where its other fields are to follow.
 uint8_t* WriteHeader(uint64_t id, int64_t timeout_us, uint8_t* to) {
-  using Wire = google::protobuf::internal::WireFormatLite;
   to = Wire::WriteUInt64ToArray(v1::LocalRequest::kIdFieldNumber, id, to);
   if (timeout_us == 0) return to;
   return Wire::WriteInt64ToArray(v1::LocalRequest::kTimeoutUsFieldNumber,
@@ -95,6 +111,7 @@ absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
   Exchange hello(deadline);
   hello.message().mutable_hello()->set_token(token);
   hello.message().mutable_hello()->set_version(kLocalLaneVersion);
+  hello.message().mutable_hello()->set_takes_bundles(true);
   REMUL_RETURN_IF_ERROR(connection->Call(hello));
   connection->hello_ = hello.response().hello();
   REMUL_RETURN_IF_ERROR(check(connection->hello_.server().instance()));
@@ -268,7 +285,9 @@ void LocalConnection::Step() {
   if (!frame.ok()) return Break(frame.status());
   if (!frame->bytes.empty()) {
     quiet_since_ = start;
-    return Dispatch(frame->bytes);
+    std::string_view rest = frame->bytes;
+    while (!rest.empty()) Dispatch(TakeResponse(rest));
+    return;
   }
   const SteadyClock::duration quiet = start - quiet_since_;
   if (spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) return;

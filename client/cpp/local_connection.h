@@ -92,7 +92,7 @@ class LocalConnection {
     leading_ = false;
   }
 
-  // These are the leader's. Step handles one reply, or waits a moment for one.
+  // These are the leader's. Step handles one packet, or waits for a moment.
   void Step() ABSL_LOCKS_EXCLUDED(mutex_);
   void Dispatch(std::string_view frame) ABSL_LOCKS_EXCLUDED(mutex_);
   void Expire(Deadline now) ABSL_LOCKS_EXCLUDED(mutex_);

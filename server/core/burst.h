@@ -2,6 +2,9 @@
 #define REMUL_SERVER_CORE_BURST_H_
 
 #include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
 
 namespace remul::server {
 
@@ -14,20 +17,20 @@ class Burst {
   Burst& operator=(const Burst&) = delete;
   ~Burst() {
     current_ = nullptr;
-    if (send_ != nullptr) send_();
+    for (auto& send : at_end_) send();
   }
 
-  // Calls `send` when this thread's burst ends, or now if it has none.
-  static void AtEnd(void (*send)()) {
-    if (current_ == nullptr) return send();
-    const auto earlier = std::exchange(current_->send_, send);
-    if (earlier != nullptr && earlier != send) earlier();
+  // This thread's, or null.
+  static Burst* Current() { return current_; }
+
+  void AtEnd(absl::AnyInvocable<void()> send) {
+    at_end_.push_back(std::move(send));
   }
 
  private:
   static inline thread_local Burst* current_ = nullptr;
 
-  void (*send_)() = nullptr;
+  std::vector<absl::AnyInvocable<void()>> at_end_;
 };
 
 }  // namespace remul::server

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "server/core/burst.h"
 
 namespace remul::server {
 namespace {
@@ -28,7 +27,6 @@ int64_t LoadOf(const Job& job) {
 DeviceWorker::DeviceWorker(DeviceHeap& heap, SchedulerOptions options)
     : device_(heap.device()),
       index_(heap.index()),
-
       options_(std::move(options)),
       spins_(MaySpin(device_.traits())),
       executor_(heap, options_.tuned),
@@ -205,7 +203,6 @@ int DeviceWorker::CompleteFinished(Time now) {
     if (replies >= kRepliesInARow || !run.finished()) return false;
     backlog_.Forget(run);
     executor_.Release(run);
-    const Burst burst;
     run.Finish(now, [&](std::unique_ptr<Job> job, const Result& result) {
       Complete(std::move(job), result);
       ++replies;

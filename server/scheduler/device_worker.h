@@ -74,7 +74,6 @@ class DeviceWorker {
 
   Device& device_;
   const int index_;
-
   const SchedulerOptions options_;
   const bool spins_;
 

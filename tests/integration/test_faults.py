@@ -1,51 +1,14 @@
 """The real daemon on a device that stalls or fails on command."""
 
-import contextlib
 import signal
 
 import numpy as np
 import pytest
 from reference import assert_same, whole
-from remuld import BIN_DIR, PATIENCE, eventually
+from remuld import PATIENCE, eventually
 from wire import PRODUCT, Grpc, Local
 
 import remul
-
-# As in FakeDevice::Faults.
-FAULTS = ("allocation", "launch", "lost", "stalled")
-
-
-class Device:
-    def __init__(self, path):
-        self.path = path
-        path.write_bytes(bytes(len(FAULTS)))
-
-    def set(self, fault, on=True):
-        with self.path.open("r+b") as file:
-            file.seek(FAULTS.index(fault))
-            file.write(bytes([on]))
-
-    @contextlib.contextmanager
-    def failing(self, fault):
-        self.set(fault)
-        try:
-            yield
-        finally:
-            self.set(fault, False)
-
-
-@pytest.fixture
-def device(tmp_path):
-    return Device(tmp_path / "faults")
-
-
-@pytest.fixture
-def start(start_daemon, device):
-    environment = {
-        "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_fake_gpu.so"),
-        "REMUL_FAULTS": str(device.path),
-    }
-    return lambda *flags: start_daemon(*flags, devices="cuda", environment=environment)
 
 
 def wait_for_jobs(daemon, count):
@@ -53,8 +16,8 @@ def wait_for_jobs(daemon, count):
 
 
 @pytest.mark.parametrize("fault", ["allocation", "launch"])
-def test_a_passing_fault_fails_calls_and_leaks_nothing(start, device, lane, fault):
-    daemon = start("--lease-grace-ms", 0)
+def test_a_passing_fault_fails_calls_and_leaks_nothing(start_on_fake_gpu, device, lane, fault):
+    daemon = start_on_fake_gpu("--lease-grace-ms", 0)
     before, a, tall = daemon.holdings(), whole((70, 70)), whole((300_000, 4))
     with daemon.connect(lane) as client:
         w = client.put(a, "w")
@@ -80,8 +43,8 @@ def test_a_passing_fault_fails_calls_and_leaks_nothing(start, device, lane, faul
     eventually(daemon.holdings, equals=before)
 
 
-def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(start, device, lane):
-    daemon, a = start(), whole((8, 8))
+def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(start_on_fake_gpu, device, lane):
+    daemon, a = start_on_fake_gpu(), whole((8, 8))
     with daemon.connect(lane) as client:
         w = client.put(a)
         device.set("stalled")
@@ -95,8 +58,8 @@ def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(start, device, la
     assert "device 0 is lost: the device failed on command" in daemon.log()
 
 
-def test_calls_whose_deadlines_pass_in_the_queue_never_run(start, device):
-    daemon = start("--no-merge")
+def test_calls_whose_deadlines_pass_in_the_queue_never_run(start_on_fake_gpu, device):
+    daemon = start_on_fake_gpu("--no-merge")
     with Local(daemon) as local, Grpc(daemon) as remote:
         remote.call("Execute", PRODUCT)
         before, flops = daemon.holdings(), daemon.metric("remul_flops_total")
@@ -121,11 +84,11 @@ def test_calls_whose_deadlines_pass_in_the_queue_never_run(start, device):
 
 
 @pytest.mark.parametrize(("flag", "value"), [("--queue-memory", 1 << 20), ("--queue-depth", 100)])
-def test_a_flood_is_refused_and_leaves_room_for_others(start, device, flag, value):
+def test_a_flood_is_refused_and_leaves_room_for_others(start_on_fake_gpu, device, flag, value):
     def refused():
         return int(daemon.metric("remul_calls_total", status="RESOURCE_EXHAUSTED"))
 
-    daemon = start(flag, value)
+    daemon = start_on_fake_gpu(flag, value)
     with Local(daemon) as flood, Grpc(daemon) as other:
         with device.failing("stalled"):
             for _ in range(500):
@@ -142,8 +105,10 @@ def test_a_flood_is_refused_and_leaves_room_for_others(start, device, flag, valu
         assert all(flood.receive().execute.results for _ in range(admitted))
 
 
-def test_sigterm_under_load_turns_unhealthy_and_answers_what_was_accepted(start, device, lane):
-    daemon, a = start(), whole((20, 8, 8))
+def test_sigterm_under_load_turns_unhealthy_and_answers_what_was_accepted(
+    start_on_fake_gpu, device, lane
+):
+    daemon, a = start_on_fake_gpu(), whole((20, 8, 8))
     with daemon.connect(lane) as client, Grpc(daemon) as late:
         w = client.put(a[0])
         assert daemon.page("/healthz") == (200, "serving\n")

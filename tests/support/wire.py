@@ -6,16 +6,21 @@ import os
 import socket
 
 import grpc
+import numpy as np
 from google.protobuf import message_factory, text_format
 
 from remul.v1 import gemm_service_pb2, local_pb2
 
 METHODS = gemm_service_pb2.DESCRIPTOR.services_by_name["GemmService"].methods_by_name
-# The f32 values 1 and 2, as a row and as a column.
-ROW, COLUMN = (
-    rf"{{ layout {{ data_type: DATA_TYPE_F32 shape: {shape} }} data: '\0\0\200?\0\0\0@' }}"
-    for shape in ([1, 2], [2, 1])
-)
+
+
+def inline(array):
+    """Returns a tensor of f32, in protobuf's text format."""
+    data = "".join(f"\\{byte:03o}" for byte in array.astype("<f4").tobytes())
+    return f"{{ layout {{ data_type: DATA_TYPE_F32 shape: {list(array.shape)} }} data: '{data}' }}"
+
+
+ROW, COLUMN = inline(np.array([[1, 2]])), inline(np.array([[1], [2]]))
 PRODUCT = f"ops {{ gemm {{ a {ROW} b {COLUMN} }} }}"
 
 
@@ -59,17 +64,20 @@ class Grpc(contextlib.AbstractContextManager):
 class Local(contextlib.AbstractContextManager):
     """One connection of the local lane."""
 
-    def __init__(self, daemon, token=""):
+    def __init__(self, daemon, token="", bundles=False):
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.socket.settimeout(60)
         self.socket.connect(daemon.socket)
         self._calls = 0
-        self.greeting = self.call(f"hello {{ version: 1 token: '{token}' }}")
+        self.greeting = self.call(
+            f"hello {{ version: 1 token: '{token}' takes_bundles: {bundles} }}"
+        )
 
     def send(self, text, fds=()):
         self._calls += 1
         request = text_format.Parse(text, local_pb2.LocalRequest(id=self._calls))
         socket.send_fds(self.socket, [request.SerializeToString()], fds)
+        return request.id
 
     def receive(self):
         return local_pb2.LocalResponse.FromString(self.socket.recv(1 << 16))

@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <utility>
 
@@ -12,8 +11,6 @@
 #include "common/retry.h"
 #include "common/status_macros.h"
 #include "google/protobuf/arena.h"
-#include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/wire_format_lite.h"
 #include "server/core/burst.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
@@ -24,39 +21,6 @@ namespace {
 // Packets taken from one client before the others get their turn.
 constexpr int kPacketsPerTurn = 16;
 constexpr std::chrono::microseconds kLongestTimeout = std::chrono::years(1);
-
-// Reads a packet into `request`, all but an `execute`, whose bytes go to
-// `execute` instead.
-bool Parse(std::string_view packet, v1::LocalRequest& request,
-           std::optional<std::string_view>& execute) {
-  using Wire = google::protobuf::internal::WireFormatLite;
-  google::protobuf::io::CodedInputStream input(
-      reinterpret_cast<const uint8_t*>(packet.data()),
-      static_cast<int>(packet.size()));
-  bool usual = true;
-  while (usual && input.CurrentPosition() < std::ssize(packet)) {
-    const uint32_t tag = input.ReadTag();
-    uint64_t value = 0;
-    usual = input.ReadVarint64(&value);
-    if (tag == Wire::MakeTag(v1::LocalRequest::kIdFieldNumber,
-                             Wire::WIRETYPE_VARINT)) {
-      request.set_id(value);
-    } else if (tag == Wire::MakeTag(v1::LocalRequest::kTimeoutUsFieldNumber,
-                                    Wire::WIRETYPE_VARINT)) {
-      request.set_timeout_us(static_cast<int64_t>(value));
-    } else if (tag == Wire::MakeTag(v1::LocalRequest::kExecuteFieldNumber,
-                                    Wire::WIRETYPE_LENGTH_DELIMITED) &&
-               !execute && value <= packet.size() - input.CurrentPosition()) {
-      execute = packet.substr(input.CurrentPosition(), value);
-      input.Skip(static_cast<int>(value));
-    } else {
-      usual = false;
-    }
-  }
-  if (usual) return true;
-  execute.reset();
-  return request.ParseFromArray(packet.data(), static_cast<int>(packet.size()));
-}
 
 // As the same call is named over gRPC.
 const char* MethodOf(v1::LocalRequest::CallCase call) {
@@ -107,19 +71,6 @@ struct Connection::Call {
   bool admitted = false;
 };
 
-// One thread's replies that are about to be sent, all to one client.
-struct Connection::Replies {
-  static Replies& OfThisThread() {
-    thread_local Replies replies;
-    return replies;
-  }
-
-  std::shared_ptr<Connection> to;
-  size_t count = 0;
-  std::array<std::string, kMostFramesAtOnce> bytes;
-  std::array<Budget::Reservation, kMostFramesAtOnce> queued;
-};
-
 bool Connection::Read(std::span<char> buffer) {
   for (int i = 0; i < kPacketsPerTurn; ++i) {
     absl::StatusOr<Frame> frame = ReceiveFrame(fd_.get(), buffer);
@@ -137,7 +88,7 @@ bool Connection::Read(std::span<char> buffer) {
 bool Connection::Handle(Frame frame) {
   auto call = std::make_unique<Call>();
   v1::LocalRequest& request = call->request;
-  if (!Parse(frame.bytes, request, call->execute) || request.id() == 0) {
+  if (!ParseRequest(frame.bytes, request, call->execute) || request.id() == 0) {
     Answer(*call, absl::InvalidArgumentError(
                       "the packet is not a remul.v1.LocalRequest with an id"));
     return false;
@@ -263,6 +214,7 @@ absl::Status Connection::Hello(Call& call) {
   REMUL_RETURN_IF_ERROR(service_.OpenLease(call.context, {}, opened));
   caller_.tenant = caller.tenant;
   caller_.credential = caller.credential;
+  takes_bundles_ = call.request.hello().takes_bundles();
   seat_ = std::move(seat);
   lease_ = opened.lease();
   hello.set_lease(lease_);
@@ -277,41 +229,45 @@ void Connection::Answer(Call& call, const absl::Status& status) {
     call.response.mutable_error()->set_retry_ms(RetryMs(status));
   }
   if (call.context.id != 0) service_.calls().End(call.context, status);
+  Burst* const burst = Burst::Current();
+  bool bundled = false;
+  Reply ready;
   if (call.admitted) {
     absl::MutexLock lock(&mutex_);
     calls_.erase(call.request.id());
+    const bool first = bundle_.empty();
+    // A client's only call has none to wait for.
+    bundled = burst != nullptr && takes_bundles_ &&
+              !(first && calls_.empty()) &&
+              bundle_.Add(call.response, call.context.queued);
+    if (bundled && first)
+      burst->AtEnd([self = shared_from_this()] { self->SendBundle(); });
+    if (bundle_.full()) ready = std::exchange(bundle_, {});
   }
-  Replies& replies = Replies::OfThisThread();
-  if (replies.to.get() != this || replies.count == kMostFramesAtOnce) {
-    SendReplies();
-    replies.to = shared_from_this();
-  }
-  call.response.SerializeToString(&replies.bytes[replies.count]);
-  replies.queued[replies.count++] = std::move(call.context.queued);
-  Burst::AtEnd(SendReplies);
+  Send(bundled ? std::move(ready)
+               : Reply(call.response, std::move(call.context.queued)));
 }
 
-void Connection::SendReplies() {
-  Replies& replies = Replies::OfThisThread();
-  const size_t count = std::exchange(replies.count, 0);
-  if (count == 0) return;
-  const std::shared_ptr<Connection> to = std::move(replies.to);
+void Connection::SendBundle() {
+  absl::ReleasableMutexLock lock(&mutex_);
+  Reply bundle = std::exchange(bundle_, {});
+  lock.Release();
+  Send(std::move(bundle));
+}
+
+void Connection::Send(Reply reply) {
   // If the client has gone, the transport's thread hears of it too.
-  const size_t sent =
-      SendFrames(to->fd_.get(), std::span(replies.bytes).first(count))
-          .value_or(count);
-  for (size_t i = 0; i < sent; ++i) replies.queued[i] = {};
-  if (sent == count) return;
-  absl::MutexLock lock(&to->mutex_);
-  for (size_t i = sent; i < count; ++i)
-    to->outbox_.push_back({replies.bytes[i], std::move(replies.queued[i])});
-  to->Watch();
+  if (reply.empty() || SendFrame(fd_.get(), reply.bytes()).value_or(true))
+    return;
+  absl::MutexLock lock(&mutex_);
+  outbox_.push_back(std::move(reply));
+  Watch();
 }
 
 void Connection::Flush() {
   absl::MutexLock lock(&mutex_);
   while (!outbox_.empty() &&
-         SendFrame(fd_.get(), outbox_.front().bytes).value_or(true))
+         SendFrame(fd_.get(), outbox_.front().bytes()).value_or(true))
     outbox_.pop_front();
   Watch();
 }

@@ -11,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "common/frame.h"
 #include "server/service/service.h"
+#include "server/transport/local/packet.h"
 
 namespace remul::server {
 
@@ -43,11 +44,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   struct Call;
-  struct Replies;
-  struct Unsent {
-    std::string bytes;
-    Budget::Reservation queued;
-  };
 
   bool Handle(Frame frame) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Admit(Call& call) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -55,8 +51,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::Status Hello(Call& call);
   void Answer(Call& call, const absl::Status& status)
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // Sends what this thread has gathered.
-  static void SendReplies();
+  void SendBundle() ABSL_LOCKS_EXCLUDED(mutex_);
+  void Send(Reply reply) ABSL_LOCKS_EXCLUDED(mutex_);
   // Tells epoll what the outbox calls for.
   void Watch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -67,10 +63,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Caller caller_;
   Service::Seat seat_;
   std::string lease_;
+  bool takes_bundles_ = false;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, Call*> calls_ ABSL_GUARDED_BY(mutex_);
-  std::deque<Unsent> outbox_ ABSL_GUARDED_BY(mutex_);
+  // Never full. Unless it is empty, some burst will send it at its end.
+  Reply bundle_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Reply> outbox_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace remul::server

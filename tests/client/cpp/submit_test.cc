@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <thread>
@@ -31,6 +32,30 @@ TEST_P(SubmitTest, EachOfThousandsOfFuturesGetsItsOwnAnswer) {
                 Times(rows.view().Slice(0, i, i + 1), b.view()));
     }
   }
+}
+
+TEST_P(SubmitTest, CallsThatMergeBehindALongOneGetTheirOwnAnswers) {
+  constexpr int kCalls = 100;
+  const Array rows = Numbers({kCalls, 16}, 1);
+  const Array b = Numbers({16, 16}, 2);
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor w, client->Put(b));
+  const Array square = Numbers({1024, 1024}, 3);
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor large, client->Put(square));
+  // Whether they meet in the queue is a matter of timing.
+  EXPECT_TRUE(Eventually([&] {
+    auto long_one = client->Submit(large, large, {.keep = true});
+    std::vector<std::future<absl::StatusOr<MatmulResult>>> futures;
+    futures.reserve(kCalls);
+    for (int i = 0; i < kCalls; ++i)
+      futures.push_back(client->Submit(rows.view().Slice(0, i, i + 1), w));
+    int most_merged = 0;
+    for (int i = 0; i < kCalls; ++i) {
+      const absl::StatusOr<MatmulResult> d = futures[i].get();
+      EXPECT_EQ(Values(d), Times(rows.view().Slice(0, i, i + 1), b.view()));
+      if (d.ok()) most_merged = std::max(most_merged, d->report.merged);
+    }
+    return long_one.get().ok() && most_merged > 16;
+  }));
 }
 
 // Each call differs from another in one argument. Run alone, it may be taken

@@ -1,7 +1,8 @@
 from remul.v1 import gemm_service_pb2 as _gemm_service_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -10,12 +11,14 @@ class CancelRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class HelloRequest(_message.Message):
-    __slots__ = ["token", "version"]
+    __slots__ = ["takes_bundles", "token", "version"]
+    TAKES_BUNDLES_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    takes_bundles: bool
     token: str
     version: int
-    def __init__(self, version: _Optional[int] = ..., token: _Optional[str] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., token: _Optional[str] = ..., takes_bundles: bool = ...) -> None: ...
 
 class HelloResponse(_message.Message):
     __slots__ = ["lease", "server", "window"]
@@ -78,8 +81,9 @@ class LocalRequest(_message.Message):
     def __init__(self, id: _Optional[int] = ..., timeout_us: _Optional[int] = ..., hello: _Optional[_Union[HelloRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionRequest, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionRequest, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoRequest, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorRequest, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsRequest, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorRequest, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsRequest, _Mapping]] = ..., identify: _Optional[_Union[IdentifyRequest, _Mapping]] = ...) -> None: ...
 
 class LocalResponse(_message.Message):
-    __slots__ = ["append_rows", "delete_tensor", "error", "execute", "get_server_info", "hello", "id", "identify", "list_tensors", "register_region", "release_region", "stat_tensor"]
+    __slots__ = ["append_rows", "bundle", "delete_tensor", "error", "execute", "get_server_info", "hello", "id", "identify", "list_tensors", "register_region", "release_region", "stat_tensor"]
     APPEND_ROWS_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     DELETE_TENSOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     EXECUTE_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +96,7 @@ class LocalResponse(_message.Message):
     RELEASE_REGION_FIELD_NUMBER: _ClassVar[int]
     STAT_TENSOR_FIELD_NUMBER: _ClassVar[int]
     append_rows: _gemm_service_pb2.AppendRowsResponse
+    bundle: _containers.RepeatedCompositeFieldContainer[LocalResponse]
     delete_tensor: _gemm_service_pb2.DeleteTensorResponse
     error: LocalError
     execute: _gemm_service_pb2.ExecuteResponse
@@ -103,7 +108,7 @@ class LocalResponse(_message.Message):
     register_region: RegisterRegionResponse
     release_region: ReleaseRegionResponse
     stat_tensor: _gemm_service_pb2.StatTensorResponse
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[LocalError, _Mapping]] = ..., hello: _Optional[_Union[HelloResponse, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionResponse, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionResponse, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorResponse, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsResponse, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorResponse, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsResponse, _Mapping]] = ..., identify: _Optional[_Union[IdentifyResponse, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[LocalError, _Mapping]] = ..., hello: _Optional[_Union[HelloResponse, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionResponse, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionResponse, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorResponse, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsResponse, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorResponse, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsResponse, _Mapping]] = ..., identify: _Optional[_Union[IdentifyResponse, _Mapping]] = ..., bundle: _Optional[_Iterable[_Union[LocalResponse, _Mapping]]] = ...) -> None: ...
 
 class RegisterRegionRequest(_message.Message):
     __slots__ = []

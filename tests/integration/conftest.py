@@ -1,0 +1,42 @@
+"""A GPU that stalls or fails on command."""
+
+import contextlib
+
+import pytest
+from remuld import BIN_DIR
+
+# As in FakeDevice::Faults.
+FAULTS = ("allocation", "launch", "lost", "stalled")
+
+
+class Device:
+    def __init__(self, path):
+        self.path = path
+        path.write_bytes(bytes(len(FAULTS)))
+
+    def set(self, fault, on=True):
+        with self.path.open("r+b") as file:
+            file.seek(FAULTS.index(fault))
+            file.write(bytes([on]))
+
+    @contextlib.contextmanager
+    def failing(self, fault):
+        self.set(fault)
+        try:
+            yield
+        finally:
+            self.set(fault, False)
+
+
+@pytest.fixture
+def device(tmp_path):
+    return Device(tmp_path / "faults")
+
+
+@pytest.fixture
+def start_on_fake_gpu(start_daemon, device):
+    environment = {
+        "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_fake_gpu.so"),
+        "REMUL_FAULTS": str(device.path),
+    }
+    return lambda *flags: start_daemon(*flags, devices="cuda", environment=environment)
