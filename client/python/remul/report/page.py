@@ -17,7 +17,7 @@ text { fill: CanvasText; font-size: 13px; text-anchor: middle } text.end { text-
 polyline, circle { stroke: currentColor; stroke-width: 2; fill: none }
 polyline.p99 { stroke-dasharray: 5 5; stroke-width: 1.5 }
 circle.p50 { fill: currentColor } circle.p99 { fill: Canvas }
-.scroll { overflow-x: auto }
+.scroll { overflow-x: auto } svg { display: block; min-width: 45rem }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { font-size: .9rem; padding: .3rem .45rem; text-align: right; white-space: nowrap }
 tr { border-bottom: 1px solid #8884 } tr > :first-child { text-align: left; padding-left: 0 }
@@ -60,7 +60,7 @@ def render(files: Sequence[Results]) -> str:
 {warning if wrong or errors else ""}
 <p>Solid lines are medians and dashed ones 99th percentiles. Both axes are logarithmic.</p>
 <ul>{"".join(f"<li>{name}</li>" for name in names)}</ul>
-{draw(files)}
+<div class="scroll">{draw(files)}</div>
 <p>Queue, Run and Rest split the mean latency: waiting on the server, running there, and the client
 with its transport. Merged is how many calls ran as one.</p>
 {"".join(map(_section, names, files))}
