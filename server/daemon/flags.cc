@@ -20,8 +20,9 @@ class ConfigFile : public CLI::ConfigTOML {
  public:
   std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
     const std::string text(std::istreambuf_iterator<char>(input), {});
-    std::istringstream body(
-        std::string(absl::StripPrefix(text, "\xef\xbb\xbf")));
+    // Else a comment would swallow all the lines that end in a bare CR.
+    std::istringstream body(absl::StrReplaceAll(
+        absl::StripPrefix(text, "\xef\xbb\xbf"), {{"\r", "\n"}}));
     std::vector<CLI::ConfigItem> items = CLI::ConfigBase::from_config(body);
     for (CLI::ConfigItem& item : items)
       item.name =

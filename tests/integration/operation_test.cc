@@ -155,6 +155,10 @@ TEST_F(DaemonTest, FlagsComeFromTheCommandLineThenTheFileThenTheEnvironment) {
   EXPECT_EQ(std::filesystem::status(info.socket_path()).permissions(),
             std::filesystem::perms{0660});
 
+  std::ofstream(path) << "# Comment.\rqueue-memory = '7MiB'\r";
+  Start({"--config", path});
+  EXPECT_EQ(wire->Info().limits().max_queued_bytes(), 7 << 20);
+
   std::ofstream(path) << "queue-memroy = 1\n";
   EXPECT_THAT(ErrorOf({"--config", path}), HasSubstr("queue-memroy"));
   std::filesystem::remove(path);
