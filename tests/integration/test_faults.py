@@ -73,6 +73,8 @@ def test_calls_whose_deadlines_pass_in_the_queue_never_run(start_on_fake_gpu, de
                 late = [remote.start("Execute", PRODUCT, timeout=0.05) for _ in range(100)]
                 assert {local.receive().error.code for _ in range(200)} == {4}
                 assert {call.code().name for call in late} == {"DEADLINE_EXCEEDED"}
+            # A caller sees its deadline pass before the daemon does.
+            wait_for_jobs(daemon, 32)
             cancelled = [remote.start("Execute", PRODUCT) for _ in range(10)]
             wait_for_jobs(daemon, 42)
             for call in cancelled:
