@@ -77,12 +77,13 @@ absl::StatusOr<Context> MakeContext(const TlsOptions& options) {
 }
 
 bool Await(int socket, int16_t events, Deadline deadline) {
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(
-      deadline - SteadyClock::now());
-  pollfd ready{socket, events};
-  return left.count() > 0 &&
-         poll(&ready, 1, static_cast<int>(left.count())) > 0 &&
-         (ready.revents & events) != 0;
+  for (pollfd ready{socket, events};;) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(
+        deadline - SteadyClock::now());
+    if (left.count() <= 0) return false;
+    if (poll(&ready, 1, static_cast<int>(left.count())) >= 0 || errno != EINTR)
+      return (ready.revents & events) != 0;
+  }
 }
 
 // Not valid if nothing listens there.

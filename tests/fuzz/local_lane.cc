@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -38,7 +39,9 @@ class Peer {
   // Nothing once the server has closed its end.
   std::optional<v1::LocalResponse> Receive() {
     pollfd readable{.fd = socket_.get(), .events = POLLIN};
-    Require(poll(&readable, 1, 20000) == 1, "no call hangs");
+    // libFuzzer's own alarm interrupts it twice a minute.
+    Require(TEMP_FAILURE_RETRY(poll(&readable, 1, 20000)) == 1,
+            "no call hangs");
     const absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
     if (absl::IsUnavailable(frame.status())) return std::nullopt;
     v1::LocalResponse response;
