@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from reference import assert_same, whole
-from remuld import eventually
 from wire import Local, inline
 
 DEPTH = 8
@@ -20,9 +19,9 @@ def answers(daemon, device, calls, width, bundles):
                 local.send(f"execute {{ ops {{ gemm {{ a {inline(row)} b {{ {W} }} }} }} }}")
                 for row in rows
             ]
-            eventually(lambda: daemon.metric("remul_queue_jobs"), equals=calls)
+            daemon.wait_for_jobs(calls)
         # Reading nothing until all have ended leaves most of them waiting for room.
-        eventually(lambda: daemon.metric("remul_queue_jobs"), equals=0)
+        daemon.wait_for_jobs(0)
         results, counts = {}, []
         while sum(counts) < calls:
             packet = local.receive()
@@ -30,7 +29,7 @@ def answers(daemon, device, calls, width, bundles):
             responses = packet.bundle or [packet]
             results |= {each.id: each.execute.results[0].outputs[0].data for each in responses}
             counts.append(len(responses))
-        eventually(lambda: daemon.metric("remul_memory_bytes", budget="queue"), equals=0)
+        daemon.wait_for_replies()
     assert daemon.metric("remul_merge_size_bucket", le="1") < calls / 2
     got = np.array([np.frombuffer(results[each], np.float32) for each in ids])
     assert_same(got, rows[:, 0] @ w)

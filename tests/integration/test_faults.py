@@ -11,10 +11,6 @@ from wire import PRODUCT, Grpc, Local
 import remul
 
 
-def wait_for_jobs(daemon, count):
-    eventually(lambda: daemon.metric("remul_queue_jobs"), equals=count)
-
-
 @pytest.mark.parametrize("fault", ["allocation", "launch"])
 def test_a_passing_fault_fails_calls_and_leaks_nothing(start_on_fake_gpu, device, lane, fault):
     daemon = start_on_fake_gpu("--lease-grace-ms", 0)
@@ -49,7 +45,7 @@ def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(start_on_fake_gpu
         w = client.put(a)
         device.set("stalled")
         futures = [client.submit(a, w) for _ in range(8)]
-        wait_for_jobs(daemon, 8)
+        daemon.wait_for_jobs(8)
         device.set("lost")
         for future in futures:
             with pytest.raises(remul.Unavailable):
@@ -66,7 +62,7 @@ def test_calls_whose_deadlines_pass_in_the_queue_never_run(start_on_fake_gpu, de
         with device.failing("stalled"):
             # These fill the device, so that the rest must wait.
             running = [remote.start("Execute", PRODUCT) for _ in range(32)]
-            wait_for_jobs(daemon, 32)
+            daemon.wait_for_jobs(32)
             for _ in range(10):
                 for _ in range(200):
                     local.send(f"timeout_us: 5000 execute {{ {PRODUCT} }}")
@@ -74,12 +70,12 @@ def test_calls_whose_deadlines_pass_in_the_queue_never_run(start_on_fake_gpu, de
                 assert {local.receive().error.code for _ in range(200)} == {4}
                 assert {call.code().name for call in late} == {"DEADLINE_EXCEEDED"}
             # A caller sees its deadline pass before the daemon does.
-            wait_for_jobs(daemon, 32)
+            daemon.wait_for_jobs(32)
             cancelled = [remote.start("Execute", PRODUCT) for _ in range(10)]
-            wait_for_jobs(daemon, 42)
+            daemon.wait_for_jobs(42)
             for call in cancelled:
                 call.cancel()
-            wait_for_jobs(daemon, 32)
+            daemon.wait_for_jobs(32)
         assert all(len(list(call)) == 1 for call in running)
         eventually(daemon.holdings, equals=before)
         assert daemon.metric("remul_flops_total") == 33 * flops
@@ -102,7 +98,7 @@ def test_a_flood_is_refused_and_leaves_room_for_others(start_on_fake_gpu, device
             assert all(flag in error.message and error.retry_ms for error in errors)
             assert 0 < daemon.metric("remul_memory_bytes", budget="queue") <= 1 << 20
             call = other.start("Execute", PRODUCT)
-            wait_for_jobs(daemon, admitted + 1)
+            daemon.wait_for_jobs(admitted + 1)
         assert next(call).results
         assert all(flood.receive().execute.results for _ in range(admitted))
 
@@ -116,7 +112,7 @@ def test_sigterm_under_load_turns_unhealthy_and_answers_what_was_accepted(
         assert daemon.page("/healthz") == (200, "serving\n")
         with device.failing("stalled"):
             futures = [client.submit(each, w) for each in a]
-            wait_for_jobs(daemon, 20)
+            daemon.wait_for_jobs(20)
             daemon.signal(signal.SIGTERM)
             eventually(lambda: daemon.page("/healthz")[0], equals=503)
             eventually(lambda: late.failure("Execute")[0], equals="UNAVAILABLE")

@@ -85,10 +85,16 @@ class Daemon:
             if each == name and labels.items() <= has.items()
         )
 
+    def wait_for_jobs(self, count):
+        eventually(lambda: self.metric("remul_queue_jobs"), equals=count)
+
+    def wait_for_replies(self):
+        """A call counts until its reply has been sent, which the caller may see first."""
+        eventually(lambda: self.metric("remul_memory_bytes", budget="queue"), equals=0)
+
     def holdings(self):
         """Returns what is held of each budget once no call is under way, leaving out zeros."""
-        # A call counts until its reply has been sent, which the caller may see first.
-        eventually(lambda: self.metric("remul_memory_bytes", budget="queue"), equals=0)
+        self.wait_for_replies()
         return {
             (labels["budget"], labels.get("device"), labels["tenant"]): value
             for name, labels, value in self.series()
