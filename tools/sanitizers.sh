@@ -1,7 +1,6 @@
 # Sourced by ./dev: the commands that build with Clang's sanitizers.
 
 need_sources
-clang=${CLANG_VERSION:-22}
 export UBSAN_OPTIONS=print_stacktrace=1
 # The system's protobuf and Abseil are not instrumented, so they never undo what their inline
 # code poisons. Some tests preload a device in front of the runtime.
@@ -9,7 +8,7 @@ export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0:verify_as
 
 # build_with PRESET TARGET...
 build_with() {
-  need_packages "${build_packages[@]}" "clang-$clang" "libclang-rt-$clang-dev" "llvm-$clang"
+  need_packages "${build_packages[@]}" "${sanitizer_packages[@]}"
   if [[ ! -e $root/build/$1/build.ninja ]]; then
     CC=clang-$clang CXX=clang++-$clang cmake -S "$root" --preset "$1" >&2
   fi

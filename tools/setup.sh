@@ -11,6 +11,10 @@ build_packages=(
 )
 python_packages=(python3 python3-venv ca-certificates)
 extra_packages=(git libblas-test openssl prometheus)
+export CLANG_TIDY=${CLANG_TIDY:-clang-tidy-22}
+lint_packages=(git clang-format-16 "$CLANG_TIDY")
+clang=${CLANG_VERSION:-22}
+sanitizer_packages=("clang-$clang" "libclang-rt-$clang-dev" "llvm-$clang")
 cuda_home=${CUDA_HOME:-/usr/local/cuda}
 export PATH=$PATH:$cuda_home/bin
 
