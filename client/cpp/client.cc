@@ -298,16 +298,18 @@ absl::StatusOr<RemoteTensor> Client::Put(const Operand& source,
       needs.tensors.push_back(copies[0].get());
     }
   }
-  REMUL_ASSIGN_OR_RETURN(RemoteTensor tensor,
-                         fleet_->Call(
-                             deadline, [&] { return needs; },
-                             [&](Request& request) {
-                               SetDevice(options.device, request);
-                               return AddStore(source, options, request);
-                             },
-                             [](Session& session, Request& request) {
-                               return TakeStored(session, request, 0);
-                             }));
+  REMUL_ASSIGN_OR_RETURN(
+      RemoteTensor tensor,
+      fleet_->Call(
+          deadline, [&] { return needs; },
+          [&](Request& request) {
+            SetDevice(options.device, request);
+            return AddStore(source, options, request);
+          },
+          [](Session& session,
+             Request& request) -> absl::StatusOr<RemoteTensor> {
+            return TakeStored(session, request, 0);
+          }));
   // If one of these stays, Get says so.
   for (size_t i = 1; i < copies.size(); ++i) {
     DeleteName(copies[i]->session(), options.name,

@@ -137,16 +137,12 @@ absl::Status AddTopK(Request::Source source, int k, const Target& values,
   return add(1, DType::kI64, indices, *top_k.mutable_indices());
 }
 
-absl::StatusOr<RemoteTensor> TakeStored(Session& session, Request& request,
-                                        int index) {
+RemoteTensor TakeStored(Session& session, Request& request, int index) {
   const Request::Output& output = request.outputs()[index];
-  v1::TensorInfo info = request.ResultOf(output).stored();
   // Layouts count a tensor's elements in row-major order, whatever its axes.
-  info.mutable_layout()->mutable_shape()->Assign(output.shape.begin(),
-                                                 output.shape.end());
-  REMUL_ASSIGN_OR_RETURN(std::shared_ptr<Stored> stored,
-                         Stored::Create(session, info));
-  return StoredView::Wrap(std::move(stored));
+  return StoredView::Wrap(
+      Stored::Create(session, request.ResultOf(output).stored(),
+                     Geometry(output.geometry.dtype(), output.shape)));
 }
 
 absl::Status TakeOutput(Session& session, Request& request, int index,
@@ -154,9 +150,7 @@ absl::Status TakeOutput(Session& session, Request& request, int index,
   Request::Output& output = request.outputs()[index];
   if (output.array) result.array = *std::move(output.array);
   result.algorithm = request.ResultOf(output).algorithm();
-  if (output.keep) {
-    REMUL_ASSIGN_OR_RETURN(result.kept, TakeStored(session, request, index));
-  }
+  if (output.keep) result.kept = TakeStored(session, request, index);
   return absl::OkStatus();
 }
 

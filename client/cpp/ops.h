@@ -64,8 +64,7 @@ absl::Status AddTopK(Request::Source source, int k, const Target& values,
                      const Target& indices, Request& request);
 
 // The rest are for a request that has succeeded. `index` is among its outputs.
-absl::StatusOr<RemoteTensor> TakeStored(Session& session, Request& request,
-                                        int index);
+RemoteTensor TakeStored(Session& session, Request& request, int index);
 absl::Status TakeOutput(Session& session, Request& request, int index,
                         OutputResult& result);
 CallReport ReportOf(Request& request);

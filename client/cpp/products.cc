@@ -268,8 +268,8 @@ absl::Status TakeProduct(const Operand& a, const Operand& b,
                  ? *operand.remote()
                  : TakeStored(session, request, index++);
     };
-    REMUL_ASSIGN_OR_RETURN(result.saved_a, saved(a));
-    REMUL_ASSIGN_OR_RETURN(result.saved_b, saved(b));
+    result.saved_a = saved(a);
+    result.saved_b = saved(b);
   }
   REMUL_RETURN_IF_ERROR(TakeOutput(session, request, index++, result));
   if (!options.top_k) return absl::OkStatus();

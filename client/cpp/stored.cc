@@ -11,10 +11,16 @@ namespace internal {
 absl::StatusOr<std::shared_ptr<Stored>> Stored::Create(
     Session& session, const v1::TensorInfo& info) {
   REMUL_ASSIGN_OR_RETURN(const Layout layout, FromWire(info.layout()));
+  return Create(session, info, Geometry(layout.dtype(), layout.shape()));
+}
+
+std::shared_ptr<Stored> Stored::Create(Session& session,
+                                       const v1::TensorInfo& info,
+                                       Geometry whole) {
   return std::make_shared<Stored>(
       session.shared_from_this(), info.handle(), info.name(),
       info.preloaded() && info.handle().empty(),
-      Version{Geometry(layout.dtype(), layout.shape()), info.generation(),
+      Version{std::move(whole), info.generation(),
               info.devices().empty() ? 0 : info.devices(0)});
 }
 

@@ -35,6 +35,10 @@ class Stored {
   // Follows the name of `info`, unless that has a handle.
   static absl::StatusOr<std::shared_ptr<Stored>> Create(
       Session& session, const v1::TensorInfo& info);
+  // The same, where the caller knows its type and shape.
+  static std::shared_ptr<Stored> Create(Session& session,
+                                        const v1::TensorInfo& info,
+                                        Geometry whole);
   // Asks the server about `name`. With `hold`, the result has a handle.
   static absl::StatusOr<std::shared_ptr<Stored>> Find(Session& session,
                                                       const std::string& name,

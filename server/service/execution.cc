@@ -131,6 +131,7 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
                           output.layout.ToString(), status.message()));
     }
   }
+  REMUL_RETURN_IF_ERROR(keeper_.MakeHandles());
   std::unique_ptr<Job> job = std::move(builder).Build();
   job->admission = std::move(admission);
   repeatable_ &= job->work->repeatable;

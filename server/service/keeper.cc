@@ -25,6 +25,14 @@ void Describe(const NamedTensor& entry, v1::TensorInfo& info) {
   for (const int device : entry.tensor->Devices()) info.add_devices(device);
 }
 
+Keeper::~Keeper() {
+  for (const auto& [tensor, info] : unnamed_) {
+    if (info->handle().empty()) continue;
+    store_.leases.Remove<std::shared_ptr<StoredTensor>>(tenant_, info->handle())
+        .IgnoreError();
+  }
+}
+
 absl::Status Keeper::Add(const v1::Store& message,
                          std::shared_ptr<StoredTensor> tensor,
                          v1::TensorInfo& info) {
@@ -76,26 +84,28 @@ absl::Status Keeper::CheckName(const std::string& name) {
   return absl::OkStatus();
 }
 
-absl::Status Keeper::Commit(const Caller& caller) {
-  if (unnamed_.empty() && named_.empty()) return absl::OkStatus();
-  REMUL_RETURN_IF_ERROR(caller.Check(Clock::now()));
-  absl::Status status = Publish();
-  if (status.ok()) return status;
-  // Nobody has heard of the handles yet, so they can be taken back.
-  for (const Unnamed& entry : unnamed_) {
-    store_.leases
-        .Remove<std::shared_ptr<StoredTensor>>(tenant_, entry.info->handle())
-        .IgnoreError();
-  }
-  return status;
-}
-
-absl::Status Keeper::Publish() {
+absl::Status Keeper::MakeHandles() {
   for (const auto& [tensor, info] : unnamed_) {
+    if (!info->handle().empty()) continue;
     REMUL_ASSIGN_OR_RETURN(*info->mutable_handle(),
                            store_.leases.Add(tenant_, lease_, tensor));
     Describe({.tensor = tensor}, *info);
   }
+  return absl::OkStatus();
+}
+
+absl::Status Keeper::Commit(const Caller& caller) {
+  if (unnamed_.empty() && named_.empty()) return absl::OkStatus();
+  REMUL_RETURN_IF_ERROR(caller.Check(Clock::now()));
+  if (!unnamed_.empty())
+    REMUL_RETURN_IF_ERROR(store_.leases.Check(tenant_, lease_));
+  REMUL_RETURN_IF_ERROR(MakeHandles());
+  if (!named_.empty()) REMUL_RETURN_IF_ERROR(SwapNames());
+  unnamed_.clear();
+  return absl::OkStatus();
+}
+
+absl::Status Keeper::SwapNames() {
   for (size_t i = 0; i < named_.size(); ++i) {
     if (named_[i].ttl.count() != 0)
       swaps_[i].entry.expiry = Clock::now() + named_[i].ttl;

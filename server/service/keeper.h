@@ -23,11 +23,20 @@ class Keeper {
   // `lease` is to own those without a name, and outlives the keeper.
   Keeper(Store& store, Tenant tenant, const std::string& lease)
       : store_(store), tenant_(tenant), lease_(lease) {}
+  Keeper(const Keeper&) = delete;
+  Keeper& operator=(const Keeper&) = delete;
+  // Takes back the handles that have not been committed.
+  ~Keeper();
 
   // Refuses now what Commit would refuse now. An error's message starts with
-  // the name of a field of `message`. Commit fills in `info`.
+  // the name of a field of `message`. `info` outlives the keeper, and is
+  // complete after Commit.
   absl::Status Add(const v1::Store& message,
                    std::shared_ptr<StoredTensor> tensor, v1::TensorInfo& info);
+  // Makes the handles, of which nobody can know before the reply. That leaves
+  // less for Commit, which runs from cold caches after a long job. The tensors
+  // must have their memory.
+  absl::Status MakeHandles();
   // Stores nothing for a caller who no longer waits to hear of it.
   absl::Status Commit(const Caller& caller);
 
@@ -42,7 +51,7 @@ class Keeper {
   };
 
   absl::Status CheckName(const std::string& name);
-  absl::Status Publish();
+  absl::Status SwapNames();
 
   Store& store_;
   const Tenant tenant_;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <utility>
 
@@ -13,11 +14,18 @@
 namespace remul::server {
 
 std::string NewHandle() {
-  char bytes[16];
-  // It cannot fail on a kernel that has the call, and there is no safe
-  // stand-in.
-  if (getentropy(bytes, sizeof(bytes)) != 0) std::abort();
-  return absl::BytesToHexString({bytes, sizeof(bytes)});
+  constexpr size_t kBytes = 16;
+  // One system call serves as many handles as it can.
+  thread_local std::array<char, 256> entropy;
+  thread_local size_t left = 0;
+  if (left == 0) {
+    // It cannot fail on a kernel that has the call, and there is no safe
+    // stand-in.
+    if (getentropy(entropy.data(), entropy.size()) != 0) std::abort();
+    left = entropy.size();
+  }
+  left -= kBytes;
+  return absl::BytesToHexString({&entropy[left], kBytes});
 }
 
 std::string LeaseTable::Open(const Caller& caller,
