@@ -3,18 +3,21 @@
 #include <algorithm>
 #include <chrono>
 #include <random>
+#include <span>
 #include <utility>
 
 #include "common/layout.h"
 #include "common/status_macros.h"
 #include "server/core/limits.h"
+#include "server/executor/move.h"
 
 namespace remul::server {
 namespace {
 
-constexpr size_t kLeastRounds = 9;
-constexpr size_t kMostRounds = 41;
-constexpr std::chrono::milliseconds kEnoughTime(50);
+constexpr size_t kLeastRounds = 10;
+constexpr size_t kMostRounds = 42;
+// A GPU takes about a third of this to settle at its power limit.
+constexpr std::chrono::milliseconds kEnoughTime(300);
 // A smaller gain over the first algorithm may be noise.
 constexpr double kLeastGain = 1.03;
 
@@ -24,6 +27,18 @@ double BytesSpanned(const GemmShape::Matrix& matrix, DType dtype, int64_t batch,
   return (real(batch - 1) * real(matrix.batch_stride) +
           real(matrix.column_major ? cols : rows) * real(matrix.leading)) *
          real(SizeOf(dtype));
+}
+
+void MakeNoise(DType dtype, std::span<std::byte> noise) {
+  const size_t part = SizeOf(dtype) / (IsComplex(dtype) ? 2 : 1);
+  std::minstd_rand random(1);
+  for (size_t i = 0; i < noise.size(); ++i) {
+    uint32_t bits = random() >> 8;
+    // A float's last byte gets an exponent that keeps it finite and near 1.
+    if (dtype != DType::kI8 && (i + 1) % part == 0)
+      bits = (bits & 0xbf) | (part == 1 ? 0x20 : part == 8 ? 0x3f : 0x3e);
+    noise[i] = static_cast<std::byte>(bits);
+  }
 }
 
 }  // namespace
@@ -89,29 +104,29 @@ absl::Status Tuner::Launch(Time now) {
 // A GPU at its power limit runs faster on zeros, and ranks algorithms
 // otherwise.
 absl::Status Tuner::Fill(DType dtype, int64_t bytes) {
-  constexpr int64_t kNoiseBytes = 64 * kKiB;
-  if (noise_pin_ == nullptr) {
-    REMUL_ASSIGN_OR_RETURN(noise_, Mapping::Anonymous(kNoiseBytes));
-    REMUL_ASSIGN_OR_RETURN(noise_pin_,
-                           device_.Pin({noise_->data(), kNoiseBytes}));
-  }
+  // No power of two, which would make the rows of a matrix alike.
+  constexpr int64_t kNoiseBytes = 64 * kKiB - 16;
   const int64_t piece = std::min(bytes, kNoiseBytes);
-  const int64_t part = SizeOf(dtype) / (IsComplex(dtype) ? 2 : 1);
-  std::minstd_rand random(1);
-  for (int64_t i = 0; i < piece; ++i) {
-    uint32_t bits = random() >> 8;
-    // A float's last byte gets an exponent that keeps it finite and near 1.
-    if (dtype != DType::kI8 && (i + 1) % part == 0)
-      bits = (bits & 0xbf) | (part == 1 ? 0x20 : part == 8 ? 0x3f : 0x3e);
-    noise_->data()[i] = static_cast<std::byte>(bits);
+  if (noise_ == nullptr) {
+    REMUL_ASSIGN_OR_RETURN(noise_, staging_.Take(piece));
+    MakeNoise(dtype, {noise_.get(), static_cast<size_t>(piece)});
   }
+  const auto rows = [&](std::byte* data, int64_t count, int64_t pitch,
+                        Space space = Space::kDevice) {
+    return Block{.data = data,
+                 .dtype = DType::kI8,
+                 .space = space,
+                 .size = {1, count, piece},
+                 .stride = {0, pitch, 1}};
+  };
   std::byte* const data = scratch_->data();
-  REMUL_RETURN_IF_ERROR(device_.Transfer(
-      Stream::kCompute, {noise_->data(), data, piece, 1, piece, piece}));
-  const StridedCopy::Part rest{data, data + piece, bytes / piece - 1};
-  if (rest.count == 0) return absl::OkStatus();
-  return device_.Repack(Stream::kCompute,
-                        {piece, {{{rest.count, 0, piece}}}, {&rest, 1}});
+  REMUL_RETURN_IF_ERROR(Move(device_, Stream::kCompute,
+                             rows(noise_.get(), 1, 0, Space::kHost),
+                             rows(data, 1, 0)));
+  const int64_t rest = bytes / piece - 1;
+  if (rest == 0) return absl::OkStatus();
+  return Move(device_, Stream::kCompute, rows(data, rest, 0),
+              rows(data + piece, rest, piece));
 }
 
 absl::Status Tuner::Collect(Time now) {
@@ -125,22 +140,33 @@ absl::Status Tuner::Collect(Time now) {
   return absl::OkStatus();
 }
 
+// An algorithm that draws more power can lead until the GPU lowers its clocks,
+// and trail afterwards. So each half of the rounds has a say.
 int Tuner::Quickest() {
-  std::vector<Clock::duration> medians;
-  medians.reserve(times_.size());
-  for (auto& times : times_) {
-    std::sort(times.begin(), times.end());
-    medians.push_back(times[times.size() / 2]);
+  const auto median = [&](size_t algorithm, int half) {
+    std::vector<Clock::duration>& times = times_[algorithm];
+    const auto count = std::ssize(times) / 2;
+    const auto begin = times.begin() + half * count;
+    std::nth_element(begin, begin + count / 2, begin + count);
+    return std::chrono::duration<double>(begin[count / 2]);
+  };
+  int best = 0;
+  double best_gain = kLeastGain;
+  for (size_t i = 1; i < times_.size(); ++i) {
+    const double gain =
+        std::min(median(0, 0) / median(i, 0), median(0, 1) / median(i, 1));
+    if (gain > best_gain) {
+      best = static_cast<int>(i);
+      best_gain = gain;
+    }
   }
-  const auto best = std::min_element(medians.begin(), medians.end());
-  return *best * kLeastGain < medians[0]
-             ? static_cast<int>(best - medians.begin())
-             : 0;
+  return best;
 }
 
 void Tuner::Settle(std::optional<int> algorithm) {
   running_.reset();
   scratch_.reset();
+  noise_.reset();
   times_.clear();
   next_ = 0;
   spent_ = {};

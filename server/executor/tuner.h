@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "common/mapping.h"
 #include "server/core/caller.h"
 #include "server/executor/plan_cache.h"
 #include "server/store/device_heap.h"
+#include "server/store/staging.h"
 
 namespace remul::server {
 
@@ -16,8 +16,8 @@ namespace remul::server {
 // product at a time, so that it can give way to a job at once. It never blocks.
 class Tuner {
  public:
-  Tuner(DeviceHeap& heap, PlanCache& plans)
-      : heap_(heap), device_(heap.device()), plans_(plans) {}
+  Tuner(DeviceHeap& heap, Staging& staging, PlanCache& plans)
+      : heap_(heap), device_(heap.device()), staging_(staging), plans_(plans) {}
 
   bool has_work() const { return plans_.waiting() > 0; }
   // Whether it has scratch, and perhaps a product on the device.
@@ -37,11 +37,11 @@ class Tuner {
 
   DeviceHeap& heap_;
   Device& device_;
+  Staging& staging_;
   PlanCache& plans_;
 
-  // Pinned memory for random numbers.
-  std::optional<Mapping> noise_;
-  DeviceResource noise_pin_;
+  // Random numbers of the hottest shape's type.
+  std::shared_ptr<std::byte> noise_;
   std::shared_ptr<DeviceBuffer> scratch_;
   bool filled_ = false;
   // The end of the product that is on the device, and when it was queued.

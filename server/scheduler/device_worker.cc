@@ -24,13 +24,14 @@ int64_t LoadOf(const Job& job) {
 
 }  // namespace
 
-DeviceWorker::DeviceWorker(DeviceHeap& heap, SchedulerOptions options)
+DeviceWorker::DeviceWorker(DeviceHeap& heap, Staging& staging,
+                           SchedulerOptions options)
     : device_(heap.device()),
       index_(heap.index()),
       options_(std::move(options)),
       spins_(MaySpin(device_.traits())),
       executor_(heap, options_.tuned),
-      tuner_(heap, executor_.plans()),
+      tuner_(heap, staging, executor_.plans()),
       backlog_(device_.traits(), options_.merge) {
   device_.SetWaker([this] { Wake(); });
   thread_ = std::jthread([this] { Work(); });

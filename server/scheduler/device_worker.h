@@ -38,7 +38,7 @@ struct SchedulerOptions {
 // The thread that owns one device's queues and executor. Thread-safe.
 class DeviceWorker {
  public:
-  DeviceWorker(DeviceHeap& heap, SchedulerOptions options);
+  DeviceWorker(DeviceHeap& heap, Staging& staging, SchedulerOptions options);
   ~DeviceWorker();
 
   // Completes `job` exactly once: on this thread if it is refused.

@@ -12,7 +12,7 @@ STORED_TYPES = {"bf16": "bf16", "int8": "int8 to int32", "fp8": "fp8 to bf16"}
 # Shapes are m, n, k.
 CUBE = (8192, 8192, 8192)
 ODD = {"n": (2048, 50257, 768), "k": (4096, 4096, 4095)}
-TUNED = [(m, 4096, 4096) for m in (1, 16, 512)]
+TUNED = [*(("bf16", m, 4096, 4096) for m in (1, 16, 512)), ("bf16", *CUBE), ("int8", *CUBE)]
 # Devices, lane, shape and queue depth.
 OVERLOADS = {
     "gpu": ("cuda", "local", "512x8192x8192", 32),
@@ -90,10 +90,10 @@ ROWS = [
           bind(stored.ours, "none", "bf16", m, n, k),
           "PyTorch, on the device", bind(pytorch.on_device, "bf16", m, n, k), "us", as_fast(3))
       for axis, (m, n, k) in ODD.items()),
-    *(Row(f"tuned-{m}x{n}x{k}", f"bf16 {m} x {n} x {k}, all stored, tuned",
-          bind(stored.tuned, "bf16", m, n, k),
-          "First plan", bind(stored.untuned, "bf16", m, n, k), "us", as_fast(0.97))
-      for m, n, k in TUNED),
+    *(Row(f"tuned-{dtype}-{m}x{n}x{k}", f"{dtype} {m} x {n} x {k}, all stored, tuned",
+          bind(stored.tuned, dtype, m, n, k),
+          "First plan", bind(stored.untuned, dtype, m, n, k), "us", as_fast(0.97))
+      for dtype, m, n, k in TUNED),
 
     Row("search-top10", "Top 10 of 1,000,000 x 768 f16, 64 queries",
         bind(search.many_queries, 64),

@@ -36,7 +36,7 @@ class TuningTest : public JobsTest {
   void SetUp() override {
     Open(DeviceKind::kFake);
     executor.emplace(*store->heaps[0], tuned);
-    tuner.emplace(*store->heaps[0], executor->plans());
+    tuner.emplace(*store->heaps[0], store->staging, executor->plans());
   }
 
   // Returns the algorithm, which both the device and the result must name.
@@ -50,12 +50,15 @@ class TuningTest : public JobsTest {
     return fake().counts().last_algorithm;
   }
 
-  // Lets each algorithm take its own time, by a clock of the test's.
-  void Tune(std::array<int, 3> times) {
+  // Lets each algorithm take its own time, by a clock of the test's: from
+  // 100 ms on, that in `later` if there is one.
+  void Tune(std::array<int, 3> times,
+            std::optional<std::array<int, 3>> later = {}) {
     for (int i = 0; i < 8; ++i) Multiply();
     ASSERT_TRUE(tuner->has_work());
     Time now;
     while (tuner->has_work()) {
+      if (later && now >= Time(microseconds(100000))) times = *later;
       const int gemms = fake().counts().gemms;
       tuner->Step(/*idle=*/true, now);
       if (fake().counts().gemms > gemms)
@@ -82,6 +85,11 @@ TEST_F(TuningTest, AGainWithinNoiseKeepsTheFirst) {
   Tune({100, 99, 120});
   EXPECT_EQ(Multiply(), 0);
   EXPECT_EQ(tuned->Count(fake().traits()), 1);
+}
+
+TEST_F(TuningTest, ALeadThatEndsAtThePowerLimitDoesNotCount) {
+  Tune({2430, 2000, 2300}, {{2600, 2690, 2450}});
+  EXPECT_EQ(Multiply(), 2);
 }
 
 TEST_F(TuningTest, ResultsServeOnlyTheSameModelAndLibrary) {
