@@ -1,7 +1,10 @@
 #include "common/mapping.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <cerrno>
 
@@ -19,6 +22,28 @@ absl::StatusOr<UniqueFd> CreateSealedMemfd(int64_t bytes) {
         error, absl::StrCat("cannot make ", bytes, " bytes of shared memory"));
   }
   return fd;
+}
+
+absl::StatusOr<int64_t> SealedMemfdSize(const UniqueFd& fd, const char* name) {
+  const auto refuse = [name](const char* why) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        name, " ", why, "; pass a memfd sealed with F_SEAL_SHRINK"));
+  };
+  if (!fd.valid()) return refuse("is missing");
+  const int seals = fcntl(fd.get(), F_GET_SEALS);
+  if (seals < 0) return refuse("is not a memfd");
+  if ((seals & F_SEAL_SHRINK) == 0) return refuse("is not sealed");
+  if ((seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0 ||
+      (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR) {
+    return refuse("is not writable");
+  }
+  struct statfs system {};
+  if (fstatfs(fd.get(), &system) != 0 || system.f_type != TMPFS_MAGIC)
+    return refuse("has huge pages");
+  struct stat file {};
+  if (fstat(fd.get(), &file) != 0 || file.st_size == 0)
+    return refuse("is empty");
+  return file.st_size;
 }
 
 absl::StatusOr<Mapping> Mapping::Anonymous(int64_t bytes) {

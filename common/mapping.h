@@ -13,6 +13,10 @@ namespace remul {
 // Makes a memfd of `bytes` whose size is sealed, as a region must be.
 absl::StatusOr<UniqueFd> CreateSealedMemfd(int64_t bytes);
 
+// The size of another process's memfd, if mapping it is safe. Else
+// INVALID_ARGUMENT, with a message that begins with `name`.
+absl::StatusOr<int64_t> SealedMemfdSize(const UniqueFd& fd, const char* name);
+
 // Owns readable and writable pages. `bytes` is always above zero.
 class Mapping {
  public:

@@ -36,7 +36,7 @@ remul_layer(executor
     stages.cc tile_cursor.cc tiling.cc tuned_plans.cc tuner.cc
   LIBRARIES remul_job)
 remul_layer(scheduler
-  SOURCES backlog.cc device_stats.cc device_worker.cc job_queue.cc scheduler.cc
+  SOURCES backlog.cc device_stats.cc device_worker.cc job_queue.cc scheduler.cc stand_in.cc
   LIBRARIES remul_executor)
 remul_layer(service
   SOURCES append.cc checked_op.cc decoder.cc execution.cc keeper.cc leases.cc overlaps.cc
@@ -45,8 +45,9 @@ remul_layer(service
 target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION}")
 
 remul_layer(transport
-  SOURCES grpc/acceptor.cc grpc/call_state.cc grpc/grpc_transport.cc grpc/stream_calls.cc
-    local/connection.cc local/listener.cc local/local_transport.cc local/packet.cc
+  SOURCES grpc/acceptor.cc grpc/call_state.cc grpc/grpc_transport.cc
+    grpc/stream_calls.cc local/connection.cc local/listener.cc local/local_transport.cc
+    local/packet.cc
   LIBRARIES remul_service)
 target_link_libraries(remul_transport PRIVATE remul_proto_grpc gRPC::grpc++_reflection)
 

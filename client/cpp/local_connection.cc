@@ -38,23 +38,7 @@ void AwaitSocket(int socket, int16_t events,
   ppoll(&ready, 1, &timeout, nullptr);
 }
 
-// Takes the next response from a bundle, or else all of the packet.
-std::string_view TakeResponse(std::string_view& packet) {
-  google::protobuf::io::CodedInputStream input(
-      reinterpret_cast<const uint8_t*>(packet.data()),
-      static_cast<int>(packet.size()));
-  int size = 0;
-  if (!input.ExpectTag(Wire::MakeTag(v1::LocalResponse::kBundleFieldNumber,
-                                     Wire::WIRETYPE_LENGTH_DELIMITED)) ||
-      !input.ReadVarintSizeAsInt(&size) || !input.Skip(size))
-    return std::exchange(packet, {});
-  const std::string_view response =
-      packet.substr(input.CurrentPosition() - size, size);
-  packet.remove_prefix(input.CurrentPosition());
-  return response;
-}
-
-// The id of a LocalResponse; 0 if it has none.
+// The id of a LocalResponse, or of a request of ours; 0 if it has none.
 uint64_t IdOf(std::string_view frame) {
   const int size = static_cast<int>(frame.size());
   google::protobuf::io::CodedInputStream input(
@@ -96,7 +80,11 @@ absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
     const std::string& path, const std::string& instance,
     const std::string& token, Deadline deadline) {
   REMUL_ASSIGN_OR_RETURN(UniqueFd socket, ConnectSocket(path));
-  auto connection = std::make_shared<LocalConnection>(std::move(socket));
+  REMUL_ASSIGN_OR_RETURN(const UniqueFd memfd,
+                         CreateSealedMemfd(Rings::kBytes));
+  REMUL_ASSIGN_OR_RETURN(Rings rings, Rings::Map(memfd, Rings::Side::kClient));
+  auto connection =
+      std::make_shared<LocalConnection>(std::move(socket), std::move(rings));
   const auto check = [&](const std::string& found) {
     if (instance.empty() || found == instance) return absl::OkStatus();
     return absl::UnavailableError(absl::StrCat(
@@ -111,20 +99,22 @@ absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
   Exchange hello(deadline);
   hello.message().mutable_hello()->set_token(token);
   hello.message().mutable_hello()->set_version(kLocalLaneVersion);
-  hello.message().mutable_hello()->set_takes_bundles(true);
-  REMUL_RETURN_IF_ERROR(connection->Call(hello));
+  hello.message().mutable_hello()->set_rings(true);
+  REMUL_RETURN_IF_ERROR(connection->Call(hello, memfd.get()));
   connection->hello_ = hello.response().hello();
   REMUL_RETURN_IF_ERROR(check(connection->hello_.server().instance()));
   const auto& devices = connection->hello_.server().devices();
   connection->naps_ =
       connection->spins_ && !devices.empty() && devices[0].kind() != "cpu";
   const Lock lock(connection->mutex_);
+  connection->greeted_ = true;
   connection->window_ = std::max(connection->hello_.window(), 1);
   return connection;
 }
 
-LocalConnection::LocalConnection(UniqueFd socket)
+LocalConnection::LocalConnection(UniqueFd socket, Rings rings)
     : socket_(std::move(socket)),
+      rings_(std::move(rings)),
       spins_(HasCoresToSpare()),
       reader_([this] { Read(); }) {}
 
@@ -187,18 +177,26 @@ void LocalConnection::Send(Pending call, int attached) {
   uint8_t* end = WriteHeader(id, left.count(), frame.data());
   end = body ? static_cast<uint8_t*>(mempcpy(end, body->data(), body->size()))
              : exchange.message().SerializeWithCachedSizesToArray(end);
-  absl::Status status = Admit(id, call);
-  if (!status.ok()) return Finish(call, std::move(status));
-  status = Write({reinterpret_cast<const char*>(frame.data()),
-                  static_cast<size_t>(end - frame.data())},
-                 attached, deadline);
+  const std::string_view packet(reinterpret_cast<const char*>(frame.data()),
+                                end - frame.data());
+  const absl::StatusOr<bool> put =
+      Admit(id, call, attached < 0 ? packet : std::string_view());
+  if (!put.ok()) return Finish(call, put.status());
+  if (*put) {
+    // Shutting down makes the leader end the call.
+    if (rings_.out().NeedsNudge() && !SendFrame(socket_.get(), kNudge).ok())
+      shutdown(socket_.get(), SHUT_RDWR);
+    return;
+  }
+  absl::Status status = Write(packet, attached, deadline);
   if (status.ok()) return;
   call = Remove(id);
   if (call.exchange != nullptr) call.exchange->set_fate(Fate::kNotStarted);
   Finish(call, std::move(status));
 }
 
-absl::Status LocalConnection::Admit(uint64_t id, Pending& call) {
+absl::StatusOr<bool> LocalConnection::Admit(uint64_t id, Pending& call,
+                                            std::string_view frame) {
   Lock lock(mutex_);
   while (!broken_ && pending_.size() >= window_) {
     if (HasPassed(call.deadline)) return TimedOut();
@@ -208,7 +206,7 @@ absl::Status LocalConnection::Admit(uint64_t id, Pending& call) {
   call.exchange->set_fate(Fate::kUnknown);
   if (call.waiter == nullptr) ++unattended_;
   pending_.emplace(id, std::move(call));
-  return absl::OkStatus();
+  return greeted_ && !frame.empty() && rings_.out().Put(frame);
 }
 
 absl::Status LocalConnection::Write(std::string_view frame, int attached,
@@ -281,17 +279,30 @@ void LocalConnection::Step() {
     next_expiry_check_ = start + kTick;
     return Expire(start);
   }
-  const absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
+  const absl::StatusOr<Frame> frame = Receive();
   if (!frame.ok()) return Break(frame.status());
   if (!frame->bytes.empty()) {
     quiet_since_ = start;
-    std::string_view rest = frame->bytes;
-    while (!rest.empty()) Dispatch(TakeResponse(rest));
+    if (frame->bytes != kNudge) Dispatch(frame->bytes);
     return;
   }
   const SteadyClock::duration quiet = start - quiet_since_;
-  if (spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) return;
+  if ((spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) || !rings_.in().Doze())
+    return;
   AwaitSocket(socket_.get(), POLLIN, naps_ && quiet < kNapTime ? kNap : kTick);
+}
+
+absl::StatusOr<Frame> LocalConnection::Receive() {
+  // The socket comes first now and then, so that a busy ring cannot starve it.
+  if (++looks_ % Ring::kSlots != 0) {
+    absl::StatusOr<Frame> frame = rings_.in().Take(buffer_);
+    if (!frame.ok() || !frame->bytes.empty()) return frame;
+  }
+  absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
+  if (frame.ok()) return frame;
+  // What the server answered before it went still counts.
+  absl::StatusOr<Frame> last = rings_.in().Take(buffer_);
+  return last.ok() && !last->bytes.empty() ? std::move(last) : std::move(frame);
 }
 
 void LocalConnection::Dispatch(std::string_view frame) {
@@ -343,6 +354,11 @@ void LocalConnection::Break(const absl::Status& why) {
     const Lock lock(mutex_);
     broken_ = true;
     lost.swap(pending_);
+    rings_.out().Withdraw([&](std::string_view frame) {
+      const auto call = lost.find(IdOf(frame));
+      if (call != lost.end() && call->second.exchange != nullptr)
+        call->second.exchange->set_fate(Fate::kNotStarted);
+    });
     notices_.clear();
     unattended_ = 0;
     room_.notify_all();

@@ -18,11 +18,12 @@
 #include "client/cpp/mutex.h"
 #include "client/cpp/reply_reader.h"
 #include "common/frame.h"
+#include "common/ring.h"
 #include "common/unique_fd.h"
 
 namespace remul::internal {
 
-// The local lane's socket, with many calls in flight. Thread-safe.
+// The local lane's socket and rings, with many calls in flight. Thread-safe.
 //
 // One thread at a time, the leader, reads replies and minds deadlines for all.
 // A thread that waits for a reply leads if nobody does, so a lone caller is
@@ -35,7 +36,7 @@ class LocalConnection {
       const std::string& path, const std::string& instance,
       const std::string& token, Deadline deadline);
 
-  explicit LocalConnection(UniqueFd socket);
+  LocalConnection(UniqueFd socket, Rings rings);
   ~LocalConnection() { Close(); }
 
   const v1::HelloResponse& hello() const { return hello_; }
@@ -70,7 +71,10 @@ class LocalConnection {
 
   // Sends the call. It always ends in Finish, here if it cannot be sent.
   void Send(Pending call, int attached) ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::Status Admit(uint64_t id, Pending& call) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Tells whether it has put `frame` in the ring. An empty one is not to go
+  // there.
+  absl::StatusOr<bool> Admit(uint64_t id, Pending& call, std::string_view frame)
+      ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Write(std::string_view frame, int attached, Deadline deadline);
   // Empty if the call is not in flight.
   Pending Remove(uint64_t id) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -94,11 +98,14 @@ class LocalConnection {
 
   // These are the leader's. Step handles one packet, or waits for a moment.
   void Step() ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::StatusOr<Frame> Receive();
   void Dispatch(std::string_view frame) ABSL_LOCKS_EXCLUDED(mutex_);
   void Expire(Deadline now) ABSL_LOCKS_EXCLUDED(mutex_);
   void Break(const absl::Status& why) ABSL_LOCKS_EXCLUDED(mutex_);
 
   const UniqueFd socket_;
+  // Its writer is guarded by `mutex_`, and its reader is the leader's.
+  Rings rings_;
   const bool spins_;
   bool naps_ = false;
   v1::HelloResponse hello_;
@@ -110,6 +117,7 @@ class LocalConnection {
   std::atomic<bool> leading_ = false;
 
   Mutex mutex_;
+  bool greeted_ ABSL_GUARDED_BY(mutex_) = false;
   size_t window_ ABSL_GUARDED_BY(mutex_) = 1;
   absl::flat_hash_map<uint64_t, Pending> pending_ ABSL_GUARDED_BY(mutex_);
   std::deque<v1::LocalRequest> notices_ ABSL_GUARDED_BY(mutex_);
@@ -121,6 +129,7 @@ class LocalConnection {
   // The leader's.
   Deadline next_expiry_check_;
   Deadline quiet_since_;
+  uint32_t looks_ = 0;
   ReplyReader replies_;
   std::array<char, kMaxFrameBytes> buffer_;
 

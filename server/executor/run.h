@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "server/core/burst.h"
 #include "server/executor/merger.h"
 #include "server/executor/plan_cache.h"
 #include "server/executor/stages.h"
@@ -49,8 +48,6 @@ class Run {
   void Finish(Time now, Complete complete) {
     const Time started = started_.value_or(now);
     result_.running = now - started;
-    std::optional<Burst> burst;
-    if (jobs_.size() > 1) burst.emplace();
     for (std::unique_ptr<Job>& job : jobs_) {
       result_.queued = started - job->admitted;
       NameAlgorithms(*job->work);

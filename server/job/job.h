@@ -161,7 +161,7 @@ struct Job {
   Caller caller;
   std::shared_ptr<const Work> work;
   Admission admission;
-  // Called once, with no lock held. It must not block.
+  // Called once. It must not block, but may submit other jobs.
   absl::AnyInvocable<void(const Result&)> done;
 
   // Set when it is submitted.

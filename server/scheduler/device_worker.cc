@@ -11,6 +11,8 @@ namespace {
 // How often waiting jobs are checked for passed deadlines.
 constexpr std::chrono::milliseconds kSweepTime(10);
 constexpr std::chrono::microseconds kPollTime(20);
+// A worker that is relieved takes over again after this long without a round.
+constexpr std::chrono::milliseconds kWatchTime(1);
 // How long a device must have been idle for tuning to start.
 constexpr std::chrono::milliseconds kTuningPause(50);
 
@@ -56,7 +58,7 @@ absl::Status DeviceWorker::Post(std::unique_ptr<Job>& job) {
   load_ += LoadOf(*job);
   inbox_.push_back(std::move(job));
   news_ = true;
-  woken_.Signal();
+  if (!relieved_) woken_.Signal();
   return absl::OkStatus();
 }
 
@@ -65,6 +67,7 @@ void DeviceWorker::Close(Time deadline) {
     absl::MutexLock lock(&mutex_);
     refusal_.Update(absl::UnavailableError("the server is shutting down"));
     close_by_ = deadline;
+    relieved_ = false;
   }
   Wake();
 }
@@ -91,28 +94,63 @@ void DeviceWorker::Wake() {
   woken_.Signal();
 }
 
-void DeviceWorker::Work() {
-  Time active = Clock::now();
-  while (!closing_ || jobs_ > 0 || tuner_.active()) {
-    // News of a finished step must be cleared before the poll that sees it.
-    if (news_) TakeInbox();
-    Time now = Clock::now();
-    Poll(now);
-    if (now - swept_ >= kSweepTime || !failure_.ok()) DropUnwanted(now);
-    const int replies = CompleteFinished(now);
-    // Replies take a while, and what comes meanwhile can still be merged.
-    if (replies > 0 && replies < kRepliesInARow) continue;
-    bool busy = replies > 0;
-    if (busy) {
-      TakeInbox();
-      now = Clock::now();
-    }
-    for (const Track track : {Track::kExpress, Track::kBulk})
-      busy |= Feed(track, now);
-    if (busy || !executor_.idle()) active = now;
-    busy |= Tune(now - active, now);
-    if (!busy && (!closing_ || jobs_ > 0)) Rest(now - active);
+void DeviceWorker::Relieve() {
+  tended_.store(true, std::memory_order_relaxed);
+  if (!relieved_) {
+    absl::MutexLock lock(&mutex_);
+    if (close_by_) return;
+    relieved_ = true;
+    woken_.Signal();
   }
+  if (!round_mutex_.TryLock()) return;
+  Round();
+  round_mutex_.Unlock();
+}
+
+void DeviceWorker::Resume() {
+  if (!relieved_) return;
+  absl::MutexLock lock(&mutex_);
+  relieved_ = false;
+  woken_.Signal();
+}
+
+void DeviceWorker::Work() {
+  while (true) {
+    if (relieved_) StandBy();
+    absl::ReleasableMutexLock lock(&round_mutex_);
+    const std::optional<Clock::duration> quiet = Round();
+    if (closing_ && jobs_ == 0 && !tuner_.active()) return;
+    lock.Release();
+    if (quiet) Rest(*quiet);
+  }
+}
+
+void DeviceWorker::StandBy() {
+  absl::MutexLock lock(&mutex_);
+  while (relieved_ && tended_.exchange(false))
+    woken_.WaitWithTimeout(&mutex_, absl::FromChrono(kWatchTime));
+  relieved_ = false;
+}
+
+std::optional<Clock::duration> DeviceWorker::Round() {
+  // News of a finished step must be cleared before the poll that sees it.
+  if (news_) TakeInbox();
+  Time now = Clock::now();
+  Poll(now);
+  if (now - swept_ >= kSweepTime || !failure_.ok()) DropUnwanted(now);
+  const int replies = CompleteFinished(now);
+  // Replies take a while, and what comes meanwhile can still be merged.
+  if (replies > 0 && replies < kRepliesInARow) return std::nullopt;
+  bool busy = replies > 0;
+  if (busy) {
+    TakeInbox();
+    now = Clock::now();
+  }
+  for (const Track track : {Track::kExpress, Track::kBulk})
+    busy |= Feed(track, now);
+  if (busy || !executor_.idle()) active_ = now;
+  busy |= Tune(now - active_, now);
+  return busy ? std::nullopt : std::optional(now - active_);
 }
 
 void DeviceWorker::TakeInbox() {
@@ -233,8 +271,9 @@ void DeviceWorker::Complete(std::unique_ptr<Job> job, const Result& result) {
 void DeviceWorker::Rest(Clock::duration quiet) {
   if (spins_ && quiet < kSpinTime) return;
   absl::MutexLock lock(&mutex_);
-  if (news_) return;
-  if (jobs_ == 0 && !tuner_.has_work()) {
+  if (news_ || relieved_) return;
+  // Another thread may have taken the news of closing.
+  if (jobs_ == 0 && !tuner_.has_work() && !close_by_) {
     woken_.Wait(&mutex_);
   } else {
     woken_.WaitWithTimeout(

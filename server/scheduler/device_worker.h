@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -49,6 +50,11 @@ class DeviceWorker {
   // After Close, waits until every job has completed. Not thread-safe.
   void Join();
 
+  // Does a round of the worker's work on this thread. The worker then sleeps
+  // until Resume or Close, or until these calls stop coming. For one thread.
+  void Relieve() ABSL_LOCKS_EXCLUDED(mutex_, round_mutex_);
+  void Resume() ABSL_LOCKS_EXCLUDED(mutex_);
+
   // The estimated nanoseconds of the jobs that have not completed.
   int64_t load() const { return load_.load(std::memory_order_relaxed); }
 
@@ -59,18 +65,26 @@ class DeviceWorker {
   absl::Status Post(std::unique_ptr<Job>& job) ABSL_LOCKS_EXCLUDED(mutex_);
   void Wake() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // The rest run on the worker's thread.
-  void Work();
-  void TakeInbox() ABSL_LOCKS_EXCLUDED(mutex_);
-  void Poll(Time now);
-  void DropUnwanted(Time now);
-  // These tell whether they did anything, or for how many jobs.
-  bool Feed(Track track, Time now);
-  int CompleteFinished(Time now);
-  bool Tune(Clock::duration quiet, Time now);
-  void Complete(std::unique_ptr<Job> job, const Result& result);
+  // These run on the worker's thread.
+  void Work() ABSL_LOCKS_EXCLUDED(mutex_, round_mutex_);
+  // Waits for as long as it is relieved.
+  void StandBy() ABSL_LOCKS_EXCLUDED(mutex_);
   // Waits until there may be something to do.
   void Rest(Clock::duration quiet) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Does what is due. Returns for how long nothing has been, unless more may
+  // be due at once.
+  std::optional<Clock::duration> Round()
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  void TakeInbox() ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  void Poll(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  void DropUnwanted(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  // These tell whether they did anything, or for how many jobs.
+  bool Feed(Track track, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  int CompleteFinished(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  bool Tune(Clock::duration quiet, Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  void Complete(std::unique_ptr<Job> job, const Result& result);
 
   Device& device_;
   const int index_;
@@ -85,12 +99,17 @@ class DeviceWorker {
   std::optional<Time> close_by_ ABSL_GUARDED_BY(mutex_);
   // Set under the mutex, so that a spinning thread need not take it.
   std::atomic<bool> news_ = false;
+  std::atomic<bool> relieved_ = false;
+  // Set by each Relieve, and cleared by the worker that watches for them.
+  std::atomic<bool> tended_ = false;
   std::atomic<int> jobs_ = 0;
   std::atomic<int64_t> load_ = 0;
 
   mutable absl::Mutex stats_mutex_;
   DeviceStats stats_ ABSL_GUARDED_BY(stats_mutex_);
 
+  // Guards all that follows, but for what is thread-safe by itself.
+  absl::Mutex round_mutex_;
   Executor executor_;
   Tuner tuner_;
   Backlog backlog_;
@@ -102,6 +121,7 @@ class DeviceWorker {
   // Once set, what every job fails with.
   absl::Status failure_;
   Time swept_;
+  Time active_ = Clock::now();
   std::jthread thread_;
 };
 

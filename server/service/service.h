@@ -55,11 +55,13 @@ class Service {
 
   // For GetServerInfo. It is known only once gRPC has its port.
   void SetSocketPath(std::string path) ABSL_LOCKS_EXCLUDED(mutex_);
-  // Whether a transport's thread may poll for kSpinTime before it sleeps.
-  bool may_spin() const {
-    return MaySpin(store_.heaps.front()->device().traits());
+  // How long a transport's thread may poll before it sleeps.
+  Clock::duration spin_time() const {
+    return MaySpin(store_.heaps.front()->device().traits()) ? kSpinTime
+                                                            : Clock::duration();
   }
   bool Busy() const { return scheduler_.Busy(); }
+  StandIn NewStandIn() { return scheduler_.NewStandIn(); }
   const Limits& limits() const { return store_.limits; }
 
   // Calls a unary method of either form, and answers by `done`.

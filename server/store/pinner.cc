@@ -1,17 +1,12 @@
 #include "server/store/pinner.h"
 
-#include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "common/status_macros.h"
 #include "server/core/limits.h"
@@ -21,29 +16,6 @@ namespace {
 
 // Long enough for the calls that a piece held up to get through.
 constexpr std::chrono::microseconds kPause(200);
-
-absl::StatusOr<int64_t> RegionSize(const UniqueFd& fd) {
-  const auto refuse = [](const char* why) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the region's descriptor ", why,
-                     "; pass a memfd sealed with F_SEAL_SHRINK"));
-  };
-  if (!fd.valid()) return refuse("is missing");
-  const int seals = fcntl(fd.get(), F_GET_SEALS);
-  if (seals < 0) return refuse("is not a memfd");
-  if ((seals & F_SEAL_SHRINK) == 0) return refuse("is not sealed");
-  if ((seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0 ||
-      (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR) {
-    return refuse("is not writable");
-  }
-  struct statfs system {};
-  if (fstatfs(fd.get(), &system) != 0 || system.f_type != TMPFS_MAGIC)
-    return refuse("has huge pages");
-  struct stat file {};
-  if (fstat(fd.get(), &file) != 0 || file.st_size == 0)
-    return refuse("is empty");
-  return file.st_size;
-}
 
 // Goes in short stretches, because each locks the process's memory map.
 void Advise(std::span<std::byte> pages, int advice) {
@@ -57,7 +29,8 @@ void Advise(std::span<std::byte> pages, int advice) {
 
 absl::StatusOr<HostMemory> Pinner::MapRegion(Tenant tenant,
                                              const UniqueFd& fd) {
-  REMUL_ASSIGN_OR_RETURN(const int64_t bytes, RegionSize(fd));
+  REMUL_ASSIGN_OR_RETURN(const int64_t bytes,
+                         SealedMemfdSize(fd, "the region's descriptor"));
   auto counted = budget_.Reserve(account_, tenant, bytes);
   if (!counted.ok()) {
     // Regions that have just been released count until they are unpinned.

@@ -1,7 +1,7 @@
 // Fuzzes a connection of the local lane. An input is a byte that says whether
 // to begin as a client should, and then packets with "\n--\n" between them. The
-// first byte of each picks the descriptor that comes with it, and whether the
-// answers so far are awaited.
+// first byte of each picks the descriptor that comes with it, whether the
+// answers so far are awaited, and whether it goes through the ring.
 
 #include <poll.h>
 #include <sys/epoll.h>
@@ -36,13 +36,27 @@ class Peer {
            connection_->Read(buffer_);
   }
 
+  // The same for a packet in the ring.
+  bool Put(std::string_view packet) {
+    rings_.out().Put(packet);
+    return Send(kNudge);
+  }
+  int rings_fd() const { return memfd_.get(); }
+
   // Nothing once the server has closed its end.
   std::optional<v1::LocalResponse> Receive() {
-    pollfd readable{.fd = socket_.get(), .events = POLLIN};
-    // libFuzzer's own alarm interrupts it twice a minute.
-    Require(TEMP_FAILURE_RETRY(poll(&readable, 1, 20000)) == 1,
-            "no call hangs");
-    const absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
+    absl::StatusOr<Frame> frame = rings_.in().Take(buffer_);
+    while (frame.ok() && (frame->bytes.empty() || frame->bytes == kNudge)) {
+      if (!rings_.in().Doze()) {
+        frame = rings_.in().Take(buffer_);
+        continue;
+      }
+      pollfd readable{.fd = socket_.get(), .events = POLLIN};
+      // libFuzzer's own alarm interrupts it twice a minute.
+      Require(TEMP_FAILURE_RETRY(poll(&readable, 1, 20000)) == 1,
+              "no call hangs");
+      frame = ReceiveFrame(socket_.get(), buffer_);
+    }
     if (absl::IsUnavailable(frame.status())) return std::nullopt;
     v1::LocalResponse response;
     Require(frame.ok() && response.ParseFromString(std::string(frame->bytes)),
@@ -58,6 +72,8 @@ class Peer {
 
  private:
   UniqueFd socket_;
+  const UniqueFd memfd_ = CreateSealedMemfd(Rings::kBytes).value();
+  Rings rings_ = Rings::Map(memfd_, Rings::Side::kClient).value();
   std::shared_ptr<Connection> connection_;
   std::vector<char> buffer_ = std::vector<char>(kMaxFrameBytes);
 };
@@ -67,7 +83,8 @@ std::string Greet(FuzzRig& rig, Peer& peer) {
   v1::LocalRequest request;
   request.set_id(1);
   request.mutable_hello()->set_version(kLocalLaneVersion);
-  peer.Send(request.SerializeAsString());
+  request.mutable_hello()->set_rings(true);
+  peer.Send(request.SerializeAsString(), peer.rings_fd());
   Require(peer.Receive()->has_hello(), "hello is answered");
   request.mutable_register_region();
   peer.Send(request.SerializeAsString(), rig.memfd.get());
@@ -83,7 +100,10 @@ void Fuzz(FuzzRig& rig, std::string input) {
       absl::StrSplit(input.substr(1), "\n--\n");
   for (const std::string& packet : packets) {
     if (packet.size() < 2) continue;
-    if (!peer.Send(packet.substr(1), descriptors[packet[0] & 3])) break;
+    if (!((packet[0] & 8) != 0
+              ? peer.Put(packet.substr(1))
+              : peer.Send(packet.substr(1), descriptors[packet[0] & 3])))
+      break;
     while ((packet[0] & 4) != 0 && rig.service.Busy())
       std::this_thread::yield();
   }

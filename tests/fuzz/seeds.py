@@ -50,7 +50,10 @@ CALLS = [
     "delete_tensor { tensor { name: 'w' if_generation: 1 } }",
     f"release_region {{ {REGION} }}",
     "hello { version: 1 token: 't' }",
-    *(f"{call} {{}}" for call in ("register_region", "identify", "cancel", "get_server_info")),
+    *(
+        f"{call} {{}}"
+        for call in ("register_region", "identify", "cancel", "nudge", "get_server_info")
+    ),
 ]
 
 
@@ -59,7 +62,7 @@ def packet(flags, number, call):
 
 
 def conversation(greeted, call):
-    packets = packet(4, 1, f"execute {{ {PUT} }}"), packet(2, 2, call), packet(4, 3, call)
+    packets = packet(4, 1, f"execute {{ {PUT} }}"), packet(2, 2, call), packet(12, 3, call)
     return bytes([greeted]) + b"\n--\n".join(packets)
 
 

@@ -39,8 +39,11 @@ def test_a_passing_fault_fails_calls_and_leaks_nothing(start_on_fake_gpu, device
     eventually(daemon.holdings, equals=before)
 
 
-def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(start_on_fake_gpu, device, lane):
-    daemon, a = start_on_fake_gpu(), whole((8, 8))
+@pytest.mark.parametrize("cores", [2, 8])
+def test_a_lost_device_fails_waiting_calls_and_ends_the_daemon(
+    start_on_fake_gpu, device, lane, cores
+):
+    daemon, a = start_on_fake_gpu(cores=cores), whole((8, 8))
     with daemon.connect(lane) as client:
         w = client.put(a)
         device.set("stalled")

@@ -1,9 +1,13 @@
 // Preloaded into remuld, this takes the CUDA module's place. Its one GPU is a
-// FakeDevice whose Faults are the bytes of the file $REMUL_FAULTS.
+// FakeDevice whose Faults are the bytes of the file $REMUL_FAULTS. With
+// $REMUL_CORES, remuld seems to have that many, which decides whether it polls.
 
 #include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
 
 #include <cstdlib>
+#include <string>
 
 #include "common/mapping.h"
 #include "common/status_macros.h"
@@ -41,3 +45,13 @@ CudaModule* RemulCudaModule() {
 }
 
 }  // namespace remul::server
+
+extern "C" int sched_getaffinity(pid_t /*pid*/, size_t size, cpu_set_t* set) {
+  const char* cores = std::getenv("REMUL_CORES");
+  if (cores == nullptr)
+    return pthread_getaffinity_np(pthread_self(), size, set);
+  CPU_ZERO_S(size, set);
+  for (int core = 0; core < std::stoi(cores); ++core)
+    CPU_SET_S(core, size, set);
+  return 0;
+}

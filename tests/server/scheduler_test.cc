@@ -202,6 +202,51 @@ TEST_F(JobsTest, ACancelledJobLeavesTheQueueUnrunWhileTheDeviceIsBusy) {
   EXPECT_EQ(Written(call).data, std::vector(16, 7.0));
 }
 
+TEST_F(JobsTest, AStandInRunsJobsUntilItStopsOrFallsSilent) {
+  Open(DeviceKind::kFake);
+  Scheduler scheduler(*store, {});
+  StandIn stand_in = scheduler.NewStandIn();
+  // Tells whether this thread ended the job. `leave` is its last act for it.
+  const auto run = [&](const std::function<void()>& leave) {
+    Call call = NewCall(false);
+    std::atomic<std::thread::id> ender;
+    call.job->done = [&](const Result&) { ender = std::this_thread::get_id(); };
+    fake().faults().stalled = true;
+    scheduler.Submit(std::move(call.job));
+    stand_in.Poll(Clock::now());
+    if (leave) leave();
+    fake().faults().stalled = false;
+    while (ender == std::thread::id())
+      leave ? std::this_thread::yield() : stand_in.Poll(Clock::now());
+    EXPECT_TRUE(IsRight(call));
+    return ender == std::this_thread::get_id();
+  };
+  for (int round = 0; round < 20; ++round) {
+    // The worker takes over whenever this thread is held up.
+    int tries = 0;
+    while (!run(nullptr)) ASSERT_LT(++tries, 1000);
+    EXPECT_FALSE(run([&] { stand_in.Stop(); }));
+    EXPECT_FALSE(run([] {}));
+  }
+}
+
+TEST_F(JobsTest, AStandInDoesNotHoldUpDraining) {
+  Open(DeviceKind::kFake);
+  for (int round = 0; round < 20; ++round) {
+    Scheduler scheduler(*store, {});
+    const std::jthread poller([&](const std::stop_token& stop) {
+      StandIn stand_in = scheduler.NewStandIn();
+      while (!stop.stop_requested()) stand_in.Poll(Clock::now());
+    });
+    std::array calls = {NewCall(false), NewCall(false)};
+    REMUL_ASSERT_OK(Submit(scheduler, std::move(calls[0].job)).get().status);
+    auto last = Submit(scheduler, std::move(calls[1].job));
+    scheduler.Drain(Time::max());
+    REMUL_ASSERT_OK(last.get().status);
+    for (const Call& call : calls) EXPECT_TRUE(IsRight(call));
+  }
+}
+
 TEST_F(JobsTest, JobsWaitForScratchThatAnotherHolds) {
   Open(DeviceKind::kFake, {.device_bytes = 24 * kMiB});
   Scheduler scheduler(*store, {});

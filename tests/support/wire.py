@@ -24,6 +24,14 @@ ROW, COLUMN = inline(np.array([[1, 2]])), inline(np.array([[1], [2]]))
 PRODUCT = f"ops {{ gemm {{ a {ROW} b {COLUMN} }} }}"
 
 
+@contextlib.contextmanager
+def memfd(size, seals=fcntl.F_SEAL_SHRINK):
+    with open(os.memfd_create("test", os.MFD_ALLOW_SEALING), "rb") as file:
+        os.ftruncate(file.fileno(), size)
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        yield file
+
+
 class Grpc(contextlib.AbstractContextManager):
     """One connection. Requests are in protobuf's text format."""
 
@@ -64,18 +72,20 @@ class Grpc(contextlib.AbstractContextManager):
 class Local(contextlib.AbstractContextManager):
     """One connection of the local lane."""
 
-    def __init__(self, daemon, token="", bundles=False):
+    def __init__(self, daemon, token="", rings=None):
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.socket.settimeout(60)
         self.socket.connect(daemon.socket)
         self._calls = 0
-        self.greeting = self.call(
-            f"hello {{ version: 1 token: '{token}' takes_bundles: {bundles} }}"
-        )
+        hello = f"hello {{ version: 1 token: '{token}' rings: {rings is not None} }}"
+        self.greeting = self.call(hello, rings or ())
+
+    def packet(self, text):
+        self._calls += 1
+        return text_format.Parse(text, local_pb2.LocalRequest(id=self._calls))
 
     def send(self, text, fds=()):
-        self._calls += 1
-        request = text_format.Parse(text, local_pb2.LocalRequest(id=self._calls))
+        request = self.packet(text)
         socket.send_fds(self.socket, [request.SerializeToString()], fds)
         return request.id
 
@@ -87,9 +97,7 @@ class Local(contextlib.AbstractContextManager):
         return self.receive()
 
     def register(self, size):
-        with open(os.memfd_create("test", os.MFD_ALLOW_SEALING), "rb") as file:
-            os.ftruncate(file.fileno(), size)
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        with memfd(size) as file:
             return self.call("register_region {}", [file.fileno()])
 
     def __exit__(self, *_):

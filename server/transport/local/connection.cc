@@ -4,22 +4,22 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
+#include "absl/container/fixed_array.h"
 #include "absl/strings/str_format.h"
 #include "common/retry.h"
 #include "common/status_macros.h"
 #include "google/protobuf/arena.h"
-#include "server/core/burst.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
+#include "server/transport/local/packet.h"
 
 namespace remul::server {
 namespace {
 
-// Packets taken from one client before the others get their turn.
-constexpr int kPacketsPerTurn = 16;
 constexpr std::chrono::microseconds kLongestTimeout = std::chrono::years(1);
 
 // As the same call is named over gRPC.
@@ -46,6 +46,7 @@ const char* MethodOf(v1::LocalRequest::CallCase call) {
     case v1::LocalRequest::kAppendRows:
       return "AppendRows";
     case v1::LocalRequest::kCancel:
+    case v1::LocalRequest::kNudge:
     case v1::LocalRequest::CALL_NOT_SET:
       break;
   }
@@ -72,27 +73,47 @@ struct Connection::Call {
 };
 
 bool Connection::Read(std::span<char> buffer) {
-  for (int i = 0; i < kPacketsPerTurn; ++i) {
+  std::array<char, Ring::kMostBytes> small;
+  for (int count = 0; count < kPacketsPerTurn; ++count) {
     absl::StatusOr<Frame> frame = ReceiveFrame(fd_.get(), buffer);
-    if (!frame.ok()) {
-      Call unread;
-      if (!absl::IsUnavailable(frame.status())) Answer(unread, frame.status());
-      return false;
+    if (frame.ok() && frame->bytes.empty()) break;
+    // No packet passes those put in the ring before it, or a cancel could miss
+    // its call.
+    if (frame.ok() && has_rings()) {
+      const std::optional<int> earlier = ReadRing(small, Ring::kSlots);
+      if (!earlier) return false;
+      count += *earlier;
     }
-    if (frame->bytes.empty()) break;
-    if (!Handle(*std::move(frame))) return false;
+    if (!Handle(std::move(frame))) return false;
   }
   return true;
 }
 
-bool Connection::Handle(Frame frame) {
+std::optional<int> Connection::ReadRing(std::span<char> buffer, int most) {
+  int count = 0;
+  for (; count < most && !deaf_; ++count) {
+    absl::StatusOr<Frame> frame = rings_->in().Take(buffer);
+    if (frame.ok() && frame->bytes.empty()) break;
+    if (!Handle(std::move(frame))) return std::nullopt;
+  }
+  return count;
+}
+
+bool Connection::Handle(absl::StatusOr<Frame> frame) {
+  if (absl::IsUnavailable(frame.status())) return false;
   auto call = std::make_unique<Call>();
   v1::LocalRequest& request = call->request;
-  if (!ParseRequest(frame.bytes, request, call->execute) || request.id() == 0) {
+  if (!frame.ok()) {
+    Answer(*call, frame.status());
+    return false;
+  }
+  if (!ParseRequest(frame->bytes, request, call->execute) ||
+      (request.id() == 0 && !request.has_nudge())) {
     Answer(*call, absl::InvalidArgumentError(
                       "the packet is not a remul.v1.LocalRequest with an id"));
     return false;
   }
+  if (request.has_nudge()) return true;
   if (request.has_cancel()) {
     absl::MutexLock lock(&mutex_);
     if (const auto found = calls_.find(request.id()); found != calls_.end())
@@ -113,7 +134,7 @@ bool Connection::Handle(Frame frame) {
                                 kLongestTimeout);
   }
   if (const absl::Status status = Admit(*call); status.ok()) {
-    Dispatch(std::move(call), std::move(frame.attached));
+    Dispatch(std::move(call), std::move(frame->attached));
   } else {
     Answer(*call, status);
   }
@@ -186,9 +207,13 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
     case v1::LocalRequest::kIdentify:
       response.mutable_identify()->set_instance(service_.instance());
       return done(service_.CheckOpen());
-    case v1::LocalRequest::kHello:
-      return done(Hello(state));
+    case v1::LocalRequest::kHello: {
+      // The descriptor is closed by the time that the caller hears.
+      absl::Status status = Hello(state, std::exchange(attached, {}));
+      return done(std::move(status));
+    }
     case v1::LocalRequest::kCancel:
+    case v1::LocalRequest::kNudge:
     case v1::LocalRequest::CALL_NOT_SET:
       break;
   }
@@ -196,7 +221,7 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
       absl::InvalidArgumentError("call is missing; see remul.v1.LocalRequest"));
 }
 
-absl::Status Connection::Hello(Call& call) {
+absl::Status Connection::Hello(Call& call, const UniqueFd& attached) {
   if (call.request.hello().version() != kLocalLaneVersion) {
     return absl::UnimplementedError(absl::StrFormat(
         "hello.version is %d but this server speaks %d; use gRPC",
@@ -207,6 +232,12 @@ absl::Status Connection::Hello(Call& call) {
   REMUL_RETURN_IF_ERROR(
       service_.tenants().Authenticate(call.request.hello().token(), caller));
   REMUL_ASSIGN_OR_RETURN(Service::Seat seat, service_.TakeSeat(caller.tenant));
+  std::optional<Rings> rings;
+  if (call.request.hello().rings()) {
+    REMUL_ASSIGN_OR_RETURN(Rings mapped,
+                           Rings::Map(attached, Rings::Side::kServer));
+    rings.emplace(std::move(mapped));
+  }
   v1::HelloResponse& hello = *call.response.mutable_hello();
   REMUL_RETURN_IF_ERROR(
       service_.GetServerInfo(call.context, {}, *hello.mutable_server()));
@@ -214,7 +245,7 @@ absl::Status Connection::Hello(Call& call) {
   REMUL_RETURN_IF_ERROR(service_.OpenLease(call.context, {}, opened));
   caller_.tenant = caller.tenant;
   caller_.credential = caller.credential;
-  takes_bundles_ = call.request.hello().takes_bundles();
+  if (rings) rings_.emplace(*std::move(rings));
   seat_ = std::move(seat);
   lease_ = opened.lease();
   hello.set_lease(lease_);
@@ -229,54 +260,39 @@ void Connection::Answer(Call& call, const absl::Status& status) {
     call.response.mutable_error()->set_retry_ms(RetryMs(status));
   }
   if (call.context.id != 0) service_.calls().End(call.context, status);
-  Burst* const burst = Burst::Current();
-  bool bundled = false;
-  Reply ready;
+  absl::FixedArray<char, Ring::kMostBytes> bytes(call.response.ByteSizeLong());
+  call.response.SerializeWithCachedSizesToArray(
+      reinterpret_cast<uint8_t*>(bytes.data()));
+  const std::string_view packet(bytes.data(), bytes.size());
+  bool put = false;
   if (call.admitted) {
     absl::MutexLock lock(&mutex_);
     calls_.erase(call.request.id());
-    const bool first = bundle_.empty();
-    // A client's only call has none to wait for.
-    bundled = burst != nullptr && takes_bundles_ &&
-              !(first && calls_.empty()) &&
-              bundle_.Add(call.response, call.context.queued);
-    if (bundled && first)
-      burst->AtEnd([self = shared_from_this()] { self->SendBundle(); });
-    if (bundle_.full()) ready = std::exchange(bundle_, {});
+    put = has_rings() && rings_->out().Put(packet);
   }
-  Send(bundled ? std::move(ready)
-               : Reply(call.response, std::move(call.context.queued)));
-}
-
-void Connection::SendBundle() {
-  absl::ReleasableMutexLock lock(&mutex_);
-  Reply bundle = std::exchange(bundle_, {});
-  lock.Release();
-  Send(std::move(bundle));
-}
-
-void Connection::Send(Reply reply) {
   // If the client has gone, the transport's thread hears of it too.
-  if (reply.empty() || SendFrame(fd_.get(), reply.bytes()).value_or(true))
-    return;
-  absl::MutexLock lock(&mutex_);
-  outbox_.push_back(std::move(reply));
-  Watch();
+  if (put) {
+    if (rings_->out().NeedsNudge()) SendFrame(fd_.get(), kNudge).IgnoreError();
+  } else if (!SendFrame(fd_.get(), packet).value_or(true)) {
+    absl::MutexLock lock(&mutex_);
+    outbox_.push_back({std::string(packet), std::move(call.context.queued)});
+    Watch();
+  }
 }
 
 void Connection::Flush() {
   absl::MutexLock lock(&mutex_);
   while (!outbox_.empty() &&
-         SendFrame(fd_.get(), outbox_.front().bytes()).value_or(true))
+         SendFrame(fd_.get(), outbox_.front().packet).value_or(true))
     outbox_.pop_front();
   Watch();
 }
 
 void Connection::Watch() {
-  // A client that lets more than a window pile up is not listened to.
-  epoll_event event{.events = (outbox_.size() <= kWindow ? EPOLLIN : 0U) |
-                              (outbox_.empty() ? 0U : EPOLLOUT),
-                    .data = {.fd = fd_.get()}};
+  deaf_ = outbox_.size() > kWindow;
+  epoll_event event{
+      .events = (deaf_ ? 0U : EPOLLIN) | (outbox_.empty() ? 0U : EPOLLOUT),
+      .data = {.fd = fd_.get()}};
   epoll_ctl(epoll_->get(), EPOLL_CTL_MOD, fd_.get(), &event);
 }
 

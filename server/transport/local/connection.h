@@ -1,8 +1,10 @@
 #ifndef REMUL_SERVER_TRANSPORT_LOCAL_CONNECTION_H_
 #define REMUL_SERVER_TRANSPORT_LOCAL_CONNECTION_H_
 
+#include <atomic>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -10,8 +12,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "common/frame.h"
+#include "common/ring.h"
 #include "server/service/service.h"
-#include "server/transport/local/packet.h"
 
 namespace remul::server {
 
@@ -20,6 +22,8 @@ namespace remul::server {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   static constexpr int kWindow = kCallsPerConnection;
+  // Packets taken from one client before the others get their turn.
+  static constexpr int kPacketsPerTurn = 32;
 
   // `fd` is in `epoll` for reading, with itself as the event's data.
   Connection(UniqueFd fd, std::shared_ptr<const UniqueFd> epoll,
@@ -34,9 +38,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Whether its hello has been accepted.
   bool seated() const { return !lease_.empty(); }
   bool revoked() const { return caller_.revoked(); }
+  bool has_rings() const { return rings_.has_value(); }
 
   // Handles some of the packets that are waiting. False if it is to be closed.
   bool Read(std::span<char> buffer);
+  // The same for its ring. Gives how many, or nothing if it is to be closed.
+  std::optional<int> ReadRing(std::span<char> buffer,
+                              int most = kPacketsPerTurn);
+  // If true, its ring need not be read before its socket has an event.
+  bool Doze() { return deaf_ || rings_->in().Doze(); }
   // Sends the responses that had found no room.
   void Flush() ABSL_LOCKS_EXCLUDED(mutex_);
   // Cancels its calls and ends its lease.
@@ -44,15 +54,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   struct Call;
+  // A response that has found no room, and its call's part of the queue's
+  // budget.
+  struct Unsent {
+    std::string packet;
+    Budget::Reservation queued;
+  };
 
-  bool Handle(Frame frame) ABSL_LOCKS_EXCLUDED(mutex_);
+  // False if it is to be closed.
+  bool Handle(absl::StatusOr<Frame> frame) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Admit(Call& call) ABSL_LOCKS_EXCLUDED(mutex_);
   void Dispatch(std::unique_ptr<Call> call, UniqueFd attached);
-  absl::Status Hello(Call& call);
+  absl::Status Hello(Call& call, const UniqueFd& attached);
   void Answer(Call& call, const absl::Status& status)
       ABSL_LOCKS_EXCLUDED(mutex_);
-  void SendBundle() ABSL_LOCKS_EXCLUDED(mutex_);
-  void Send(Reply reply) ABSL_LOCKS_EXCLUDED(mutex_);
   // Tells epoll what the outbox calls for.
   void Watch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -63,13 +78,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Caller caller_;
   Service::Seat seat_;
   std::string lease_;
-  bool takes_bundles_ = false;
+  // Its writer is guarded by `mutex_`.
+  std::optional<Rings> rings_;
+  // It has let too many responses pile up to be listened to.
+  std::atomic<bool> deaf_ = false;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, Call*> calls_ ABSL_GUARDED_BY(mutex_);
-  // Never full. Unless it is empty, some burst will send it at its end.
-  Reply bundle_ ABSL_GUARDED_BY(mutex_);
-  std::deque<Reply> outbox_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Unsent> outbox_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace remul::server

@@ -70,16 +70,20 @@ bool LocalTransport::Watch(int fd) {
 void LocalTransport::Serve() {
   std::vector<char> buffer(kMaxFrameBytes);
   std::array<epoll_event, 64> events;
-  const bool spins = service_.may_spin();
+  const Clock::duration patience = service_.spin_time();
+  StandIn stand_in = service_.NewStandIn();
   Time active;
   for (bool stopping = false; !stopping;) {
     const Time now = Clock::now();
     // The next call of a client that waits for a long job is likely to follow
     // it.
     if (now - active > kSpinTime / 4 && service_.Busy()) active = now;
-    const bool polls = spins && now - active < kSpinTime;
-    const int count =
-        epoll_wait(epoll_->get(), events.data(), events.size(), polls ? 0 : -1);
+    if (ReadRings(buffer, now, patience)) active = now;
+    const bool spins = now - active < patience;
+    spins ? stand_in.Poll(now) : stand_in.Stop();
+    const int count = epoll_wait(epoll_->get(), events.data(), events.size(),
+                                 spins || !polled_.empty() ? 0 : -1);
+    if (count > 0) active = Clock::now();
     for (int i = 0; i < count; ++i) {
       const int fd = events[i].data.fd;
       stopping |= fd == stop_.get();
@@ -91,16 +95,38 @@ void LocalTransport::Serve() {
       if ((events[i].events & EPOLLOUT) != 0) connection.Flush();
       if ((events[i].events & ~EPOLLOUT) != 0 && !connection.Read(buffer)) {
         Close(fd);
-      } else if (connection.seated() && !strangers_.empty()) {
-        strangers_.erase(connection.id());
+        continue;
       }
+      if (connection.seated() && !strangers_.empty())
+        strangers_.erase(connection.id());
+      if (connection.has_rings()) polled_[fd] = active;
     }
-    if (count > 0) active = Clock::now();
   }
   for (const auto& [fd, connection] : connections_) {
     connection->Flush();
     connection->Close();
   }
+}
+
+bool LocalTransport::ReadRings(std::span<char> buffer, Time now,
+                               Clock::duration patience) {
+  bool any = false;
+  for (auto next = polled_.begin(); next != polled_.end();) {
+    auto& [fd, heard] = *next;
+    Connection& connection = *connections_.at(fd);
+    const std::optional<int> count = connection.ReadRing(buffer);
+    if (!count) {
+      Close(fd);
+      return true;
+    }
+    if (*count > 0) {
+      heard = now;
+      any = true;
+    }
+    next = now - heard >= patience && connection.Doze() ? polled_.erase(next)
+                                                        : std::next(next);
+  }
+  return any;
 }
 
 void LocalTransport::Accept() {
@@ -126,6 +152,7 @@ void LocalTransport::Accept() {
 void LocalTransport::Close(int fd) {
   const auto closed = connections_.extract(fd);
   strangers_.erase(closed.mapped()->id());
+  polled_.erase(fd);
   closed.mapped()->Close();
 }
 

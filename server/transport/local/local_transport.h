@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <memory>
+#include <span>
 #include <string>
 #include <thread>
 
@@ -38,6 +39,9 @@ class LocalTransport {
 
   bool Watch(int fd);
   void Serve();
+  // Gives each polled ring a turn, and stops polling those that have been
+  // quiet for `patience`. Tells whether any had a packet.
+  bool ReadRings(std::span<char> buffer, Time now, Clock::duration patience);
   void Accept();
   void Close(int fd);
   void CloseRevoked();
@@ -55,6 +59,9 @@ class LocalTransport {
   absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
   // The descriptors of those without a hello, by id, and so oldest first.
   absl::btree_map<uint64_t, int> strangers_;
+  // The descriptors of those whose ring is polled, and when each was last
+  // heard.
+  absl::btree_map<int, Time> polled_;
   std::jthread thread_;
 };
 

@@ -1,9 +1,7 @@
 #include "server/transport/local/packet.h"
 
 #include <cstdint>
-#include <utility>
 
-#include "common/frame.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 
@@ -11,12 +9,6 @@ namespace remul::server {
 namespace {
 
 using Wire = google::protobuf::internal::WireFormatLite;
-
-// Larger bundles save little, and keep the client waiting for their first.
-constexpr size_t kBundleCalls = 16;
-// Room for one's tag and length.
-constexpr size_t kPrefixBytes = 4;
-constexpr size_t kUsualBytes = 96;
 
 }  // namespace
 
@@ -49,30 +41,5 @@ bool ParseRequest(std::string_view packet, v1::LocalRequest& request,
   execute.reset();
   return request.ParseFromArray(packet.data(), static_cast<int>(packet.size()));
 }
-
-Reply::Reply(const v1::LocalResponse& response, Budget::Reservation queued)
-    : bytes_(response.SerializeAsString()) {
-  queued_.push_back(std::move(queued));
-}
-
-bool Reply::Add(const v1::LocalResponse& response,
-                Budget::Reservation& queued) {
-  const size_t size = response.ByteSizeLong();
-  if (kPrefixBytes + size > kMaxFrameBytes / kBundleCalls) return false;
-  bytes_.reserve(kBundleCalls * kUsualBytes);
-  queued_.reserve(kBundleCalls);
-  const size_t before = bytes_.size();
-  bytes_.resize(before + kPrefixBytes + size);
-  auto* const begin = reinterpret_cast<uint8_t*>(bytes_.data());
-  uint8_t* end =
-      Wire::WriteTagToArray(v1::LocalResponse::kBundleFieldNumber,
-                            Wire::WIRETYPE_LENGTH_DELIMITED, begin + before);
-  end = Wire::WriteUInt32NoTagToArray(size, end);
-  bytes_.resize(response.SerializeWithCachedSizesToArray(end) - begin);
-  queued_.push_back(std::move(queued));
-  return true;
-}
-
-bool Reply::full() const { return queued_.size() == kBundleCalls; }
 
 }  // namespace remul::server

@@ -1,8 +1,7 @@
 from remul.v1 import gemm_service_pb2 as _gemm_service_pb2
-from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -11,14 +10,14 @@ class CancelRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class HelloRequest(_message.Message):
-    __slots__ = ["takes_bundles", "token", "version"]
-    TAKES_BUNDLES_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ["rings", "token", "version"]
+    RINGS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    takes_bundles: bool
+    rings: bool
     token: str
     version: int
-    def __init__(self, version: _Optional[int] = ..., token: _Optional[str] = ..., takes_bundles: bool = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., token: _Optional[str] = ..., rings: bool = ...) -> None: ...
 
 class HelloResponse(_message.Message):
     __slots__ = ["lease", "server", "window"]
@@ -51,7 +50,7 @@ class LocalError(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., retry_ms: _Optional[int] = ...) -> None: ...
 
 class LocalRequest(_message.Message):
-    __slots__ = ["append_rows", "cancel", "delete_tensor", "execute", "get_server_info", "hello", "id", "identify", "list_tensors", "register_region", "release_region", "stat_tensor", "timeout_us"]
+    __slots__ = ["append_rows", "cancel", "delete_tensor", "execute", "get_server_info", "hello", "id", "identify", "list_tensors", "nudge", "register_region", "release_region", "stat_tensor", "timeout_us"]
     APPEND_ROWS_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     DELETE_TENSOR_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +60,7 @@ class LocalRequest(_message.Message):
     IDENTIFY_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     LIST_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    NUDGE_FIELD_NUMBER: _ClassVar[int]
     REGISTER_REGION_FIELD_NUMBER: _ClassVar[int]
     RELEASE_REGION_FIELD_NUMBER: _ClassVar[int]
     STAT_TENSOR_FIELD_NUMBER: _ClassVar[int]
@@ -74,16 +74,16 @@ class LocalRequest(_message.Message):
     id: int
     identify: IdentifyRequest
     list_tensors: _gemm_service_pb2.ListTensorsRequest
+    nudge: Nudge
     register_region: RegisterRegionRequest
     release_region: ReleaseRegionRequest
     stat_tensor: _gemm_service_pb2.StatTensorRequest
     timeout_us: int
-    def __init__(self, id: _Optional[int] = ..., timeout_us: _Optional[int] = ..., hello: _Optional[_Union[HelloRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionRequest, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionRequest, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoRequest, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorRequest, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsRequest, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorRequest, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsRequest, _Mapping]] = ..., identify: _Optional[_Union[IdentifyRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., timeout_us: _Optional[int] = ..., hello: _Optional[_Union[HelloRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionRequest, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionRequest, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoRequest, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorRequest, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsRequest, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorRequest, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsRequest, _Mapping]] = ..., identify: _Optional[_Union[IdentifyRequest, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ...) -> None: ...
 
 class LocalResponse(_message.Message):
-    __slots__ = ["append_rows", "bundle", "delete_tensor", "error", "execute", "get_server_info", "hello", "id", "identify", "list_tensors", "register_region", "release_region", "stat_tensor"]
+    __slots__ = ["append_rows", "delete_tensor", "error", "execute", "get_server_info", "hello", "id", "identify", "list_tensors", "nudge", "register_region", "release_region", "stat_tensor"]
     APPEND_ROWS_FIELD_NUMBER: _ClassVar[int]
-    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     DELETE_TENSOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     EXECUTE_FIELD_NUMBER: _ClassVar[int]
@@ -92,11 +92,11 @@ class LocalResponse(_message.Message):
     IDENTIFY_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     LIST_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    NUDGE_FIELD_NUMBER: _ClassVar[int]
     REGISTER_REGION_FIELD_NUMBER: _ClassVar[int]
     RELEASE_REGION_FIELD_NUMBER: _ClassVar[int]
     STAT_TENSOR_FIELD_NUMBER: _ClassVar[int]
     append_rows: _gemm_service_pb2.AppendRowsResponse
-    bundle: _containers.RepeatedCompositeFieldContainer[LocalResponse]
     delete_tensor: _gemm_service_pb2.DeleteTensorResponse
     error: LocalError
     execute: _gemm_service_pb2.ExecuteResponse
@@ -105,10 +105,15 @@ class LocalResponse(_message.Message):
     id: int
     identify: IdentifyResponse
     list_tensors: _gemm_service_pb2.ListTensorsResponse
+    nudge: Nudge
     register_region: RegisterRegionResponse
     release_region: ReleaseRegionResponse
     stat_tensor: _gemm_service_pb2.StatTensorResponse
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[LocalError, _Mapping]] = ..., hello: _Optional[_Union[HelloResponse, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionResponse, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionResponse, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorResponse, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsResponse, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorResponse, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsResponse, _Mapping]] = ..., identify: _Optional[_Union[IdentifyResponse, _Mapping]] = ..., bundle: _Optional[_Iterable[_Union[LocalResponse, _Mapping]]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[LocalError, _Mapping]] = ..., hello: _Optional[_Union[HelloResponse, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionResponse, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionResponse, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorResponse, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsResponse, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorResponse, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsResponse, _Mapping]] = ..., identify: _Optional[_Union[IdentifyResponse, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ...) -> None: ...
+
+class Nudge(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
 
 class RegisterRegionRequest(_message.Message):
     __slots__ = []
