@@ -45,7 +45,7 @@ remul_layer(service
 target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION}")
 
 remul_layer(transport
-  SOURCES grpc/acceptor.cc grpc/call_state.cc grpc/grpc_transport.cc
+  SOURCES grpc/acceptor.cc grpc/call_state.cc grpc/execute_queue.cc grpc/grpc_transport.cc
     grpc/stream_calls.cc local/connection.cc local/listener.cc local/local_transport.cc
     local/packet.cc
   LIBRARIES remul_service)

@@ -341,6 +341,17 @@ TEST_F(DaemonTest, TheLocalLaneRefusesPacketsOutOfTurnOrUnreadable) {
   ExpectServing();
 }
 
+TEST_F(DaemonTest, AnUnreadableGrpcRequestIsRefusedShortOrLong) {
+  Start();
+  for (const size_t bytes : {3, 1 << 20}) {
+    EXPECT_THAT(
+        wire->CallRaw("/remul.v1.GemmService/Execute",
+                      std::string(bytes, '\xff')),
+        FailsWith(Code::kInvalidArgument, "not a remul.v1.ExecuteRequest"));
+  }
+  ExpectServing();
+}
+
 TEST_F(DaemonTest, BadChunksAndRangesAreRefused) {
   Start();
   const GrpcWire::Lease lease(*wire);

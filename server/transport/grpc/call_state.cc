@@ -12,7 +12,7 @@ namespace remul::server {
 namespace {
 
 // Empty if it has none.
-std::string_view TokenOf(const grpc::CallbackServerContext& rpc) {
+std::string_view TokenOf(const grpc::ServerContextBase& rpc) {
   constexpr absl::string_view kScheme = "Bearer ";
   const auto found = rpc.client_metadata().find("authorization");
   if (found == rpc.client_metadata().end()) return {};

@@ -19,7 +19,7 @@ struct Arrival {
                    const absl::Status& status) const;
 
   const char* method;
-  grpc::CallbackServerContext& rpc;
+  grpc::ServerContextBase& rpc;
   Service& service;
   Acceptor& acceptor;
 };

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <future>
+#include <limits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,6 +14,7 @@
 #include "grpcpp/health_check_service_interface.h"
 #include "remul/v1/gemm_service.grpc.pb.h"
 #include "server/transport/grpc/call_state.h"
+#include "server/transport/grpc/execute_queue.h"
 #include "server/transport/grpc/stream_calls.h"
 
 namespace remul::server {
@@ -21,18 +23,17 @@ namespace {
 constexpr int kWindowBytes = 4 * kMiB;
 
 using Rpc = v1::GemmService;
-using Handlers = Rpc::WithCallbackMethod_Execute<
-    Rpc::WithCallbackMethod_GetServerInfo<Rpc::WithCallbackMethod_OpenLease<
-        Rpc::WithCallbackMethod_CloseLease<Rpc::WithCallbackMethod_StatTensor<
-            Rpc::WithCallbackMethod_ListTensors<
-                Rpc::WithCallbackMethod_DeleteTensor<
-                    Rpc::WithCallbackMethod_AppendRows<
-                        Rpc::WithCallbackMethod_BeginUpload<
-                            Rpc::WithCallbackMethod_WriteUpload<
-                                Rpc::WithCallbackMethod_FinishUpload<
-                                    Rpc::WithCallbackMethod_AbortUpload<
-                                        Rpc::WithRawCallbackMethod_ReadTensor<
-                                            Rpc::Service>>>>>>>>>>>>>;
+using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
+    Rpc::WithCallbackMethod_OpenLease<Rpc::WithCallbackMethod_CloseLease<
+        Rpc::WithCallbackMethod_StatTensor<Rpc::WithCallbackMethod_ListTensors<
+            Rpc::WithCallbackMethod_DeleteTensor<
+                Rpc::WithCallbackMethod_AppendRows<
+                    Rpc::WithCallbackMethod_BeginUpload<
+                        Rpc::WithCallbackMethod_WriteUpload<
+                            Rpc::WithCallbackMethod_FinishUpload<
+                                Rpc::WithCallbackMethod_AbortUpload<
+                                    Rpc::WithRawCallbackMethod_ReadTensor<
+                                        ExecuteQueue::Methods>>>>>>>>>>>>;
 
 class GemmHandlers final : public Handlers {
  public:
@@ -46,7 +47,7 @@ class GemmHandlers final : public Handlers {
     return Unary(&server::Service::Name, Arrive(#Name, context), *request, \
                  *response);                                               \
   }
-  REMUL_UNARY(Execute)
+
   REMUL_UNARY(GetServerInfo)
   REMUL_UNARY(CloseLease)
   REMUL_UNARY(StatTensor)
@@ -135,12 +136,17 @@ class Transport final : public GrpcTransport {
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
         Credentials(tls));
     builder.RegisterService(&handlers_);
+    std::unique_ptr<grpc::ServerCompletionQueue> queue =
+        builder.AddCompletionQueue();
     builder.SetMaxReceiveMessageSize(
         static_cast<int>(service_.limits().message_bytes));
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
                                kCallsPerConnection);
     // Newer releases would refuse streams that are within that limit.
     builder.AddChannelArgument("grpc.http.overload_protection", 0);
+    for (const char* name : {"grpc.server.max_pending_requests",
+                             "grpc.server.max_pending_requests_hard_limit"})
+      builder.AddChannelArgument(name, std::numeric_limits<int>::max() / 2);
     // Left to itself, gRPC grows a stream's window to hundreds of MiB, which
     // escape our budgets and the processor's caches.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
@@ -156,6 +162,7 @@ class Transport final : public GrpcTransport {
     server_ = builder.BuildAndStart();
     if (server_ == nullptr)
       return absl::InternalError("gRPC did not start; see its message above");
+    executes_.emplace(std::move(queue), handlers_, service_, *acceptor_);
     SetServing(false);
     acceptor_->Start([this](int listener, int connection) {
       Intake::NewConnectionParameters parameters{listener, connection};
@@ -180,6 +187,7 @@ class Transport final : public GrpcTransport {
   const std::unique_ptr<Acceptor> acceptor_;
   GemmHandlers handlers_;
   std::unique_ptr<Intake> intake_;
+  std::optional<ExecuteQueue> executes_;
   std::unique_ptr<grpc::Server> server_;
 };
 
