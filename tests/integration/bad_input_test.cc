@@ -344,9 +344,12 @@ TEST_F(DaemonTest, TheLocalLaneRefusesPacketsOutOfTurnOrUnreadable) {
 TEST_F(DaemonTest, AnUnreadableGrpcRequestIsRefusedShortOrLong) {
   Start();
   for (const size_t bytes : {3, 1 << 20}) {
+    // Its field has the number of `ops`.
+    v1::ReadTensorResponse garbage;
+    garbage.set_data(std::string(bytes, '\xff'));
     EXPECT_THAT(
         wire->CallRaw("/remul.v1.GemmService/Execute",
-                      std::string(bytes, '\xff')),
+                      garbage.SerializeAsString()),
         FailsWith(Code::kInvalidArgument, "not a remul.v1.ExecuteRequest"));
   }
   ExpectServing();

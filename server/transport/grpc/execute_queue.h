@@ -23,7 +23,7 @@ class ExecuteQueue {
   // The server has been started.
   ExecuteQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue,
                Methods& methods, Service& service, Acceptor& acceptor);
-  // The server has been shut down.
+  // The server has been shut down but not destroyed: the last events use it.
   ~ExecuteQueue();
 
  private:

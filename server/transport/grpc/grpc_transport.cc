@@ -187,8 +187,8 @@ class Transport final : public GrpcTransport {
   const std::unique_ptr<Acceptor> acceptor_;
   GemmHandlers handlers_;
   std::unique_ptr<Intake> intake_;
-  std::optional<ExecuteQueue> executes_;
   std::unique_ptr<grpc::Server> server_;
+  std::optional<ExecuteQueue> executes_;
 };
 
 }  // namespace
