@@ -80,7 +80,7 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   struct Demands {
     // The daemon that alone has some of them, or null.
     Member* bound = nullptr;
-    absl::InlinedVector<const Stored*, 2> preloaded;
+    absl::InlinedVector<const Stored*, 4> preloaded;
   };
 
   absl::StatusOr<Demands> DemandsOf(const Needs& needs)

@@ -29,6 +29,7 @@ constexpr std::chrono::milliseconds kTick{20};
 constexpr microseconds kSpin{300};
 constexpr microseconds kGpuSpin{2000};
 constexpr microseconds kNap{50};
+constexpr microseconds kRehearsalGap{100};
 constexpr std::chrono::milliseconds kNapTime{100};
 
 void AwaitSocket(int socket, int16_t events,
@@ -72,6 +73,24 @@ absl::Status Parse(std::string_view frame, v1::LocalResponse& response) {
                                : absl::StatusCode::kUnknown,
                       response.error().message()},
                      response.error().retry_ms());
+}
+
+// Reads a typical reply. Code that has rested for a millisecond has left the
+// processor's caches, and would take 10 us over the real one instead of 2.
+void Rehearse() {
+  static const std::string* const kReply = [] {
+    v1::LocalResponse reply;
+    v1::ExecuteResponse& execute = *reply.mutable_execute();
+    v1::OutputResult& output = *execute.add_results()->add_outputs();
+    output.set_algorithm("0");
+    output.mutable_stored()->set_handle(std::string(32, '0'));
+    output.mutable_stored()->mutable_layout()->add_shape(1);
+    output.mutable_stored()->add_devices(0);
+    execute.mutable_report()->set_run_ns(1);
+    return new std::string(reply.SerializeAsString());
+  }();
+  Exchange exchange(kNever);
+  Parse(*kReply, exchange.response()).IgnoreError();
 }
 
 }  // namespace
@@ -287,8 +306,12 @@ void LocalConnection::Step() {
     return;
   }
   const SteadyClock::duration quiet = start - quiet_since_;
-  if ((spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) || !rings_.in().Doze())
-    return;
+  if (spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) {
+    if (start - std::max(quiet_since_, rehearsed_) < kRehearsalGap) return;
+    rehearsed_ = start;
+    return Rehearse();
+  }
+  if (!rings_.in().Doze()) return;
   AwaitSocket(socket_.get(), POLLIN, naps_ && quiet < kNapTime ? kNap : kTick);
 }
 

@@ -129,6 +129,7 @@ class LocalConnection {
   // The leader's.
   Deadline next_expiry_check_;
   Deadline quiet_since_;
+  Deadline rehearsed_;
   uint32_t looks_ = 0;
   ReplyReader replies_;
   std::array<char, kMaxFrameBytes> buffer_;

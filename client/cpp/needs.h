@@ -51,7 +51,7 @@ struct Needs {
   }
 
   // Those that it reads, or that its result is to lie beside.
-  absl::InlinedVector<const Stored*, 2> tensors;
+  absl::InlinedVector<const Stored*, 4> tensors;
   // It belongs on the client's home daemon, as it leaves a tensor there.
   bool stores = false;
 };
