@@ -63,23 +63,14 @@ bool TileCursor::NextStrip() {
 }
 
 Range TileCursor::NextRowPanel(int64_t begin) const {
-  return Cut(begin,
-             first_block_ ? std::clamp(begin, tiling_.first_panel_rows,
-                                       tiling_.panel_rows)
-                          : tiling_.panel_rows,
-             tile_.block_rows.end());
+  return Cut(begin, tiling_.panel_rows, tile_.block_rows.end());
 }
 
 Range TileCursor::NextColPanel(int64_t begin) const {
-  return Cut(begin,
-             first_block_ ? std::clamp(begin, tiling_.first_panel_cols,
-                                       tiling_.panel_cols)
-                          : tiling_.panel_cols,
-             tile_.block_cols.end());
+  return Cut(begin, tiling_.panel_cols, tile_.block_cols.end());
 }
 
 bool TileCursor::NextBlock() {
-  first_block_ = false;
   const auto& size = product_.d.size;
   if (!Step(tile_.depth, tiling_.depth, {0, product_.k()}) &&
       !Step(tile_.block_cols, tiling_.cols, {0, size[kCols]}) &&
@@ -100,6 +91,8 @@ bool TileCursor::NextBlock() {
 
 void TileCursor::OpenBlock() {
   tile_.opens_block = true;
+  if (tile_.depth.begin == 0)
+    tile_.depth.size = std::min(tile_.depth.size, tiling_.first_depth);
   const auto batch_of = [&](const Block& input) {
     return input.stride[kBatch] == 0 ? 0 : tile_.batch.begin;
   };

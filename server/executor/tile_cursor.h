@@ -59,7 +59,6 @@ class TileCursor {
   const Product& product_;
   const Tiling& tiling_;
   Tile tile_;
-  bool first_block_ = true;
   int64_t repeat_ = 0;
   Contents in_a_ = {-1};
   Contents in_b_ = {-1};

@@ -23,12 +23,15 @@ struct Overlap {
   int64_t row_panels;
   int64_t col_panels;
   int64_t b_lead;
-  // k is cut too, so that less has to arrive before the device is fully busy.
-  int64_t depth_parts;
+  // k is cut too: a short part first, so that less has to arrive before the
+  // device is fully busy, and then two long ones, the last to hide the
+  // download.
+  bool cuts_depth;
 };
-constexpr Overlap kLinkBound = {16, 2, 2, 1};
-constexpr Overlap kBalanced = {16, 8, 1, 1};
-constexpr Overlap kComputeBound = {4, 4, 1, 3};
+constexpr Overlap kLinkBound = {16, 2, 2, false};
+constexpr Overlap kBalanced = {16, 8, 1, false};
+constexpr Overlap kComputeBound = {4, 4, 1, true};
+constexpr int64_t kLeastLongDepth = 2048;
 constexpr int64_t kBatchBlocks = 8;
 
 // The scores that a selection has at one time. They fit a GPU's cache.
@@ -156,13 +159,15 @@ class Tiler {
         {step_flops_ / (2 * m * n),
          StepBytes(product_.a, tiling_.a) / (element * m),
          StepBytes(product_.b, tiling_.b) / (element * n), Real(kLongestSide)});
-    tiling_.depth = EvenCut(
-        k_,
-        Whole(std::min(
-            depth,
-            std::max(Real(RoundUp(CeilDiv(k_, overlap_.depth_parts), 128)),
-                     2048.0))),
-        tiling_.depth_multiple);
+    if (overlap_.cuts_depth && k_ > kLeastLongDepth) {
+      const int64_t rest = k_ - k_ / 8;
+      const int64_t half =
+          std::max(RoundUp(CeilDiv(rest, 2), 128), kLeastLongDepth);
+      tiling_.depth =
+          EvenCut(rest, std::min(Whole(depth), half), tiling_.depth_multiple);
+    } else {
+      tiling_.depth = EvenCut(k_, Whole(depth), tiling_.depth_multiple);
+    }
     const int64_t area = product_.selects()
                              ? kScoreBytes / SizeOf(product_.d.dtype)
                              : kLongestSide * kLongestSide;
@@ -309,16 +314,9 @@ class Tiler {
               tiling_.panel_rows < tiling_.rows ? overlap_.col_panels
                                                 : overlap_.row_panels,
               tiling_.col_multiple);
-    tiling_.first_panel_rows = tiling_.panel_rows;
-    tiling_.first_panel_cols = tiling_.panel_cols;
-    if (overlap_.depth_parts > 1) {
-      // Its few panels are too large to wait for at either end.
-      tiling_.first_panel_rows = EvenCut(
-          tiling_.panel_rows, std::max<int64_t>(tiling_.panel_rows / 4, 256),
-          tiling_.row_multiple);
-      tiling_.first_panel_cols = EvenCut(
-          tiling_.panel_cols, std::max<int64_t>(tiling_.panel_cols / 4, 256),
-          tiling_.col_multiple);
+    if (overlap_.cuts_depth) {
+      tiling_.first_depth = RoundUp((k_ - 1) % tiling_.depth + 1, 128);
+      // Its few panels are too large to wait for at the end.
       tiling_.last_strip_tiles = sends_d ? 4 : 1;
     }
     tiling_.b_lead = overlap_.b_lead;

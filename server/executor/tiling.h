@@ -2,6 +2,7 @@
 #define REMUL_SERVER_EXECUTOR_TILING_H_
 
 #include <cstdint>
+#include <limits>
 
 #include "absl/status/statusor.h"
 #include "server/backend/device.h"
@@ -20,13 +21,11 @@ struct Tiling : Accesses {
   int64_t rows = 1;
   int64_t cols = 1;
   int64_t depth = 1;
+  // The most depth of a block at the start of k.
+  int64_t first_depth = std::numeric_limits<int64_t>::max();
 
   int64_t panel_rows = 1;
   int64_t panel_cols = 1;
-  // The first block's panels start at these sizes and double, so that the
-  // device gets work sooner.
-  int64_t first_panel_rows = 1;
-  int64_t first_panel_cols = 1;
   // How many times as fast as a's share of the block b's arrives.
   int64_t b_lead = 1;
   // How many tiles the last strip makes at least. Nothing hides the download of

@@ -1,3 +1,4 @@
+#include "server/executor/tiling.h"
 #include "server/executor/tuner.h"
 #include "tests/server/jobs_fixture.h"
 
@@ -28,6 +29,30 @@ TEST_F(JobsTest, AListOfEqualShapesIsOneProduct) {
     EXPECT_EQ(fake().counts().gemms - gemms, 2);
     EXPECT_LE(fake().counts().copies - copies, 2 * 8);
     for (const Call& call : calls) EXPECT_TRUE(IsRight(call));
+  }
+}
+
+TEST_F(JobsTest, UnevenPartsOfKAddUp) {
+  Open(DeviceKind::kFake);
+  constexpr DType kF32 = DType::kF32;
+  // These rates make so small a product bound by arithmetic.
+  fake().mutable_traits().f32_flops = 8.4e9;
+  fake().mutable_traits().link_bytes_per_second = 1e9;
+  for (const int64_t k : {4501, 4608}) {
+    const Values a = RandomIntegers({64, k}, -9, 9, random);
+    const Values b = RandomIntegers({k, 64}, -9, 9, random);
+    const View d = OnHost(Filled({64, 64}, 7), kF32);
+    JobBuilder builder(*store, 0, {});
+    REMUL_ASSERT_OK(
+        builder.AddGemm({}, Task(OnHost(a, kF32), OnHost(b, kF32)), d));
+    std::unique_ptr<Job> job = std::move(builder).Build();
+    const Tiling tiling =
+        ChooseTiling(job->work->products[0], fake().traits(), kGiB).value();
+    EXPECT_LT(tiling.first_depth, tiling.depth / 3);
+    Scheduler scheduler(*store, {});
+    REMUL_ASSERT_OK(Submit(scheduler, std::move(job)).get().status);
+    EXPECT_TRUE(SameValues(ReadValues(kF32, {64, 64}, {}, d.source.host.get()),
+                           Evaluate({a, b, kF32, kF32})));
   }
 }
 

@@ -31,10 +31,10 @@ class JobsTest : public ::testing::Test {
 
   FakeDevice& fake() { return static_cast<FakeDevice&>(*devices[0]); }
 
-  View OnHost(const Values& values) {
-    const Layout layout = Layout::Create(kType, values.shape).value();
+  View OnHost(const Values& values, DType dtype = kType) {
+    const Layout layout = Layout::Create(dtype, values.shape).value();
     View view{layout, {.host = store->staging.Take(layout.bytes()).value()}};
-    WriteValues(values, kType, {}, view.source.host.get());
+    WriteValues(values, dtype, {}, view.source.host.get());
     return view;
   }
 
@@ -56,7 +56,7 @@ class JobsTest : public ::testing::Test {
                        const GemmOptions& options = {}) {
     return {GemmDesc::Create({.a = a.layout,
                               .b = b.layout,
-                              .output = kType,
+                              .output = a.layout.dtype(),
                               .alpha = alpha,
                               .options = options})
                 .value(),

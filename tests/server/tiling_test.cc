@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <random>
+#include <vector>
 
 #include "server/core/limits.h"
 #include "server/executor/tile_cursor.h"
@@ -128,6 +129,23 @@ TEST(TilingTest, OperandsThatFitAreSentOnceInPanels) {
       Walk(product, ChooseTiling(product, traits, 4 * kGiB).value(), traits);
   EXPECT_EQ(totals.loaded, 2 * 4096 * 4096);
   EXPECT_GE(totals.tiles, 15);
+}
+
+TEST(TilingTest, AProductBoundByArithmeticStartsWithAShortPartOfK) {
+  const DeviceTraits traits = FakeDevice().traits();
+  for (const auto& [k, expected] :
+       {std::pair{8192, std::vector<int64_t>{1024, 3584, 3584}},
+        {8191, {1024, 3584, 3583}},
+        {2048, {2048}}}) {
+    const Product product = Gemm(DType::kF32, Space::kHost, 1, 8192, 8192, k);
+    const Tiling tiling = ChooseTiling(product, traits, 4 * kGiB).value();
+    std::vector<int64_t> depths;
+    TileCursor cursor(product, tiling);
+    do {
+      if (cursor.tile().opens_block) depths.push_back(cursor.tile().depth.size);
+    } while (cursor.Advance());
+    EXPECT_EQ(depths, expected);
+  }
 }
 
 TEST(TilingTest, AlignedStoredOperandsRunInPlaceAsOneCall) {
