@@ -35,7 +35,7 @@ struct ConnectOptions {
   // The local lane's socket. Default: the path that the server gives.
   std::string socket;
   // How many gRPC connections carry one large tensor, from 1 to 64.
-  int connections = 4;
+  int connections = 5;
   // The most shared memory that is kept idle for copying plain arrays through.
   int64_t staging_bytes = int64_t{2} << 30;
   // For connecting, and for connecting again after the server was lost.
