@@ -1,13 +1,15 @@
 """The local lane's rings, used as docs/protocol.md describes them."""
 
+import contextlib
 import mmap
 import select
+import socket
 
 import grpc
 import numpy as np
 import pytest
 from reference import assert_same, whole
-from remuld import eventually
+from remuld import PATIENCE, eventually
 from wire import PRODUCT, Local, inline, memfd
 
 from remul.v1 import local_pb2
@@ -125,9 +127,14 @@ def test_a_cancel_on_the_socket_finds_its_call_in_the_ring(daemon, device):
 )
 def test_a_bad_slot_ends_its_connection_alone(daemon, size, cause):
     with Ringed(daemon) as other, Ringed(daemon) as local:
-        eventually(lambda: local.words[REQUESTS // 4], equals=0)
         local.words[local.slot(REQUESTS) // 4] = size
-        local.nudge()
+        # A daemon that polls may hang up before the nudge, or with it unread.
+        with contextlib.suppress(ConnectionError):
+            local.nudge()
+        hang_up = select.poll()
+        hang_up.register(local.socket, select.POLLHUP)
+        assert hang_up.poll(PATIENCE * 1000)
+        local.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)  # Clears the reset.
         assert cause in local.receive().error.message
         assert other.call(f"execute {{ {PRODUCT} }}").HasField("execute")
 

@@ -32,6 +32,13 @@ void absl::Mutex::Lock() {
   __tsan_acquire(this);
 }
 
+bool absl::Mutex::TryLock() {
+  static auto* const kTryLock = Original<bool(Mutex*)>();
+  if (!kTryLock(this)) return false;
+  __tsan_acquire(this);
+  return true;
+}
+
 void absl::Mutex::Unlock() {
   static auto* const kUnlock = Original<void(Mutex*)>();
   __tsan_release(this);
