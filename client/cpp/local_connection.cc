@@ -126,7 +126,6 @@ absl::StatusOr<std::shared_ptr<LocalConnection>> LocalConnection::Open(
   connection->naps_ =
       connection->spins_ && !devices.empty() && devices[0].kind() != "cpu";
   const Lock lock(connection->mutex_);
-  connection->greeted_ = true;
   connection->window_ = std::max(connection->hello_.window(), 1);
   return connection;
 }
@@ -225,7 +224,8 @@ absl::StatusOr<bool> LocalConnection::Admit(uint64_t id, Pending& call,
   call.exchange->set_fate(Fate::kUnknown);
   if (call.waiter == nullptr) ++unattended_;
   pending_.emplace(id, std::move(call));
-  return greeted_ && !frame.empty() && rings_.out().Put(frame);
+  // The ring is not for use until hello has been answered.
+  return hello_.window() > 0 && !frame.empty() && rings_.out().Put(frame);
 }
 
 absl::Status LocalConnection::Write(std::string_view frame, int attached,

@@ -117,7 +117,6 @@ class LocalConnection {
   std::atomic<bool> leading_ = false;
 
   Mutex mutex_;
-  bool greeted_ ABSL_GUARDED_BY(mutex_) = false;
   size_t window_ ABSL_GUARDED_BY(mutex_) = 1;
   absl::flat_hash_map<uint64_t, Pending> pending_ ABSL_GUARDED_BY(mutex_);
   std::deque<v1::LocalRequest> notices_ ABSL_GUARDED_BY(mutex_);

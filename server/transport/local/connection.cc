@@ -73,14 +73,13 @@ struct Connection::Call {
 };
 
 bool Connection::Read(std::span<char> buffer) {
-  std::array<char, Ring::kMostBytes> small;
   for (int count = 0; count < kPacketsPerTurn; ++count) {
     absl::StatusOr<Frame> frame = ReceiveFrame(fd_.get(), buffer);
     if (frame.ok() && frame->bytes.empty()) break;
     // No packet passes those put in the ring before it, or a cancel could miss
     // its call.
     if (frame.ok() && has_rings()) {
-      const std::optional<int> earlier = ReadRing(small, Ring::kSlots);
+      const std::optional<int> earlier = ReadRing(Ring::kSlots);
       if (!earlier) return false;
       count += *earlier;
     }
@@ -89,7 +88,8 @@ bool Connection::Read(std::span<char> buffer) {
   return true;
 }
 
-std::optional<int> Connection::ReadRing(std::span<char> buffer, int most) {
+std::optional<int> Connection::ReadRing(int most) {
+  std::array<char, Ring::kMostBytes> buffer;
   int count = 0;
   for (; count < most && !deaf_; ++count) {
     absl::StatusOr<Frame> frame = rings_->in().Take(buffer);

@@ -43,8 +43,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Handles some of the packets that are waiting. False if it is to be closed.
   bool Read(std::span<char> buffer);
   // The same for its ring. Gives how many, or nothing if it is to be closed.
-  std::optional<int> ReadRing(std::span<char> buffer,
-                              int most = kPacketsPerTurn);
+  std::optional<int> ReadRing(int most = kPacketsPerTurn);
   // If true, its ring need not be read before its socket has an event.
   bool Doze() { return deaf_ || rings_->in().Doze(); }
   // Sends the responses that had found no room.

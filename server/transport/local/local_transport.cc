@@ -78,7 +78,7 @@ void LocalTransport::Serve() {
     // The next call of a client that waits for a long job is likely to follow
     // it.
     if (now - active > kSpinTime / 4 && service_.Busy()) active = now;
-    if (ReadRings(buffer, now, patience)) active = now;
+    if (ReadRings(now, patience)) active = now;
     const bool spins = now - active < patience;
     spins ? stand_in.Poll(now) : stand_in.Stop();
     const int count = epoll_wait(epoll_->get(), events.data(), events.size(),
@@ -108,13 +108,12 @@ void LocalTransport::Serve() {
   }
 }
 
-bool LocalTransport::ReadRings(std::span<char> buffer, Time now,
-                               Clock::duration patience) {
+bool LocalTransport::ReadRings(Time now, Clock::duration patience) {
   bool any = false;
   for (auto next = polled_.begin(); next != polled_.end();) {
     auto& [fd, heard] = *next;
     Connection& connection = *connections_.at(fd);
-    const std::optional<int> count = connection.ReadRing(buffer);
+    const std::optional<int> count = connection.ReadRing();
     if (!count) {
       Close(fd);
       return true;

@@ -5,7 +5,6 @@
 
 #include <chrono>
 #include <memory>
-#include <span>
 #include <string>
 #include <thread>
 
@@ -41,7 +40,7 @@ class LocalTransport {
   void Serve();
   // Gives each polled ring a turn, and stops polling those that have been
   // quiet for `patience`. Tells whether any had a packet.
-  bool ReadRings(std::span<char> buffer, Time now, Clock::duration patience);
+  bool ReadRings(Time now, Clock::duration patience);
   void Accept();
   void Close(int fd);
   void CloseRevoked();
