@@ -13,9 +13,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 import numpy.typing as npt
 
 from remul import client as blocking
-from remul._arrays import Array
-from remul._options import CallOptions
-from remul._progress import Progress
+from remul._base.arrays import Array
+from remul._base.progress import Progress
+from remul._request.options import CallOptions
 from remul.chain import Pending, Steps
 from remul.tensor import RemoteTensor
 

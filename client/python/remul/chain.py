@@ -8,16 +8,22 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy.typing as npt
 
-from remul import _ops, _products
-from remul._arrays import Array
-from remul._deadline import after
-from remul._options import GradientOptions, MatmulOptions, ProductOptions, gradient_arguments
-from remul._plan import Earlier, Results
-from remul._progress import Progress
-from remul._runner import Call
-from remul._signature import Op
-from remul._viewable import Viewable
-from remul._views import Step
+from remul._base.arrays import Array
+from remul._base.deadline import after
+from remul._base.progress import Progress
+from remul._cluster.call import Call
+from remul._request import ops as _ops
+from remul._request import products as _products
+from remul._request.options import (
+    GradientOptions,
+    MatmulOptions,
+    ProductOptions,
+    gradient_arguments,
+)
+from remul._request.plan import Earlier, Results
+from remul._request.signature import Op
+from remul._request.viewable import Viewable
+from remul._request.views import Step
 from remul.errors import InvalidArgument
 
 if TYPE_CHECKING:

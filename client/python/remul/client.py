@@ -14,23 +14,26 @@ from typing import Any, Literal, Self, Unpack, overload
 import numpy as np
 import numpy.typing as npt
 
-from remul import _addresses, _names, _ops, _products
-from remul._arrays import Array, element_type
-from remul._deadline import Deadline, after
-from remul._fleet import Fleet
-from remul._link import Link
-from remul._local.lane import LocalLane
-from remul._options import (
+from remul._base import addresses as _addresses
+from remul._base.arrays import Array, element_type
+from remul._base.deadline import Deadline, after
+from remul._base.progress import Progress
+from remul._cluster import names as _names
+from remul._cluster.call import Call, hold
+from remul._cluster.cluster import Fleet
+from remul._request import ops as _ops
+from remul._request import products as _products
+from remul._request.options import (
     CallOptions,
     GradientOptions,
     ProductOptions,
     checked_name,
     gradient_arguments,
 )
-from remul._progress import Progress
-from remul._runner import Call, hold
-from remul._signature import Op
-from remul._views import Stored
+from remul._request.signature import Op
+from remul._request.views import Stored
+from remul._session.session import Link
+from remul._transport.local.lane import LocalLane
 from remul.chain import Chain
 from remul.credentials import Credentials, Tls
 from remul.errors import InvalidArgument

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from remul._arrays import Array, DType, Shape
-from remul._progress import Progress
-from remul._viewable import Viewable
-from remul._views import Recipe, Step, Stored, View
+from remul._base.arrays import Array, DType, Shape
+from remul._base.progress import Progress
+from remul._request.viewable import Viewable
+from remul._request.views import Recipe, Step, Stored, View
 from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
 
 if TYPE_CHECKING:
-    from remul._link import Link
+    from remul._session.session import Link
     from remul.client import Client
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from remul._types import COMPLEX, FLOATS
+from remul._request.types import COMPLEX, FLOATS
 from remul.cli import commands
 from remul.cli.terminal import printable
 from remul.errors import Error

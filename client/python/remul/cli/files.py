@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from remul._arrays import BF16, E4M3, E5M2, Array, element_type
+from remul._base.arrays import BF16, E4M3, E5M2, Array, element_type
 from remul.errors import InvalidArgument
 
 _SOURCE = re.compile(r"(?is)(.*\.(?:npy|npz|safetensors))(?::(.+))?")

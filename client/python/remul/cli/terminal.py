@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
-from remul._progress import Progress
+from remul._base.progress import Progress
 
 # A shorter transfer shows no bar.
 _BAR_DELAY_SECONDS = 0.5

@@ -1,0 +1,1 @@
+"""What every layer needs: addresses, deadlines, element types, layouts, memory and threads."""

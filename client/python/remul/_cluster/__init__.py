@@ -1,0 +1,1 @@
+"""Several daemons: discovery, placement and failover."""

@@ -1,0 +1,1 @@
+"""From a call's arguments to a checked request, and from a response to results. No I/O."""

@@ -1,0 +1,246 @@
+"""A call's request, complete but for where its host arrays go, which is the lane's choice.
+
+A plan follows from the call's signature alone: types, layouts and options, but no values and no
+addresses of plain arrays. So it is made once and serves every call that is alike.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import Message
+
+from remul._base.arrays import Array, DType, Shape
+from remul._base.layout import packed_strides, swap_last, write_layout
+from remul._request.views import Made, Recipe, Stored, View
+from remul.errors import InvalidArgument
+from remul.v1.gemm_service_pb2 import ExecuteRequest
+from remul.v1.tensor_pb2 import Layout
+
+_SMALL_BYTES = 1 << 20
+
+
+class Host(NamedTuple):
+    """What a signature tells of a host array."""
+
+    number: int  # Its place among the call's arrays. One object has one number.
+    dtype: DType
+    shape: Shape
+    byte_strides: Shape
+    writable: bool
+    region: int  # The serial of the region that it lies in, or 0.
+    byte_offset: int  # In that region.
+
+
+class Earlier(NamedTuple):
+    """What a signature tells of a result of an earlier step of its chain."""
+
+    step: int
+    number: int
+    recipe: Recipe
+
+
+Operand = Host | View
+# Leads from a request to one of its fields, by names and indices.
+Path = tuple[str | int, ...]
+# What a lane makes of a plan: a value for each of its `outputs`, and the server's response.
+Outcome = tuple[list[Any], Any]
+
+
+def follow(message: Message, path: Path) -> Any:
+    field: Any = message
+    for step in path:
+        field = field[step] if isinstance(step, int) else getattr(field, step)
+    return field
+
+
+class Packing(NamedTuple):
+    """The packed form in which a host array is sent.
+
+    An axis that only repeats is sent once, and column-major matrices stay so.
+    """
+
+    host: Host
+    dtype: DType
+    shape: Shape
+    repeats: bool
+    swapped: bool
+
+    @classmethod
+    def of(cls, host: Host, dtype: DType) -> "Packing":
+        steps = host.byte_strides
+        shape = tuple(
+            size if step else min(size, 1) for size, step in zip(host.shape, steps, strict=True)
+        )
+        swapped = len(shape) > 1 and min(shape[-2:]) > 1 and abs(steps[-2]) < abs(steps[-1])
+        return cls(
+            host, dtype, swap_last(shape) if swapped else shape, shape != host.shape, swapped
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def source(self, arrays: list[Array]) -> Array:
+        """Returns the view of the caller's array whose row-major order is what is sent."""
+        array = arrays[self.host.number]
+        if self.swapped:
+            array = array.mT
+        return array[tuple(map(slice, self.shape))] if self.repeats else array
+
+
+class Input(NamedTuple):
+    """A `Tensor` field that a host array is to fill."""
+
+    path: Path
+    packing: Packing
+    wire_shape: Shape
+
+    def write_packed(self, layout: Layout, offset: int = 0) -> None:
+        packing = self.packing
+        sizes = packing.shape
+        strides = tuple(
+            0 if size == 1 else stride
+            for size, stride in zip(sizes, packed_strides(sizes), strict=True)
+        )
+        if packing.swapped:
+            strides = swap_last(strides)
+        write_layout(layout, packing.dtype, self.wire_shape, packing.host.shape, strides, offset)
+
+
+class Output(NamedTuple):
+    """An `Output` field, and how the caller sees its values."""
+
+    op: int
+    number: int
+    path: Path
+    wire_dtype: DType
+    wire_shape: Shape
+    dtype: DType
+    shape: Shape
+    out: Host | None = None  # The caller's array for it, or None for a new one.
+    updates: Path | None = None  # The input that may be the very same memory.
+    keep: bool = False
+    conjugated: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.wire_dtype.itemsize
+
+    def returned(self, array: Array) -> Any:
+        """Returns what the caller gets: as from NumPy, a new array without axes is a scalar."""
+        if self.conjugated:
+            np.conjugate(array, out=array)
+        return array if self.shape or self.out is not None else array[()]
+
+    def recipe(self) -> Recipe:
+        """Returns what leads from the tensor on the server to the one that the caller sees."""
+        if self.dtype != self.wire_dtype:
+            raise TypeError(
+                f"the server makes this product as {self.wire_dtype} and cannot hold it as "
+                f"{self.dtype}; cast the operands with .astype({self.dtype.name!r})"
+            )
+        recipe: Recipe = () if self.shape == self.wire_shape else ((View.reshape, self.shape),)
+        return (*recipe, (View.conjugate, ())) if self.conjugated else recipe
+
+    def view(self, recipe: Recipe = ()) -> View:
+        """Returns it, or a view of it, as an operand for later ops."""
+        whole = Made(self.op, self.number, self.wire_dtype, self.wire_shape)
+        return View.of(whole, self.recipe() + recipe)
+
+
+class Kept(NamedTuple):
+    """An output that stays on the server."""
+
+    op: int
+    number: int
+    recipe: Recipe
+
+
+class Echo(NamedTuple):
+    """A result that is one of the caller's own arguments."""
+
+    step: int
+    name: str
+
+
+# What one step of a call gives.
+Results = list[Output | Echo | None]
+# Where the value of a result is found. An integer counts among the plan's `outputs`.
+Place = int | Kept | Echo | None
+
+
+@dataclasses.dataclass(eq=False)
+class Plan:
+    """Filled in by `_signature` and the kinds of call, and never changed afterwards."""
+
+    method: str = "execute"
+    request: Any = dataclasses.field(default_factory=ExecuteRequest)
+    steps: list[Results] = dataclasses.field(default_factory=list)
+    # What it reads: host arrays, stored tensors, and its own outputs.
+    inputs: list[Input] = dataclasses.field(default_factory=list)
+    stored: list[Stored] = dataclasses.field(default_factory=list)
+    links: list[tuple[Path, Made]] = dataclasses.field(default_factory=list)
+    # What it returns to the host, and what it stores.
+    outputs: list[Output] = dataclasses.field(default_factory=list)
+    kept: dict[Path, Kept] = dataclasses.field(default_factory=dict)
+    # What the caller gets, with a list for a tuple. None stands for just `outputs`.
+    answers: list[Place | list[Place]] | None = None
+    # The op and number of each output that names an algorithm.
+    products: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    # How many outputs the response describes.
+    output_count: int = 0
+    # Whether it may need the memory of tensors that the client has dropped.
+    allocates: bool = False
+
+    def new_request(self) -> Any:
+        request = type(self.request)()
+        request.CopyFrom(self.request)
+        return request
+
+    def add_op(self, kind: str) -> tuple[int, Path]:
+        """Returns the index of a new op, and the path to its fields."""
+        index = len(self.request.ops)
+        getattr(self.request.ops.add(), kind).SetInParent()
+        self.output_count += 1 if kind in ("gemm", "copy") else 2
+        return index, ("ops", index, kind)
+
+    def read(self, path: Path, operand: Operand, dtype: DType, wire_shape: Shape) -> None:
+        """Makes `operand`, as `dtype`, the input at `path`."""
+        if isinstance(operand, Host):
+            packing = Packing.of(operand, dtype)
+            self.inputs.append(Input(path, packing, wire_shape))
+            self.allocates |= packing.nbytes > _SMALL_BYTES
+            return
+        if operand.dtype != dtype:
+            raise TypeError(
+                f"{path[-1]} is stored as {operand.dtype}, but the call needs it as {dtype}; cast "
+                f"the other arrays with .astype({operand.dtype.name!r}), or store it as {dtype}"
+            )
+        if operand.conjugated:
+            raise TypeError(f"{path[-1]} is a conjugated view, which only a and b may be")
+        operand.write(follow(self.request, path), wire_shape)
+        if isinstance(operand.base, Made):
+            self.links.append((path, operand.base))
+        else:
+            self.stored.append(operand.base)
+
+    def deliver(self, result: Output | Echo | None) -> Place:
+        """Stores an output or returns it to the host, as it says."""
+        if not isinstance(result, Output):
+            return result
+        if result.keep:
+            follow(self.request, result.path).store.SetInParent()
+            kept = self.kept[result.path] = Kept(result.op, result.number, result.recipe())
+            self.allocates = True
+            return kept
+        out = result.out
+        if out is not None:
+            if out.shape != result.shape:
+                raise InvalidArgument(f"out has shape {out.shape}, but the result {result.shape}")
+            if not out.writable:
+                raise InvalidArgument("out is read-only; give a writable array")
+        self.outputs.append(result)
+        self.allocates |= result.nbytes > _SMALL_BYTES
+        return len(self.outputs) - 1

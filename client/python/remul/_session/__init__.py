@@ -1,0 +1,1 @@
+"""One daemon: the choice of lane, and reconnecting."""

@@ -1,0 +1,1 @@
+"""One connection to a daemon, of either kind, and what the two have in common."""

@@ -1,0 +1,198 @@
+"""The gRPC connections to one server, and stubs for its methods."""
+
+import ctypes
+import functools
+import os
+import re
+import threading
+import weakref
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from remul._base import fork as _fork
+from remul._base.backoff import patiently
+from remul._base.deadline import Deadline, remaining
+from remul.credentials import Credentials
+from remul.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    Unavailable,
+    from_status,
+)
+from remul.v1 import gemm_service_pb2
+
+# Streams of one tensor each get a connection. Connection 0 also carries the unary calls.
+CONNECTIONS = 4
+
+_SERVICE = gemm_service_pb2.DESCRIPTOR.services_by_name["GemmService"]
+_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # Else all channels would share one connection.
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Left to itself, the window grows for as long as a download outruns its reader.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 8 << 20),
+)
+# Pings end the calls to a host that has vanished: their interval, and the wait for an answer.
+_PING_MS = 30_000
+_PING_TIMEOUT_MS = 20_000
+
+# What gRPC says of a connection that failed, and what that means with TLS and without it.
+_TLS_CAUSES = {
+    "CERTIFICATE_VERIFY_FAILED": "its TLS certificate is not trusted; give its authority as the ca",
+    "not in peer certificate|Hostname Verification": (
+        "its TLS certificate is for another name than {name}; connect by that, or give server_name"
+    ),
+    "WRONG_VERSION_NUMBER": "it does not use TLS",
+    "(?i)closed|reset|broken pipe|end of|alert": (
+        "it ended the TLS handshake; it may want a client certificate that it trusts, or use no TLS"
+    ),
+}
+_PLAIN_CAUSES = {"(?i)closed|reset|broken pipe|end of": "it hung up at once; it may want TLS"}
+
+# The process that first used gRPC. Its forked children cannot.
+_owner: int | None = None
+_instances: "weakref.WeakSet[Channels]" = weakref.WeakSet()
+
+
+class _Channel:
+    """Closes when it is dropped and its calls have ended."""
+
+    def __init__(self, address: str, tls: grpc.ChannelCredentials | None, name: str) -> None:
+        options: list[tuple[str, Any]] = [
+            *_OPTIONS,
+            ("grpc.keepalive_time_ms", _PING_MS),
+            ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+            ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
+        ]
+        if tls is None:
+            self.channel = grpc.insecure_channel(address, options)
+        else:
+            options.append(("grpc.ssl_target_name_override", name))
+            self.channel = grpc.secure_channel(address, tls, options)
+        self.stubs: dict[str, Any] = {}
+
+
+@functools.cache
+def _describe(method: str) -> tuple[str, str, Any]:
+    """Returns the path, the kind of stub and the response class of a method in snake case."""
+    found = _SERVICE.methods_by_name[method.title().replace("_", "")]
+    kind = {
+        "write_upload": "stream_unary",
+        "read_tensor": "unary_stream",
+        "open_lease": "unary_stream",
+    }.get(method, "unary_unary")
+    response = getattr(gemm_service_pb2, found.output_type.name)
+    return f"/{_SERVICE.full_name}/{found.name}", kind, response
+
+
+class Channels:
+    """Connects on first use, and anew after a failure, so that no back-off delays a call."""
+
+    def __init__(self, address: str, host: str, credentials: Credentials) -> None:
+        """`host` is what the user called the server, which its certificate must name."""
+        self.address = address
+        token = credentials.token
+        # Every call of a stub must pass this.
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self._tls = credentials.tls
+        self._name = credentials.server_name or host
+        self.ended = False
+        self._lock = threading.Lock()
+        self._open: dict[int, _Channel] = {}
+        self._all: weakref.WeakSet[_Channel] = weakref.WeakSet()
+        _instances.add(self)
+
+    @property
+    def usable(self) -> bool:
+        return _owner in (None, os.getpid())
+
+    def stub(self, method: str, connection: int = 0) -> Any:
+        """Returns a callable that takes and gives serialised messages."""
+        channel = self._channel(connection)
+        if method not in channel.stubs:
+            path, kind, _ = _describe(method)
+            try:
+                channel.stubs[method] = getattr(channel.channel, kind)(path)
+            except ValueError as error:
+                raise self.translate(error) from None
+        return channel.stubs[method]
+
+    def call(self, method: str, request: Message, deadline: Deadline) -> Any:
+        return patiently(deadline, self._call_once, method, request.SerializeToString(), deadline)
+
+    def _call_once(self, method: str, payload: bytes, deadline: Deadline) -> Any:
+        stub, timeout = self.stub(method), remaining(deadline)
+        if timeout == 0:  # gRPC would round it up, and might run the call.
+            raise DeadlineExceeded("the timeout passed before the call could be sent")
+        try:
+            reply = stub(payload, timeout=timeout, metadata=self.metadata)
+        except (grpc.RpcError, ValueError) as error:
+            raise self.translate(error) from None
+        return _describe(method)[2].FromString(reply)
+
+    def translate(self, error: Exception) -> Error:
+        """Returns our error for one of gRPC's, which has a ValueError for a closed channel."""
+        if self.ended or not isinstance(error, grpc.RpcError):
+            return Cancelled("the client was closed during the call")
+        code, details = error.code().value[0], error.details() or error.code().name
+        if code != Unavailable.code:
+            trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+            delay = trailers.get("remul-retry-ms", "")
+            return from_status(code, details, int(delay) if delay.isdecimal() else 0)
+        self.disconnect()
+        if "failed to connect" in details:
+            for pattern, cause in (_PLAIN_CAUSES if self._tls is None else _TLS_CAUSES).items():
+                if re.search(pattern, details):
+                    details = f"{cause.format(name=self._name)} ({details})"
+                    break
+        return Unavailable(f"remuld at {self.address} is unavailable: {details}")
+
+    def disconnect(self) -> None:
+        """Drops the connections, each once the calls on it have ended."""
+        self._open = {}
+
+    def close(self) -> None:
+        """Cancels all calls and allows no more."""
+        with self._lock:
+            self.ended = True
+            channels = list(self._all)
+            self.disconnect()
+        for each in channels:
+            each.channel.close()
+
+    def _channel(self, connection: int) -> _Channel:
+        global _owner
+        channel = self._open.get(connection)
+        if channel is not None:
+            return channel
+        if not self.usable:
+            raise FailedPrecondition(
+                "gRPC cannot be used in a process that was forked after its parent had used it; "
+                "use the local lane, multiprocessing's 'spawn' method, or connect after the fork"
+            )
+        with self._lock:
+            if self.ended:
+                raise Cancelled("the client was closed during the call")
+            _owner = os.getpid()
+            channel = _Channel(self.address, self._tls, self._name)
+            channel = self._open.setdefault(connection, channel)
+            self._all.add(channel)
+            return channel
+
+
+def never_free(inherited: object) -> None:
+    """Keeps a forked child from running gRPC's destructors, which would act for the parent."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+@_fork.in_child
+def _disown() -> None:
+    for channels in _instances:
+        never_free(list(channels._all))
+        channels._lock, channels._open, channels._all = threading.Lock(), {}, weakref.WeakSet()

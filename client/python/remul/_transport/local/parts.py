@@ -1,0 +1,57 @@
+"""How much fits a packet, and how to cut a request that does not."""
+
+import collections
+import itertools
+
+from remul._request.plan import Plan, follow
+from remul._transport.local.socket import MAX_BODY_BYTES
+from remul.errors import FailedPrecondition, ResourceExhausted
+from remul.v1.gemm_service_pb2 import ExecuteRequest
+
+# More than a response says of one output, beyond what its request said: of any, of a stored one.
+_OUTPUT_BYTES = 32
+_STORED_INFO_BYTES = 160
+# More than a response's report, or a request's fields beside its ops.
+_REPORT_BYTES = 160
+
+
+def packet_share(request_bytes: int, outputs: int, stored: int) -> int:
+    """Returns a bound on the bytes of both a request and its response."""
+    return request_bytes + outputs * _OUTPUT_BYTES + stored * _STORED_INFO_BYTES + _REPORT_BYTES
+
+
+def cut(plan: Plan, request: ExecuteRequest) -> list[ExecuteRequest]:
+    """Returns requests that each fit a packet, and together are `request`, which this spoils."""
+    if not all(stored.handle for stored in plan.stored):
+        # The caller tries again with snapshots, so that all parts see one generation.
+        raise FailedPrecondition("a request in several parts cannot follow names")
+    ops = request.ops
+    reach = list(range(len(ops)))  # The first op that each one reads, or a later one does.
+    for reader, made in plan.links:
+        reach[int(reader[1])] = min(reach[int(reader[1])], made.op)
+    reach = list(itertools.accumulate(reversed(reach), min))[::-1]
+    borders = [index for index, first in enumerate(reach) if first == index]
+
+    kept = collections.Counter(each.op for each in plan.kept.values())
+    starts, used = [0], 0
+    for start, stop in itertools.pairwise([*borders, len(ops)]):
+        count, stored = stop - start, sum(kept[op] for op in range(start, stop))
+        request_bytes = sum(op.ByteSize() + 4 for op in ops[start:stop])
+        share = packet_share(request_bytes, 2 * count, stored) - _REPORT_BYTES
+        if share > MAX_BODY_BYTES - _REPORT_BYTES:
+            raise ResourceExhausted(
+                f"a chain of {count} ops is too long for the socket; connect with an "
+                "address too, or shorten it"
+            )
+        if used + share > MAX_BODY_BYTES - _REPORT_BYTES:
+            starts.append(start)
+            used = 0
+        used += share
+
+    for reader, made in plan.links:
+        follow(request, reader).op_output.op -= max(start for start in starts if start <= made.op)
+    device = request.device if request.HasField("device") else None
+    return [
+        ExecuteRequest(ops=ops[start:stop], device=device)
+        for start, stop in itertools.pairwise([*starts, len(ops)])
+    ]
