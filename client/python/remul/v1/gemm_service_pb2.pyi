@@ -1,4 +1,5 @@
 from remul.v1 import op_pb2 as _op_pb2
+from remul.v1 import program_pb2 as _program_pb2
 from remul.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -160,7 +161,7 @@ class GetServerInfoResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., instance: _Optional[str] = ..., socket_path: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceInfo, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., pinned_bytes: _Optional[int] = ..., queued_bytes: _Optional[int] = ..., tenant: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ["lease_grace_ms", "max_connections", "max_leases", "max_message_bytes", "max_name_bytes", "max_ops", "max_pinned_bytes", "max_queued_bytes", "max_rank", "max_regions", "max_tensors", "max_top_k", "max_work_ms", "upload_idle_ms"]
+    __slots__ = ["lease_grace_ms", "max_connections", "max_leases", "max_message_bytes", "max_name_bytes", "max_ops", "max_pinned_bytes", "max_program_nodes", "max_program_rows", "max_queued_bytes", "max_rank", "max_regions", "max_sequence_rows", "max_tensors", "max_top_k", "max_work_ms", "upload_idle_ms"]
     LEASE_GRACE_MS_FIELD_NUMBER: _ClassVar[int]
     MAX_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     MAX_LEASES_FIELD_NUMBER: _ClassVar[int]
@@ -168,9 +169,12 @@ class Limits(_message.Message):
     MAX_NAME_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_OPS_FIELD_NUMBER: _ClassVar[int]
     MAX_PINNED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_PROGRAM_NODES_FIELD_NUMBER: _ClassVar[int]
+    MAX_PROGRAM_ROWS_FIELD_NUMBER: _ClassVar[int]
     MAX_QUEUED_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
     MAX_REGIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SEQUENCE_ROWS_FIELD_NUMBER: _ClassVar[int]
     MAX_TENSORS_FIELD_NUMBER: _ClassVar[int]
     MAX_TOP_K_FIELD_NUMBER: _ClassVar[int]
     MAX_WORK_MS_FIELD_NUMBER: _ClassVar[int]
@@ -182,14 +186,33 @@ class Limits(_message.Message):
     max_name_bytes: int
     max_ops: int
     max_pinned_bytes: int
+    max_program_nodes: int
+    max_program_rows: int
     max_queued_bytes: int
     max_rank: int
     max_regions: int
+    max_sequence_rows: int
     max_tensors: int
     max_top_k: int
     max_work_ms: int
     upload_idle_ms: int
-    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_ops: _Optional[int] = ..., max_name_bytes: _Optional[int] = ..., max_work_ms: _Optional[int] = ..., lease_grace_ms: _Optional[int] = ..., upload_idle_ms: _Optional[int] = ..., max_pinned_bytes: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_top_k: _Optional[int] = ..., max_tensors: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_leases: _Optional[int] = ..., max_connections: _Optional[int] = ...) -> None: ...
+    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_ops: _Optional[int] = ..., max_name_bytes: _Optional[int] = ..., max_work_ms: _Optional[int] = ..., lease_grace_ms: _Optional[int] = ..., upload_idle_ms: _Optional[int] = ..., max_pinned_bytes: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_top_k: _Optional[int] = ..., max_tensors: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_leases: _Optional[int] = ..., max_connections: _Optional[int] = ..., max_program_nodes: _Optional[int] = ..., max_program_rows: _Optional[int] = ..., max_sequence_rows: _Optional[int] = ...) -> None: ...
+
+class ListProgramsRequest(_message.Message):
+    __slots__ = ["page_token", "prefix"]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    page_token: str
+    prefix: str
+    def __init__(self, prefix: _Optional[str] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListProgramsResponse(_message.Message):
+    __slots__ = ["next_page_token", "programs"]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    PROGRAMS_FIELD_NUMBER: _ClassVar[int]
+    next_page_token: str
+    programs: _containers.RepeatedCompositeFieldContainer[_program_pb2.ProgramInfo]
+    def __init__(self, programs: _Optional[_Iterable[_Union[_program_pb2.ProgramInfo, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class ListTensorsRequest(_message.Message):
     __slots__ = ["page_token", "prefix"]
@@ -216,10 +239,12 @@ class NameGeneration(_message.Message):
     def __init__(self, name: _Optional[str] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class OpResult(_message.Message):
-    __slots__ = ["outputs"]
+    __slots__ = ["outputs", "program"]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[OutputResult]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[OutputResult, _Mapping]]] = ...) -> None: ...
+    program: _program_pb2.ProgramInfo
+    def __init__(self, outputs: _Optional[_Iterable[_Union[OutputResult, _Mapping]]] = ..., program: _Optional[_Union[_program_pb2.ProgramInfo, _Mapping]] = ...) -> None: ...
 
 class OpenLeaseRequest(_message.Message):
     __slots__ = ["lease"]
@@ -280,6 +305,18 @@ class Report(_message.Message):
     request_id: int
     run_ns: int
     def __init__(self, device: _Optional[int] = ..., queue_ns: _Optional[int] = ..., run_ns: _Optional[int] = ..., copy_ns: _Optional[int] = ..., compute_ns: _Optional[int] = ..., merged: _Optional[int] = ..., generations: _Optional[_Iterable[_Union[NameGeneration, _Mapping]]] = ..., request_id: _Optional[int] = ...) -> None: ...
+
+class StatProgramRequest(_message.Message):
+    __slots__ = ["name"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class StatProgramResponse(_message.Message):
+    __slots__ = ["program"]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    program: _program_pb2.ProgramInfo
+    def __init__(self, program: _Optional[_Union[_program_pb2.ProgramInfo, _Mapping]] = ...) -> None: ...
 
 class StatTensorRequest(_message.Message):
     __slots__ = ["hold", "lease", "tensor"]

@@ -1,3 +1,4 @@
+from remul.v1 import program_pb2 as _program_pb2
 from remul.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -101,16 +102,20 @@ class Gradient(_message.Message):
     def __init__(self, c: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., beta: _Optional[_Union[Scalar, _Mapping]] = ..., output_type: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., output: _Optional[_Union[_tensor_pb2.Output, _Mapping]] = ..., algorithm: _Optional[str] = ...) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ["copy", "gemm", "gemm_backward", "top_k"]
+    __slots__ = ["copy", "gemm", "gemm_backward", "put_program", "run_program", "top_k"]
     COPY_FIELD_NUMBER: _ClassVar[int]
     GEMM_BACKWARD_FIELD_NUMBER: _ClassVar[int]
     GEMM_FIELD_NUMBER: _ClassVar[int]
+    PUT_PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    RUN_PROGRAM_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     copy: Copy
     gemm: Gemm
     gemm_backward: GemmBackward
+    put_program: _program_pb2.PutProgram
+    run_program: _program_pb2.RunProgram
     top_k: TopK
-    def __init__(self, gemm: _Optional[_Union[Gemm, _Mapping]] = ..., copy: _Optional[_Union[Copy, _Mapping]] = ..., gemm_backward: _Optional[_Union[GemmBackward, _Mapping]] = ..., top_k: _Optional[_Union[TopK, _Mapping]] = ...) -> None: ...
+    def __init__(self, gemm: _Optional[_Union[Gemm, _Mapping]] = ..., copy: _Optional[_Union[Copy, _Mapping]] = ..., gemm_backward: _Optional[_Union[GemmBackward, _Mapping]] = ..., top_k: _Optional[_Union[TopK, _Mapping]] = ..., put_program: _Optional[_Union[_program_pb2.PutProgram, _Mapping]] = ..., run_program: _Optional[_Union[_program_pb2.RunProgram, _Mapping]] = ...) -> None: ...
 
 class Scalar(_message.Message):
     __slots__ = ["imag", "real"]
