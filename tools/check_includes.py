@@ -10,6 +10,7 @@ LAYERS = (
     "core",
     "backend",
     "store",
+    "program",
     "job",
     "executor",
     "scheduler",
