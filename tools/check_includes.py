@@ -9,8 +9,8 @@ from pathlib import Path
 LAYERS = (
     "core",
     "backend",
-    "store",
     "program",
+    "store",
     "job",
     "executor",
     "scheduler",
