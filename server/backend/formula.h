@@ -119,17 +119,17 @@ class Formula {
 // The same combination, with its axes exchanged so that d is densest along its
 // columns.
 inline Combination AlongMemory(Combination combination) {
-  const Block& d = combination.d;
+  const MatrixBatch& d = combination.d;
   for (const int axis : {kRows, kBatch}) {
     if (d.size[axis] == 1 ||
         (d.size[kCols] > 1 && d.stride[kCols] <= d.stride[axis])) {
       continue;
     }
-    for (Block* block :
+    for (MatrixBatch* matrices :
          {&combination.sums, &combination.c, &combination.d, &combination.bias,
           &combination.row_scale, &combination.col_scale}) {
-      std::swap(block->size[axis], block->size[kCols]);
-      std::swap(block->stride[axis], block->stride[kCols]);
+      std::swap(matrices->size[axis], matrices->size[kCols]);
+      std::swap(matrices->stride[axis], matrices->stride[kCols]);
     }
   }
   return combination;

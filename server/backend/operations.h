@@ -9,8 +9,8 @@
 #include <span>
 #include <utility>
 
-#include "server/core/block.h"
 #include "server/core/gemm_types.h"
+#include "server/core/matrix_batch.h"
 
 namespace remul::server {
 
@@ -60,12 +60,12 @@ struct StridedCopy {
 // is i8, in f32 if d is otherwise narrower, and else in d's type, which is not
 // i32 or i64. A beta of 1 multiplies nothing, and nor does such an alpha.
 struct Combination {
-  Block sums;
-  Block c;
-  Block d;
-  Block bias;
-  Block row_scale;
-  Block col_scale;
+  MatrixBatch sums;
+  MatrixBatch c;
+  MatrixBatch d;
+  MatrixBatch bias;
+  MatrixBatch row_scale;
+  MatrixBatch col_scale;
   Scalar alpha;
   Scalar beta;
   Activation activation = Activation::kNone;
@@ -94,7 +94,7 @@ struct Shortlists {
 // Enters `scores` in the shortlists of their rows. They are f16, bf16, f32,
 // f64, i8 or i32, with any strides, and may be in pinned memory.
 struct Selection {
-  Block scores;
+  MatrixBatch scores;
   // The index of their first column. With 0 the lists hold anything, and start
   // anew. A row's columns come in order.
   int64_t first_index;
@@ -105,8 +105,8 @@ struct Selection {
 // `values` has the scores' type and their very bits; `indices` is i64.
 struct Ranking {
   Shortlists lists;
-  Block values;
-  Block indices;
+  MatrixBatch values;
+  MatrixBatch indices;
 };
 
 // Everything that decides a product's algorithms. Sizes are from 1 to 2^31 - 1,

@@ -18,7 +18,7 @@ inline constexpr int64_t kLeastWorkspaceBytes = 4 * kMiB;
 // How many calls a connection may have in flight.
 inline constexpr int kCallsPerConnection = 1024;
 // How many connections that have yet to make a call each lane keeps.
-inline constexpr size_t kMostStrangers = 1024;
+inline constexpr size_t kMostUnauthenticated = 1024;
 
 // What a server refuses to exceed. docs/operations.md lists these.
 struct Limits {

@@ -55,8 +55,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     REMUL_RETURN_IF_ERROR(
         Preload(value, *server->service_, *server->store_, options.stop));
   REMUL_RETURN_IF_ERROR(server->Listen(std::move(address), options));
-  server->tending_ =
-      std::jthread([self = server.get()] { self->TendUntilStopped(); });
+  server->maintenance_ =
+      std::jthread([self = server.get()] { self->MaintainUntilStopped(); });
   return server;
 }
 
@@ -104,11 +104,11 @@ Server::~Server() {
   serving_ = false;
   if (grpc_ != nullptr) grpc_->SetServing(false);
   if (service_ != nullptr) service_->Drain(Clock::now() + drain_);
-  if (tending_.joinable()) tending_.join();
+  if (maintenance_.joinable()) maintenance_.join();
   if (plan_file_) plan_file_->SaveChanges();
 }
 
-void Server::TendUntilStopped() {
+void Server::MaintainUntilStopped() {
   constexpr int kTicksUntilTrim = 20;
   uint64_t last_call = 0;
   int64_t quiet_ticks = 0;

@@ -58,7 +58,8 @@ class Server {
   static absl::StatusOr<std::unique_ptr<Server>> Start(
       Devices devices, const ServerOptions& options);
 
-  // Turns unhealthy, refuses new work, answers what it had accepted, and stops.
+  // SerialQueues unhealthy, refuses new work, answers what it had accepted, and
+  // stops.
   ~Server();
 
   // With the port that it got.
@@ -77,7 +78,7 @@ class Server {
 
   absl::Status ServeMetrics(const std::string& where);
   absl::Status Listen(Address address, const ServerOptions& options);
-  void TendUntilStopped();
+  void MaintainUntilStopped();
 
   const Devices devices_;
   const std::chrono::milliseconds drain_;
@@ -92,7 +93,7 @@ class Server {
   std::unique_ptr<GrpcTransport> grpc_;
   std::unique_ptr<LocalTransport> local_;
   absl::Notification stopping_;
-  std::jthread tending_;
+  std::jthread maintenance_;
 };
 
 }  // namespace remul::server

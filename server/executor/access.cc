@@ -9,9 +9,9 @@
 namespace remul::server {
 namespace {
 
-bool IsColumnMajor(const Block& block) {
-  return block.size[kRows] > 1 && block.stride[kRows] == 1 &&
-         (block.size[kCols] == 1 || block.stride[kCols] != 1);
+bool IsColumnMajor(const MatrixBatch& matrices) {
+  return matrices.size[kRows] > 1 && matrices.stride[kRows] == 1 &&
+         (matrices.size[kCols] == 1 || matrices.stride[kCols] != 1);
 }
 
 // Merged jobs add up to any number of rows; few sizes mean few plans.
@@ -31,8 +31,8 @@ struct Needs {
 
 class Chooser {
  public:
-  Chooser(const Product& product, const DeviceTraits& traits, bool stage_all)
-      : product_(product), traits_(traits), stage_all_(stage_all) {}
+  Chooser(const Product& product, const DeviceTraits& traits, bool all_windowed)
+      : product_(product), traits_(traits), all_windowed_(all_windowed) {}
 
   Accesses Choose() {
     if (product_.selects()) {
@@ -42,32 +42,36 @@ class Chooser {
     }
     if (!product_.multiplies()) return accesses_;
     ChooseInputs();
-    accesses_.sums = {.staged = !GemmCanFinish(),
+    accesses_.sums = {.windowed = !GemmCanFinish(),
                       .dtype = AccumulatorOf(product_.a.dtype)};
     ChooseResult();
     accesses_.bias =
-        Vector(product_.bias, accesses_.sums.staged || GemmCanReadBias());
+        Vector(product_.bias, accesses_.sums.windowed || GemmCanReadBias());
     accesses_.row_scale = Vector(product_.row_scale, true);
     accesses_.col_scale = Vector(product_.col_scale, true);
     return accesses_;
   }
 
  private:
-  static Access Window(DType dtype) { return {.staged = true, .dtype = dtype}; }
+  static Access Window(DType dtype) {
+    return {.windowed = true, .dtype = dtype};
+  }
 
   int64_t MultipleOf(DType dtype) const {
     return CeilDiv(traits_.alignment, SizeOf(dtype));
   }
 
   // Whether a kernel can work on the block where it is.
-  bool IsAtHand(const Block& block, bool may_be_on_host) const {
-    return !stage_all_ && block.data != nullptr && block.stack == nullptr &&
-           (block.space == Space::kDevice || traits_.is_host || may_be_on_host);
+  bool IsAtHand(const MatrixBatch& matrices, bool may_be_on_host) const {
+    return !all_windowed_ && matrices.data != nullptr &&
+           matrices.stack == nullptr &&
+           (matrices.space == Space::kDevice || traits_.is_host ||
+            may_be_on_host);
   }
 
   void ChooseInputs() {
-    const Block& a = product_.a;
-    const Block& b = product_.b;
+    const MatrixBatch& a = product_.a;
+    const MatrixBatch& b = product_.b;
     const bool widens = !traits_.Takes(a.dtype, b.dtype);
     const DType a_type = widens ? DType::kF16 : a.dtype;
     const DType b_type = widens ? DType::kF16 : b.dtype;
@@ -106,14 +110,14 @@ class Chooser {
     if (!traits_.fuses || IsComplex(d) || activation == Activation::kSilu ||
         (activation == Activation::kGelu && SizeOf(d) > 2))
       return false;
-    const Block& bias = product_.bias;
+    const MatrixBatch& bias = product_.bias;
     return bias.data == nullptr ||
            (bias.dtype == d && bias.stride[kBatch] == 0 &&
             !(IsFp8(a) && d == DType::kF32));
   }
 
   bool GemmCanReadBias() const {
-    const Block& bias = product_.bias;
+    const MatrixBatch& bias = product_.bias;
     const int64_t n = bias.size[kCols];
     return (n == 1 || bias.stride[kCols] == 1) &&
            RoundUp(n, accesses_.col_multiple) - n <=
@@ -122,70 +126,73 @@ class Chooser {
   }
 
   void ChooseResult() {
-    const Block& d = product_.d;
+    const MatrixBatch& d = product_.d;
     // Writing a small result straight to the host saves the launch of a copy.
     const bool small =
         product_.beta == 0.0 && !WorthACopyEngine(DistinctBytes(d), traits_);
-    accesses_.d = accesses_.sums.staged
-                      ? Access{.staged = !IsAtHand(d, small), .dtype = d.dtype}
-                      : Reach(d, {d.dtype, false, accesses_.row_multiple,
-                                  accesses_.col_multiple, &Margin::zero,
-                                  &Margin::zero, small});
+    accesses_.d =
+        accesses_.sums.windowed
+            ? Access{.windowed = !IsAtHand(d, small), .dtype = d.dtype}
+            : Reach(d, {d.dtype, false, accesses_.row_multiple,
+                        accesses_.col_multiple, &Margin::zero, &Margin::zero,
+                        small});
   }
 
-  Access Vector(const Block& block, bool suits) const {
-    return {
-        .staged = block.data != nullptr && !(suits && IsAtHand(block, false)),
-        .dtype = block.dtype};
+  Access Vector(const MatrixBatch& matrices, bool suits) const {
+    return {.windowed = matrices.data != nullptr &&
+                        !(suits && IsAtHand(matrices, false)),
+            .dtype = matrices.dtype};
   }
 
-  Access Reach(const Block& block, const Needs& needs) const {
-    Access access{.staged = true,
+  Access Reach(const MatrixBatch& matrices, const Needs& needs) const {
+    Access access{.windowed = true,
                   .dtype = needs.dtype,
                   .matrix = {.column_major = needs.column_major,
-                             .conjugate = block.conjugate}};
-    if (!IsAtHand(block, needs.may_be_on_host) || block.dtype != needs.dtype)
+                             .conjugate = matrices.conjugate}};
+    if (!IsAtHand(matrices, needs.may_be_on_host) ||
+        matrices.dtype != needs.dtype)
       return access;
     const std::array<int64_t, 3> padded = {
-        block.size[kBatch], RoundUp(block.size[kRows], needs.row_multiple),
-        RoundUp(block.size[kCols], needs.col_multiple)};
-    if (padded[kRows] - block.size[kRows] >
-            block.margin[kRows].*needs.row_margin ||
-        padded[kCols] - block.size[kCols] >
-            block.margin[kCols].*needs.col_margin) {
+        matrices.size[kBatch],
+        RoundUp(matrices.size[kRows], needs.row_multiple),
+        RoundUp(matrices.size[kCols], needs.col_multiple)};
+    if (padded[kRows] - matrices.size[kRows] >
+            matrices.margin[kRows].*needs.row_margin ||
+        padded[kCols] - matrices.size[kCols] >
+            matrices.margin[kCols].*needs.col_margin) {
       return access;
     }
     const int inner = needs.column_major ? kRows : kCols;
     const int outer = needs.column_major ? kCols : kRows;
     const int64_t leading =
-        padded[outer] == 1 ? padded[inner] : block.stride[outer];
-    const int64_t element = SizeOf(block.dtype);
-    const int64_t address_bits = reinterpret_cast<intptr_t>(block.data) |
+        padded[outer] == 1 ? padded[inner] : matrices.stride[outer];
+    const int64_t element = SizeOf(matrices.dtype);
+    const int64_t address_bits = reinterpret_cast<intptr_t>(matrices.data) |
                                  leading * element |
-                                 block.stride[kBatch] * element;
-    if ((padded[inner] > 1 && block.stride[inner] != 1) ||
+                                 matrices.stride[kBatch] * element;
+    if ((padded[inner] > 1 && matrices.stride[inner] != 1) ||
         leading < padded[inner] ||
         leading > std::numeric_limits<int32_t>::max() ||
         address_bits % traits_.alignment != 0) {
       return access;
     }
-    access.staged = false;
+    access.windowed = false;
     access.matrix.leading = leading;
-    access.matrix.batch_stride = block.stride[kBatch];
+    access.matrix.batch_stride = matrices.stride[kBatch];
     return access;
   }
 
   const Product& product_;
   const DeviceTraits& traits_;
-  const bool stage_all_;
+  const bool all_windowed_;
   Accesses accesses_;
 };
 
 }  // namespace
 
 Accesses ChooseAccesses(const Product& product, const DeviceTraits& traits,
-                        bool stage_all) {
-  return Chooser(product, traits, stage_all).Choose();
+                        bool all_windowed) {
+  return Chooser(product, traits, all_windowed).Choose();
 }
 
 }  // namespace remul::server

@@ -11,7 +11,7 @@ namespace remul::server {
 // How the device reaches one operand: in place, or through a window in scratch
 // memory that holds a block of it, aligned and padded.
 struct Access {
-  bool staged = false;
+  bool windowed = false;
   // Of the operand, or of its window.
   DType dtype = DType::kF32;
   GemmShape::Matrix matrix{};
@@ -32,7 +32,7 @@ struct Accesses {
   Access a;
   Access b;
   Access d;
-  // Staged if Gemm cannot finish d by itself. It then leaves plain sums here,
+  // Windowed if Gemm cannot finish d by itself. It then leaves plain sums here,
   // and a second pass applies all the rest before it rounds.
   Access sums;
   // These windows serve one tile at a time.
@@ -45,10 +45,10 @@ struct Accesses {
 };
 
 // Decides which of a product's operands need windows, and in what type and
-// order. The windows have no sizes yet. With `stage_all`, none is used in
+// order. The windows have no sizes yet. With `all_windowed`, none is used in
 // place.
 Accesses ChooseAccesses(const Product& product, const DeviceTraits& traits,
-                        bool stage_all);
+                        bool all_windowed);
 
 }  // namespace remul::server
 

@@ -9,25 +9,27 @@ template <typename Filter>
 double Bytes(const Product& product, Filter counts) {
   double bytes = 0;
   // A bias or a scale is too small to count.
-  for (const Block* block : {&product.a, &product.b, &product.c, &product.d,
-                             &product.values, &product.indices}) {
-    if (block->data != nullptr && counts(*block))
-      bytes += DistinctBytes(*block);
+  for (const MatrixBatch* matrices :
+       {&product.a, &product.b, &product.c, &product.d, &product.values,
+        &product.indices}) {
+    if (matrices->data != nullptr && counts(*matrices))
+      bytes += DistinctBytes(*matrices);
   }
   return bytes;
 }
 
 }  // namespace
 
-double DistinctBytes(const Block& block) {
-  const int64_t matrices = block.stride[kBatch] == 0 ? 1 : block.size[kBatch];
-  return static_cast<double>(matrices * block.size[kRows] * block.size[kCols] *
-                             SizeOf(block.dtype));
+double DistinctBytes(const MatrixBatch& matrices) {
+  const int64_t count =
+      matrices.stride[kBatch] == 0 ? 1 : matrices.size[kBatch];
+  return static_cast<double>(count * matrices.size[kRows] *
+                             matrices.size[kCols] * SizeOf(matrices.dtype));
 }
 
 double LinkBytes(const Product& product) {
-  return Bytes(product, [](const Block& block) {
-    return block.space != Space::kDevice;
+  return Bytes(product, [](const MatrixBatch& matrices) {
+    return matrices.space != Space::kDevice;
   });
 }
 
@@ -51,7 +53,7 @@ double EstimateSeconds(std::span<const Product> products,
         std::max({product.flops() / traits.FlopsPerSecond(product.a.dtype,
                                                           product.options.tf32),
                   LinkBytes(product) / traits.link_bytes_per_second,
-                  Bytes(product, [](const Block&) { return true; }) /
+                  Bytes(product, [](const MatrixBatch&) { return true; }) /
                       traits.memory_bytes_per_second});
     seconds +=
         static_cast<double>(product.repeats()) * (traits.launch_seconds + busy);

@@ -9,7 +9,7 @@
 namespace remul::server {
 
 // A block's bytes, with what a broadcast batch repeats counted once.
-double DistinctBytes(const Block& block);
+double DistinctBytes(const MatrixBatch& matrices);
 
 // Bytes of a product's operands that are not on its device.
 double LinkBytes(const Product& product);

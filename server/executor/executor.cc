@@ -64,7 +64,8 @@ bool Executor::Step(Run& run, Time now) {
   return true;
 }
 
-absl::StatusOr<int64_t> Executor::Plan(Run& run, int64_t scratch_limit) const {
+absl::StatusOr<int64_t> Executor::LayOutScratch(Run& run,
+                                                int64_t scratch_limit) const {
   // Products take the two ends of the scratch by turns, so that one can upload
   // while the one before it computes.
   if (absl::c_count_if(run.products_, [](const Product& product) {
@@ -93,7 +94,8 @@ absl::StatusOr<int64_t> Executor::Plan(Run& run, int64_t scratch_limit) const {
 
 absl::StatusOr<bool> Executor::Prepare(Run& run) {
   if (run.track() == Track::kExpress) {
-    REMUL_RETURN_IF_ERROR(Plan(run, heap_.express_scratch().size).status());
+    REMUL_RETURN_IF_ERROR(
+        LayOutScratch(run, heap_.express_scratch().size).status());
     run.expected_ = std::chrono::duration_cast<Clock::duration>(
         std::chrono::duration<double>(
             EstimateSeconds(run.products_, device_.traits())));
@@ -105,8 +107,8 @@ absl::StatusOr<bool> Executor::Prepare(Run& run) {
     const int64_t limit = heap_.ScratchLimit();
     const int64_t free = heap_.Size() - heap_.Used();
     absl::StatusOr<int64_t> bytes =
-        Plan(run, std::clamp(free - free / 8, limit / 16, limit));
-    if (!bytes.ok()) bytes = Plan(run, limit);
+        LayOutScratch(run, std::clamp(free - free / 8, limit / 16, limit));
+    if (!bytes.ok()) bytes = LayOutScratch(run, limit);
     REMUL_RETURN_IF_ERROR(bytes.status());
     if (*bytes > 0 && first_in_line_ != nullptr && first_in_line_ != &run)
       break;

@@ -66,7 +66,7 @@ class Executor {
   };
 
   // Tiles the run's products, and returns the bytes of scratch that they need.
-  absl::StatusOr<int64_t> Plan(Run& run, int64_t scratch_limit) const;
+  absl::StatusOr<int64_t> LayOutScratch(Run& run, int64_t scratch_limit) const;
   // False if the run has to wait.
   absl::StatusOr<bool> Prepare(Run& run);
   // Books the time since the last poll to the runs that had the device.

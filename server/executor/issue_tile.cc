@@ -21,9 +21,9 @@ class Operand {
   }
 
   // Puts the block that starts at (`row`, `col`) into a copy of a window.
-  void Stage(const Access& access, std::byte* scratch, int copy, int64_t row,
-             int64_t col) {
-    if (!access.staged) return;
+  void UseWindow(const Access& access, std::byte* scratch, int copy,
+                 int64_t row, int64_t col) {
+    if (!access.windowed) return;
     const GemmShape::Matrix& matrix = access.matrix;
     window_ = {.data = scratch + access.offset + copy * access.copy_bytes,
                .dtype = access.dtype,
@@ -37,21 +37,21 @@ class Operand {
 
   Space space() const { return source_.space; }
 
-  Block Source(Range rows, Range cols) const {
-    return source_.data == nullptr ? Block()
+  MatrixBatch Source(Range rows, Range cols) const {
+    return source_.data == nullptr ? MatrixBatch()
                                    : source_.Slice(batch_, rows, cols);
   }
 
-  Block OnDevice(Range rows, Range cols) const {
+  MatrixBatch OnDevice(Range rows, Range cols) const {
     if (window_.data == nullptr) return Source(rows, cols);
     return window_.Slice({0, batch_.size}, {rows.begin - row_, rows.size},
                          {cols.begin - col_, cols.size});
   }
 
  private:
-  Block source_;
+  MatrixBatch source_;
   Range batch_;
-  Block window_;
+  MatrixBatch window_;
   int64_t row_ = 0;
   int64_t col_ = 0;
 };
@@ -71,18 +71,18 @@ class TileWork {
         d_(product, kD, tile),
         first_(tile.depth.begin == 0),
         last_(tile.depth.end() == product.k()) {
-    a_.Stage(tiling.a, scratch, tile.copy_a, tile.block_rows.begin,
-             tile.depth.begin);
-    b_.Stage(tiling.b, scratch, tile.copy_b, tile.depth.begin,
-             tile.block_cols.begin);
-    d_.Stage(tiling.d, scratch, tile.copy_d, tile.block_rows.begin,
-             tile.block_cols.begin);
+    a_.UseWindow(tiling.a, scratch, tile.copy_a, tile.block_rows.begin,
+                 tile.depth.begin);
+    b_.UseWindow(tiling.b, scratch, tile.copy_b, tile.depth.begin,
+                 tile.block_cols.begin);
+    d_.UseWindow(tiling.d, scratch, tile.copy_d, tile.block_rows.begin,
+                 tile.block_cols.begin);
   }
 
   // A product without a and b, which needs no windows for c or d.
   absl::Status Scale(Stages& stages) {
-    const Block c = c_.Source(tile_.rows, tile_.cols);
-    const Block d = d_.Source(tile_.rows, tile_.cols);
+    const MatrixBatch c = c_.Source(tile_.rows, tile_.cols);
+    const MatrixBatch d = d_.Source(tile_.rows, tile_.cols);
     if (product_.selects()) {
       REMUL_ASSIGN_OR_RETURN(const Stream compute, stages.Compute());
       return Select(compute, c);
@@ -106,21 +106,21 @@ class TileWork {
     REMUL_RETURN_IF_ERROR(Load(Space::kHost, [&] { return stages.Upload(); }));
     REMUL_ASSIGN_OR_RETURN(const Stream compute, stages.Compute());
     REMUL_RETURN_IF_ERROR(Load(Space::kDevice, [&] { return compute; }));
-    const Block d = d_.OnDevice(tile_.rows, tile_.cols);
-    if (!tiling_.sums.staged) {
+    const MatrixBatch d = d_.OnDevice(tile_.rows, tile_.cols);
+    if (!tiling_.sums.windowed) {
       REMUL_RETURN_IF_ERROR(Gemm(plans, choice, compute, d));
     } else {
       Operand window(product_, kD, tile_);
-      window.Stage(tiling_.sums, scratch_, 0, tile_.block_rows.begin,
-                   tile_.block_cols.begin);
-      const Block sums = window.OnDevice(tile_.rows, tile_.cols);
+      window.UseWindow(tiling_.sums, scratch_, 0, tile_.block_rows.begin,
+                       tile_.block_cols.begin);
+      const MatrixBatch sums = window.OnDevice(tile_.rows, tile_.cols);
       REMUL_RETURN_IF_ERROR(Gemm(plans, choice, compute, sums));
       if (last_)
         REMUL_RETURN_IF_ERROR(
             Combine(compute, sums,
                     LoadsC() ? d : c_.Source(tile_.rows, tile_.cols), d));
     }
-    if (!last_ || !tiling_.d.staged) return absl::OkStatus();
+    if (!last_ || !tiling_.d.windowed) return absl::OkStatus();
     if (product_.selects()) return Select(compute, d);
     REMUL_ASSIGN_OR_RETURN(const Stream store, d_.space() == Space::kHost
                                                    ? stages.Download()
@@ -132,7 +132,7 @@ class TileWork {
   // Whether c is first brought into d's place.
   bool LoadsC() const {
     return product_.beta != 0.0 &&
-           !(tiling_.sums.staged && c_.space() == Space::kDevice &&
+           !(tiling_.sums.windowed && c_.space() == Space::kDevice &&
              product_.c.stack == nullptr);
   }
 
@@ -157,22 +157,22 @@ class TileWork {
           Zero(device_, stream(), a_.OnDevice(rows, padding)));
     }
     if (!LoadsC() || !first_ || c_.space() != space) return absl::OkStatus();
-    const Block c = c_.Source(tile_.rows, tile_.cols);
-    const Block d = d_.OnDevice(tile_.rows, tile_.cols);
+    const MatrixBatch c = c_.Source(tile_.rows, tile_.cols);
+    const MatrixBatch d = d_.OnDevice(tile_.rows, tile_.cols);
     return c.data == d.data ? absl::OkStatus() : Move(device_, stream(), c, d);
   }
 
   // The tile's part of a bias or a scale, which repeats along the axis
   // `across`. Only `stream` uses its window.
-  absl::StatusOr<Block> LoadVector(Stream stream, Role role,
-                                   const Access& access, int across) {
-    if (product_[role].data == nullptr) return Block();
+  absl::StatusOr<MatrixBatch> LoadVector(Stream stream, Role role,
+                                         const Access& access, int across) {
+    if (product_[role].data == nullptr) return MatrixBatch();
     Operand vector(product_, role, tile_);
-    if (!access.staged) return vector.Source(tile_.rows, tile_.cols);
-    vector.Stage(access, scratch_, 0, tile_.rows.begin, tile_.cols.begin);
+    if (!access.windowed) return vector.Source(tile_.rows, tile_.cols);
+    vector.UseWindow(access, scratch_, 0, tile_.rows.begin, tile_.cols.begin);
     const Range rows{tile_.rows.begin, across == kRows ? 1 : tile_.rows.size};
     const Range cols{tile_.cols.begin, across == kCols ? 1 : tile_.cols.size};
-    Block window = vector.OnDevice(rows, cols);
+    MatrixBatch window = vector.OnDevice(rows, cols);
     REMUL_RETURN_IF_ERROR(
         Move(device_, stream, vector.Source(rows, cols), window));
     window.size = {tile_.batch.size, tile_.rows.size, tile_.cols.size};
@@ -182,9 +182,9 @@ class TileWork {
 
   // Into the sums if there are any, and else all the way into d.
   absl::Status Gemm(PlanCache& plans, AlgorithmChoice& choice, Stream stream,
-                    const Block& to) {
+                    const MatrixBatch& to) {
     const GemmOptions& options = product_.options;
-    const bool finishes = !tiling_.sums.staged;
+    const bool finishes = !tiling_.sums.windowed;
     const int64_t workspace = device_.traits().workspace_bytes;
     const GemmShape shape{
         .types = {tiling_.a.dtype, tiling_.b.dtype, to.dtype},
@@ -210,7 +210,7 @@ class TileWork {
                           : finishes ? product_.beta
                                      : 0};
     if (shape.bias) {
-      REMUL_ASSIGN_OR_RETURN(const Block bias,
+      REMUL_ASSIGN_OR_RETURN(const MatrixBatch bias,
                              LoadVector(stream, kBias, tiling_.bias, kRows));
       args.bias = bias.data;
     }
@@ -220,8 +220,8 @@ class TileWork {
     return device_.Gemm(stream, *planned.plan, args);
   }
 
-  absl::Status Combine(Stream stream, const Block& sums, const Block& c,
-                       const Block& d) {
+  absl::Status Combine(Stream stream, const MatrixBatch& sums,
+                       const MatrixBatch& c, const MatrixBatch& d) {
     Combination all{.sums = sums,
                     .c = c,
                     .d = d,
@@ -238,7 +238,7 @@ class TileWork {
   }
 
   // Enters the tile's scores, and gives out the best once its rows have ended.
-  absl::Status Select(Stream stream, const Block& scores) {
+  absl::Status Select(Stream stream, const MatrixBatch& scores) {
     Shortlists lists{scratch_ + tiling_.shortlists.offset, tiling_.rows,
                      product_.top_k(), tiling_.lists};
     lists.data +=
@@ -250,8 +250,8 @@ class TileWork {
     const Range best{0, lists.k};
     Operand values(product_, kValues, tile_);
     Operand indices(product_, kIndices, tile_);
-    values.Stage(tiling_.values, scratch_, 0, tile_.rows.begin, 0);
-    indices.Stage(tiling_.indices, scratch_, 0, tile_.rows.begin, 0);
+    values.UseWindow(tiling_.values, scratch_, 0, tile_.rows.begin, 0);
+    indices.UseWindow(tiling_.indices, scratch_, 0, tile_.rows.begin, 0);
     const Ranking ranking{lists, values.OnDevice(tile_.rows, best),
                           indices.OnDevice(tile_.rows, best)};
     REMUL_RETURN_IF_ERROR(device_.Rank(stream, ranking));

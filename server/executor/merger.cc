@@ -13,10 +13,11 @@ constexpr int64_t kMostRows = 256;
 // The share of a step's copying that a merged express run may take.
 constexpr double kExpressShare = 1.0 / 16;
 
-bool IsPackedOnHost(const Block& block) {
-  return block.space == Space::kHost &&
-         (block.size[kCols] == 1 || block.stride[kCols] == 1) &&
-         (block.size[kRows] == 1 || block.stride[kRows] == block.size[kCols]);
+bool IsPackedOnHost(const MatrixBatch& matrices) {
+  return matrices.space == Space::kHost &&
+         (matrices.size[kCols] == 1 || matrices.stride[kCols] == 1) &&
+         (matrices.size[kRows] == 1 ||
+          matrices.stride[kRows] == matrices.size[kCols]);
 }
 
 bool CanMerge(const Job& job) {

@@ -19,7 +19,8 @@ using Axis = StridedCopy::Axis;
 // Describes the copy in as few axes as will do, with `outermost` kept apart if
 // it is not negative. The rest run in the order of the memory that is slower to
 // reach out of order.
-StridedCopy Describe(const Block& from, const Block& to, int outermost) {
+StridedCopy Describe(const MatrixBatch& from, const MatrixBatch& to,
+                     int outermost) {
   const int64_t element = SizeOf(to.dtype);
   const auto axis_at = [&](int i) {
     return to.size[i] == 1 ? Axis{}
@@ -99,11 +100,11 @@ absl::Status TransferByPieces(Device& device, Stream stream, PitchedCopy rest,
   return absl::OkStatus();
 }
 
-absl::Status MoveStack(Device& device, Stream stream, const Block& from,
-                       const Block& to) {
+absl::Status MoveStack(Device& device, Stream stream, const MatrixBatch& from,
+                       const MatrixBatch& to) {
   const bool gathers = from.stack != nullptr;
-  const Block& stacked = gathers ? from : to;
-  const Block& plain = gathers ? to : from;
+  const MatrixBatch& stacked = gathers ? from : to;
+  const MatrixBatch& plain = gathers ? to : from;
   const int axis = stacked.stack->axis;
   const Range wanted{stacked.stack_begin, stacked.size[axis]};
   const int64_t element = SizeOf(to.dtype);
@@ -147,8 +148,8 @@ absl::Status RepackOne(Device& device, Stream stream, StridedCopy copy,
 
 }  // namespace
 
-absl::Status Move(Device& device, Stream stream, const Block& from,
-                  const Block& to) {
+absl::Status Move(Device& device, Stream stream, const MatrixBatch& from,
+                  const MatrixBatch& to) {
   if (from.stack != nullptr || to.stack != nullptr)
     return MoveStack(device, stream, from, to);
   if (from.dtype != to.dtype)
@@ -165,10 +166,10 @@ absl::Status Move(Device& device, Stream stream, const Block& from,
   return RepackOne(device, stream, copy, from.data, to.data);
 }
 
-absl::Status Zero(Device& device, Stream stream, const Block& block) {
-  if (block.elements() == 0) return absl::OkStatus();
-  return RepackOne(device, stream, Describe(block, block, -1), nullptr,
-                   block.data);
+absl::Status Zero(Device& device, Stream stream, const MatrixBatch& matrices) {
+  if (matrices.elements() == 0) return absl::OkStatus();
+  return RepackOne(device, stream, Describe(matrices, matrices, -1), nullptr,
+                   matrices.data);
 }
 
 }  // namespace remul::server

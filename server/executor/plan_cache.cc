@@ -36,7 +36,7 @@ absl::StatusOr<const GemmPlan*> PlanCache::PlanOfHottest() {
   return entry->plan.get();
 }
 
-void PlanCache::SettleHottest(std::optional<int> algorithm) {
+void PlanCache::FinishHottest(std::optional<int> algorithm) {
   if (algorithm) tuned_->Add(device_.traits(), hottest(), *algorithm);
   if (const auto found = by_shape_.find(hottest()); found != by_shape_.end()) {
     found->second->best = algorithm.value_or(0);
@@ -60,12 +60,12 @@ absl::StatusOr<PlanCache::Entry*> PlanCache::Find(const GemmShape& shape) {
   }
   Entry& entry = entries_.emplace_front(Entry{shape, std::move(plan)});
   by_shape_.emplace(shape, entries_.begin());
-  if (entry.plan->algorithms() > 1 && !Recall(entry))
+  if (entry.plan->algorithms() > 1 && !LoadTuned(entry))
     entry.uses_left = kUsesUntilHot;
   return &entry;
 }
 
-bool PlanCache::Recall(Entry& entry) const {
+bool PlanCache::LoadTuned(Entry& entry) const {
   const std::optional<int> best = tuned_->Find(device_.traits(), entry.shape);
   if (!best || *best >= entry.plan->algorithms()) return false;
   entry.best = *best;
@@ -75,7 +75,7 @@ bool PlanCache::Recall(Entry& entry) const {
 void PlanCache::CountUse(Entry& entry) {
   if (entry.uses_left == 0 || hot_.size() == kMostHotShapes) return;
   --entry.uses_left;
-  if (entry.uses_left > 0 || Recall(entry)) return;
+  if (entry.uses_left > 0 || LoadTuned(entry)) return;
   hot_.push_back(entry.shape);
   ++waiting_;
 }

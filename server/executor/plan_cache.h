@@ -52,7 +52,7 @@ class PlanCache {
   const GemmShape& hottest() const { return hot_.front(); }
   absl::StatusOr<const GemmPlan*> PlanOfHottest();
   // Ends its wait, with its quickest algorithm if it could be timed.
-  void SettleHottest(std::optional<int> algorithm);
+  void FinishHottest(std::optional<int> algorithm);
 
  private:
   struct Entry {
@@ -65,7 +65,7 @@ class PlanCache {
 
   absl::StatusOr<Entry*> Find(const GemmShape& shape);
   // Takes up what has been found before, perhaps on another device.
-  bool Recall(Entry& entry) const;
+  bool LoadTuned(Entry& entry) const;
   void CountUse(Entry& entry);
 
   Device& device_;

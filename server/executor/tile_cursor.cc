@@ -93,7 +93,7 @@ void TileCursor::OpenBlock() {
   tile_.opens_block = true;
   if (tile_.depth.begin == 0)
     tile_.depth.size = std::min(tile_.depth.size, tiling_.first_depth);
-  const auto batch_of = [&](const Block& input) {
+  const auto batch_of = [&](const MatrixBatch& input) {
     return input.stride[kBatch] == 0 ? 0 : tile_.batch.begin;
   };
   const Contents a = {tile_.shift[kA], batch_of(product_.a),
@@ -102,11 +102,11 @@ void TileCursor::OpenBlock() {
                       tile_.block_cols.begin, tile_.depth.begin};
   Range rows = tile_.block_rows;
   Range cols = tile_.block_cols;
-  if (tiling_.a.staged && std::exchange(in_a_, a) != a) {
+  if (tiling_.a.windowed && std::exchange(in_a_, a) != a) {
     Turn(tiling_.a, tile_.copy_a);
     rows = tile_.panel_rows = NextRowPanel(rows.begin);
   }
-  if (tiling_.b.staged && std::exchange(in_b_, b) != b) {
+  if (tiling_.b.windowed && std::exchange(in_b_, b) != b) {
     Turn(tiling_.b, tile_.copy_b);
     cols = tile_.panel_cols = NextColPanel(cols.begin);
   }

@@ -55,7 +55,7 @@ Product Canonical(const Product& product) {
   Product canonical = product;
   canonical.loops.clear();
   for (int role = 0; role < kRoles; ++role) {
-    Block& block = canonical[role];
+    MatrixBatch& block = canonical[role];
     if (block.data == nullptr) continue;
     const auto [batch, rows, cols] = block.size;
     block.space = Space::kHost;
@@ -74,7 +74,7 @@ absl::Status TooLarge(const Tiling& tiling, int64_t scratch_limit) {
 
 class Tiler {
  public:
-  Tiler(const Product& product, const DeviceTraits& traits, bool stage_all)
+  Tiler(const Product& product, const DeviceTraits& traits, bool all_windowed)
       : product_(product),
         traits_(traits),
         batch_(product.d.size[kBatch]),
@@ -87,8 +87,8 @@ class Tiler {
         step_link_bytes_(traits.step_seconds * traits.link_bytes_per_second),
         step_memory_bytes_(traits.step_seconds *
                            traits.memory_bytes_per_second),
-        tiling_{ChooseAccesses(product, traits, stage_all)},
-        always_sums_(tiling_.sums.staged) {}
+        tiling_{ChooseAccesses(product, traits, all_windowed)},
+        always_sums_(tiling_.sums.windowed) {}
 
   absl::StatusOr<Tiling> Cut(int64_t scratch_limit) {
     if (product_.multiplies()) {
@@ -119,8 +119,8 @@ class Tiler {
   }
 
   // Whether a block crosses the link in panels.
-  static bool Sends(const Block& block, const Access& access) {
-    return access.staged && block.space == Space::kHost;
+  static bool Sends(const MatrixBatch& block, const Access& access) {
+    return access.windowed && block.space == Space::kHost;
   }
 
   void ChooseOverlap() {
@@ -140,10 +140,10 @@ class Tiler {
   }
 
   // Bytes of an operand that one step may touch.
-  double StepBytes(const Block& block, const Access& access) const {
+  double StepBytes(const MatrixBatch& block, const Access& access) const {
     const double bytes =
         block.space == Space::kDevice ? step_memory_bytes_ : step_link_bytes_;
-    return traits_.is_host && access.staged
+    return traits_.is_host && access.windowed
                ? std::min(bytes, kMostRepackedOnHost)
                : bytes;
   }
@@ -211,7 +211,7 @@ class Tiler {
     double total = 0;
     const auto lay_out = [&](Access& access, bool batched, int64_t height,
                              int64_t width, bool changes = false) {
-      if (!access.staged) return;
+      if (!access.windowed) return;
       access.matrix.leading = access.matrix.column_major ? height : width;
       access.matrix.batch_stride = batched ? height * width : 0;
       access.copies = changes ? 2 : 1;
@@ -225,7 +225,7 @@ class Tiler {
     const auto batched = [&](Role role) {
       return product_[role].stride[kBatch] != 0;
     };
-    tiling_.sums.staged =
+    tiling_.sums.windowed =
         always_sums_ || (cut_depth && (product_.d.dtype != tiling_.sums.dtype ||
                                        product_.has_epilogue()));
     lay_out(tiling_.a, batched(kA), rows, depth,
@@ -292,7 +292,7 @@ class Tiler {
     const int64_t panels = tiling_.batch > 1 || traits_.is_host
                                ? 1
                                : PanelsFor(sent / step_link_bytes_);
-    const auto panel = [&](const Block& input, const Access& access,
+    const auto panel = [&](const MatrixBatch& input, const Access& access,
                            int64_t size, int64_t most, int64_t multiple) {
       // A thin operand is not worth cutting for the other's sake.
       const bool thin =
@@ -363,14 +363,14 @@ absl::StatusOr<Tiling> ChooseTiling(const Product& product,
                                     const DeviceTraits& traits,
                                     int64_t scratch_limit) {
   if (!product.options.deterministic || !product.multiplies())
-    return Tiler(product, traits, /*stage_all=*/false).Cut(scratch_limit);
+    return Tiler(product, traits, /*all_windowed=*/false).Cut(scratch_limit);
   // Windows make all layouts alike, and their size must not depend on the load.
   const int64_t fixed_limit =
       std::min(Whole(4 * traits.step_seconds * traits.link_bytes_per_second),
                kMostDeterministicScratch);
   const Product canonical = Canonical(product);
   absl::StatusOr<Tiling> tiling =
-      Tiler(canonical, traits, /*stage_all=*/true).Cut(fixed_limit);
+      Tiler(canonical, traits, /*all_windowed=*/true).Cut(fixed_limit);
   if (tiling.ok() && tiling->scratch_bytes > scratch_limit)
     return TooLarge(*tiling, scratch_limit);
   return tiling;

@@ -52,12 +52,12 @@ void Tuner::Step(bool idle, Time now) {
   } else {
     scratch_.reset();
   }
-  if (!status.ok()) return Settle(std::nullopt);
+  if (!status.ok()) return Finish(std::nullopt);
   if (running_ || next_ != 0 || times_.empty()) return;
   const size_t rounds = times_[0].size();
   if (rounds == kMostRounds ||
       (rounds >= kLeastRounds && spent_ >= kEnoughTime))
-    Settle(Quickest());
+    Finish(Quickest());
 }
 
 absl::Status Tuner::Launch(Time now) {
@@ -113,11 +113,11 @@ absl::Status Tuner::Fill(DType dtype, int64_t bytes) {
   }
   const auto rows = [&](std::byte* data, int64_t count, int64_t pitch,
                         Space space = Space::kDevice) {
-    return Block{.data = data,
-                 .dtype = DType::kI8,
-                 .space = space,
-                 .size = {1, count, piece},
-                 .stride = {0, pitch, 1}};
+    return MatrixBatch{.data = data,
+                       .dtype = DType::kI8,
+                       .space = space,
+                       .size = {1, count, piece},
+                       .stride = {0, pitch, 1}};
   };
   std::byte* const data = scratch_->data();
   REMUL_RETURN_IF_ERROR(Move(device_, Stream::kCompute,
@@ -163,14 +163,14 @@ int Tuner::Quickest() {
   return best;
 }
 
-void Tuner::Settle(std::optional<int> algorithm) {
+void Tuner::Finish(std::optional<int> algorithm) {
   running_.reset();
   scratch_.reset();
   noise_.reset();
   times_.clear();
   next_ = 0;
   spent_ = {};
-  plans_.SettleHottest(algorithm);
+  plans_.FinishHottest(algorithm);
 }
 
 }  // namespace remul::server

@@ -8,7 +8,7 @@
 #include "server/core/caller.h"
 #include "server/executor/plan_cache.h"
 #include "server/store/device_heap.h"
-#include "server/store/staging.h"
+#include "server/store/staging_pool.h"
 
 namespace remul::server {
 
@@ -16,7 +16,7 @@ namespace remul::server {
 // product at a time, so that it can give way to a job at once. It never blocks.
 class Tuner {
  public:
-  Tuner(DeviceHeap& heap, Staging& staging, PlanCache& plans)
+  Tuner(DeviceHeap& heap, StagingPool& staging, PlanCache& plans)
       : heap_(heap), device_(heap.device()), staging_(staging), plans_(plans) {}
 
   bool has_work() const { return plans_.waiting() > 0; }
@@ -33,11 +33,11 @@ class Tuner {
   absl::Status Fill(DType dtype, int64_t bytes);
   absl::Status Collect(Time now);
   int Quickest();
-  void Settle(std::optional<int> algorithm);
+  void Finish(std::optional<int> algorithm);
 
   DeviceHeap& heap_;
   Device& device_;
-  Staging& staging_;
+  StagingPool& staging_;
   PlanCache& plans_;
 
   // Random numbers of the hottest shape's type.

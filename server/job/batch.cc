@@ -19,8 +19,8 @@ constexpr int64_t kMostGatheredBytes = 8 * kMiB;
 // Bounds the search among products of one shape that differ otherwise.
 constexpr size_t kMostOpenGroups = 8;
 
-bool IsSmall(const Block& block) {
-  return block.elements() * SizeOf(block.dtype) <= kMostGatheredBytes;
+bool IsSmall(const MatrixBatch& matrices) {
+  return matrices.elements() * SizeOf(matrices.dtype) <= kMostGatheredBytes;
 }
 
 using Group = std::vector<const Product*>;

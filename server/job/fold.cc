@@ -70,18 +70,19 @@ void Fold(const PlacedOperands& operands, Product& product) {
   for (int i = 0; i < kRoles; ++i) {
     const std::optional<PlacedOperand>& operand = operands[i];
     if (!operand) continue;
-    Block& block = product[i];
-    block.data =
+    MatrixBatch& matrices = product[i];
+    matrices.data =
         operand->base + operand->placement.offset * SizeOf(operand->dtype);
-    block.dtype = operand->dtype;
-    block.space = operand->space;
-    block.size = {
+    matrices.dtype = operand->dtype;
+    matrices.space = operand->space;
+    matrices.size = {
         batch.size, rows.size,
         i == kValues || i == kIndices ? operand->shape->back() : cols.size};
-    block.stride = {batch.stride[i], rows.stride[i], cols.stride[i]};
+    matrices.stride = {batch.stride[i], rows.stride[i], cols.stride[i]};
     if (!multiplies) continue;
-    if (!folded || i == kB) block.margin[kRows] = operand->placement.margins[0];
-    block.margin[kCols] = operand->placement.margins[1];
+    if (!folded || i == kB)
+      matrices.margin[kRows] = operand->placement.margins[0];
+    matrices.margin[kCols] = operand->placement.margins[1];
   }
   if (multiplies) {
     const int64_t k = operands[kA]->shape->back();

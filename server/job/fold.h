@@ -5,7 +5,7 @@
 
 #include "common/layout.h"
 #include "server/job/job.h"
-#include "server/store/geometry.h"
+#include "server/store/padded_layout.h"
 
 namespace remul::server {
 

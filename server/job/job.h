@@ -12,9 +12,9 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "server/core/algorithm.h"
-#include "server/core/block.h"
 #include "server/core/caller.h"
 #include "server/core/gemm_desc.h"
+#include "server/core/matrix_batch.h"
 #include "server/store/budget.h"
 #include "server/store/stored_tensor.h"
 
@@ -50,8 +50,8 @@ struct Product {
     std::array<int64_t, kRoles> stride;
   };
 
-  Block& operator[](int role) { return this->*kBlocks[role]; }
-  const Block& operator[](int role) const { return this->*kBlocks[role]; }
+  MatrixBatch& operator[](int role) { return this->*kBlocks[role]; }
+  const MatrixBatch& operator[](int role) const { return this->*kBlocks[role]; }
 
   bool multiplies() const { return alpha != 0.0; }
   int64_t k() const { return multiplies() ? a.size[kCols] : 0; }
@@ -78,24 +78,24 @@ struct Product {
     return count;
   }
 
-  Block a;
-  Block b;
-  Block c;
-  Block d;
+  MatrixBatch a;
+  MatrixBatch b;
+  MatrixBatch c;
+  MatrixBatch d;
   Scalar alpha;
   Scalar beta;
   GemmOptions options;
   std::vector<Loop> loops;
   // These have d's sizes, and repeat along its rows or its columns.
-  Block bias;
-  Block row_scale;
-  Block col_scale;
-  Block values;
-  Block indices;
+  MatrixBatch bias;
+  MatrixBatch row_scale;
+  MatrixBatch col_scale;
+  MatrixBatch values;
+  MatrixBatch indices;
   // What the stacks of its blocks point into.
   std::shared_ptr<const std::array<Stack, kRoles>> stacks;
 
-  static constexpr std::array<Block Product::*, kRoles> kBlocks = {
+  static constexpr std::array<MatrixBatch Product::*, kRoles> kBlocks = {
       &Product::a,         &Product::b,      &Product::c,
       &Product::d,         &Product::bias,   &Product::row_scale,
       &Product::col_scale, &Product::values, &Product::indices};

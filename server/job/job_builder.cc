@@ -11,8 +11,8 @@
 namespace remul::server {
 namespace {
 
-Block Rows(std::byte* data, DType dtype, int64_t rows, int64_t cols,
-           int64_t pitch) {
+MatrixBatch Rows(std::byte* data, DType dtype, int64_t rows, int64_t cols,
+                 int64_t pitch) {
   return {.data = data,
           .dtype = dtype,
           .size = {1, rows, cols},
@@ -49,22 +49,22 @@ absl::Status JobBuilder::Allocate(StoredTensor& tensor) {
 }
 
 void JobBuilder::ClearPadding(const StoredTensor& tensor, int64_t first_row) {
-  const Geometry& geometry = tensor.geometry();
-  if (geometry.bytes() == 0) return;
+  const PaddedLayout& padded = tensor.padded();
+  if (padded.bytes() == 0) return;
   std::shared_ptr<DeviceBuffer> buffer = tensor.BufferOn(heap_.index());
-  const Block all =
-      Rows(buffer->data(), tensor.layout().dtype(), geometry.padded_rows(),
-           geometry.pitch(), geometry.pitch());
+  const MatrixBatch all =
+      Rows(buffer->data(), tensor.layout().dtype(), padded.padded_rows(),
+           padded.pitch(), padded.pitch());
   const Buffers buffers = MoveBuffers(nullptr, all.data);
   AddMove(nullptr,
-          all.Slice({0, 1}, {first_row, geometry.rows() - first_row},
-                    {geometry.cols(), geometry.pitch() - geometry.cols()}),
+          all.Slice({0, 1}, {first_row, padded.rows() - first_row},
+                    {padded.cols(), padded.pitch() - padded.cols()}),
           buffers);
-  if (geometry.zero_tail()) {
-    AddMove(nullptr,
-            all.Slice(kRows, {geometry.rows(),
-                              geometry.padded_rows() - geometry.rows()}),
-            buffers);
+  if (padded.zero_tail()) {
+    AddMove(
+        nullptr,
+        all.Slice(kRows, {padded.rows(), padded.padded_rows() - padded.rows()}),
+        buffers);
   }
   work_->holds.push_back(std::move(buffer));
 }
@@ -190,22 +190,22 @@ absl::StatusOr<PlacedOperand> JobBuilder::Place(const Layout& layout,
 absl::StatusOr<PlacedOperand> JobBuilder::PlaceStored(
     const Layout& layout, const std::shared_ptr<StoredTensor>& tensor) {
   REMUL_ASSIGN_OR_RETURN(std::byte * data, Localize(tensor));
-  const Geometry& geometry = tensor->geometry();
+  const PaddedLayout& padded = tensor->padded();
   const DType dtype = layout.dtype();
-  if (std::optional<Placement> placement = geometry.Place(layout)) {
+  if (std::optional<Placement> placement = padded.Place(layout)) {
     return PlacedOperand{data, dtype, Space::kDevice, &layout.shape(),
                          *std::move(placement)};
   }
   // The view crosses the ends of rows, so it needs them without their padding.
-  const int64_t cols = geometry.cols();
+  const int64_t cols = padded.cols();
   const int64_t first = layout.offset() / cols;
   const int64_t rows = CeilDiv(layout.end(), cols) - first;
   REMUL_ASSIGN_OR_RETURN(std::byte * packed,
                          NewTemporary(rows * cols * SizeOf(dtype)));
-  const Block padded =
-      Rows(data, dtype, geometry.rows(), cols, geometry.pitch())
+  const MatrixBatch source =
+      Rows(data, dtype, padded.rows(), cols, padded.pitch())
           .Slice(kRows, {first, rows});
-  AddMove(&padded, Rows(packed, dtype, rows, cols, cols),
+  AddMove(&source, Rows(packed, dtype, rows, cols, cols),
           MoveBuffers(data, packed));
   return PlacedOperand{packed,
                        dtype,
@@ -225,13 +225,13 @@ absl::StatusOr<std::byte*> JobBuilder::Localize(
       made != work_->replicas.end())
     return made->second->data();
 
-  const Geometry& geometry = tensor->geometry();
+  const PaddedLayout& padded = tensor->padded();
   REMUL_ASSIGN_OR_RETURN(
-      auto buffer, heap_.AllocateTensor(job_->caller.tenant, geometry.bytes()));
-  const int64_t elements = geometry.padded_rows() * geometry.pitch();
-  const Block replica =
+      auto buffer, heap_.AllocateTensor(job_->caller.tenant, padded.bytes()));
+  const int64_t elements = padded.padded_rows() * padded.pitch();
+  const MatrixBatch replica =
       Rows(buffer->data(), tensor->layout().dtype(), 1, elements, elements);
-  Block original = replica;
+  MatrixBatch original = replica;
   original.data = tensor->BufferOn(tensor->Devices().front())->data();
   original.space = Space::kPeer;
   AddMove(&original, replica, MoveBuffers(nullptr, replica.data));
@@ -248,10 +248,10 @@ absl::StatusOr<std::byte*> JobBuilder::NewTemporary(int64_t bytes) {
   return buffer->data();
 }
 
-void JobBuilder::AddMove(const Block* from, const Block& to,
+void JobBuilder::AddMove(const MatrixBatch* from, const MatrixBatch& to,
                          const Buffers& buffers) {
   if (to.elements() == 0) return;
-  Append({.c = from != nullptr ? *from : Block(),
+  Append({.c = from != nullptr ? *from : MatrixBatch(),
           .d = to,
           .beta = from != nullptr ? 1.0 : 0.0},
          buffers);

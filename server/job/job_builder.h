@@ -66,7 +66,8 @@ class JobBuilder {
       const std::shared_ptr<StoredTensor>& tensor);
   absl::StatusOr<std::byte*> NewTemporary(int64_t bytes);
   // Copies `from` to `to`, or zeroes `to`.
-  void AddMove(const Block* from, const Block& to, const Buffers& buffers);
+  void AddMove(const MatrixBatch* from, const MatrixBatch& to,
+               const Buffers& buffers);
   void AddFolded(const PlacedOperands& operands, Product product);
   void Append(Product product, const Buffers& buffers);
 

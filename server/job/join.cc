@@ -15,9 +15,9 @@ bool HasOwnRows(int role) {
 }
 
 // The stride between a block's rows. One row counts as packed.
-int64_t RowStep(const Block& block, int role) {
-  if (block.size[kRows] > 1) return block.stride[kRows];
-  return role == kRowScale ? 1 : block.size[kCols];
+int64_t RowStep(const MatrixBatch& matrices, int role) {
+  if (matrices.size[kRows] > 1) return matrices.stride[kRows];
+  return role == kRowScale ? 1 : matrices.size[kCols];
 }
 
 // Whether `matches` holds for each block of two products of equal options.
@@ -27,8 +27,8 @@ bool AllMatch(const Product& x, const Product& y, Matches matches) {
       x.d.dtype != y.d.dtype)
     return false;
   for (int role = 0; role < kRoles; ++role) {
-    const Block& p = x[role];
-    const Block& q = y[role];
+    const MatrixBatch& p = x[role];
+    const MatrixBatch& q = y[role];
     if ((p.data == nullptr) != (q.data == nullptr)) return false;
     if (p.data != nullptr &&
         (p.dtype != q.dtype || p.space != q.space ||
@@ -41,19 +41,22 @@ bool AllMatch(const Product& x, const Product& y, Matches matches) {
 }  // namespace
 
 bool AreAlike(const Product& x, const Product& y) {
-  return AllMatch(x, y, [](const Block& p, const Block& q, int /*role*/) {
-    return p.size == q.size && p.stride == q.stride;
-  });
+  return AllMatch(x, y,
+                  [](const MatrixBatch& p, const MatrixBatch& q, int /*role*/) {
+                    return p.size == q.size && p.stride == q.stride;
+                  });
 }
 
 bool ShareColumns(const Product& x, const Product& y) {
   return x.b == y.b &&
-         AllMatch(x, y, [](const Block& p, const Block& q, int role) {
-           return p.size[kCols] == q.size[kCols] &&
-                  (p.size[kCols] == 1 || p.stride[kCols] == q.stride[kCols]) &&
-                  (HasOwnRows(role) ? RowStep(p, role) == RowStep(q, role)
-                                    : p.data == q.data);
-         });
+         AllMatch(
+             x, y, [](const MatrixBatch& p, const MatrixBatch& q, int role) {
+               return p.size[kCols] == q.size[kCols] &&
+                      (p.size[kCols] == 1 ||
+                       p.stride[kCols] == q.stride[kCols]) &&
+                      (HasOwnRows(role) ? RowStep(p, role) == RowStep(q, role)
+                                        : p.data == q.data);
+             });
 }
 
 Product Join(std::span<const Product* const> parts, int axis) {
@@ -62,14 +65,14 @@ Product Join(std::span<const Product* const> parts, int axis) {
   int64_t size = 0;
   for (const Product* part : parts) size += part->d.size[axis];
   for (int role = 0; role < kRoles; ++role) {
-    Block& block = joined[role];
+    MatrixBatch& matrices = joined[role];
     if (axis == kRows && role == kB) continue;
     const bool stacked =
-        block.data != nullptr &&
+        matrices.data != nullptr &&
         (axis == kRows ? HasOwnRows(role)
                        : IsResult(role) ||
                              !absl::c_all_of(parts, [&](const Product* part) {
-                               return (*part)[role] == block;
+                               return (*part)[role] == matrices;
                              }));
     if (stacked) {
       Stack& stack = (*stacks)[role];
@@ -77,17 +80,17 @@ Product Join(std::span<const Product* const> parts, int axis) {
       stack.parts.reserve(parts.size());
       int64_t begin = 0;
       for (const Product* part : parts) {
-        const Block& own = (*part)[role];
+        const MatrixBatch& own = (*part)[role];
         stack.parts.push_back({reinterpret_cast<intptr_t>(own.data) -
-                                   reinterpret_cast<intptr_t>(block.data),
+                                   reinterpret_cast<intptr_t>(matrices.data),
                                {begin, own.size[axis]}});
         begin += own.size[axis];
       }
-      block.stack = &stack;
+      matrices.stack = &stack;
       // Along the batch, a stride of 0 would mean a broadcast.
-      block.stride[axis] = axis == kRows ? RowStep(block, role) : 1;
+      matrices.stride[axis] = axis == kRows ? RowStep(matrices, role) : 1;
     }
-    block.size[axis] = size;
+    matrices.size[axis] = size;
   }
   joined.stacks = std::move(stacks);
   return joined;

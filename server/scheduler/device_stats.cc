@@ -17,9 +17,9 @@ void DeviceStats::Add(const Job& job, const Result& result) {
   Usage& usage = by_tenant[job.caller.tenant];
   for (const Product& product : job.work->products) {
     const auto repeats = static_cast<double>(product.repeats());
-    const auto on_host = [&](const Block& block) {
-      return block.data != nullptr && block.space == Space::kHost
-                 ? repeats * DistinctBytes(block)
+    const auto on_host = [&](const MatrixBatch& matrices) {
+      return matrices.data != nullptr && matrices.space == Space::kHost
+                 ? repeats * DistinctBytes(matrices)
                  : 0;
     };
     usage.flops +=

@@ -11,7 +11,8 @@ namespace {
 // How often waiting jobs are checked for passed deadlines.
 constexpr std::chrono::milliseconds kSweepTime(10);
 constexpr std::chrono::microseconds kPollTime(20);
-// A worker that is relieved takes over again after this long without a round.
+// A worker that is polled inline takes over again after this long without a
+// round.
 constexpr std::chrono::milliseconds kWatchTime(1);
 // How long a device must have been idle for tuning to start.
 constexpr std::chrono::milliseconds kTuningPause(50);
@@ -26,7 +27,7 @@ int64_t LoadOf(const Job& job) {
 
 }  // namespace
 
-DeviceWorker::DeviceWorker(DeviceHeap& heap, Staging& staging,
+DeviceWorker::DeviceWorker(DeviceHeap& heap, StagingPool& staging,
                            SchedulerOptions options)
     : device_(heap.device()),
       index_(heap.index()),
@@ -57,8 +58,8 @@ absl::Status DeviceWorker::Post(std::unique_ptr<Job>& job) {
   ++jobs_;
   load_ += LoadOf(*job);
   inbox_.push_back(std::move(job));
-  news_ = true;
-  if (!relieved_) woken_.Signal();
+  signalled_ = true;
+  if (!inline_) woken_.Signal();
   return absl::OkStatus();
 }
 
@@ -67,7 +68,7 @@ void DeviceWorker::Close(Time deadline) {
     absl::MutexLock lock(&mutex_);
     refusal_.Update(absl::UnavailableError("the server is shutting down"));
     close_by_ = deadline;
-    relieved_ = false;
+    inline_ = false;
   }
   Wake();
 }
@@ -90,16 +91,16 @@ DeviceStats DeviceWorker::Stats() const {
 
 void DeviceWorker::Wake() {
   absl::MutexLock lock(&mutex_);
-  news_ = true;
+  signalled_ = true;
   woken_.Signal();
 }
 
-void DeviceWorker::Relieve() {
-  tended_.store(true, std::memory_order_relaxed);
-  if (!relieved_) {
+void DeviceWorker::PollInline() {
+  heartbeat_.store(true, std::memory_order_relaxed);
+  if (!inline_) {
     absl::MutexLock lock(&mutex_);
     if (close_by_) return;
-    relieved_ = true;
+    inline_ = true;
     woken_.Signal();
   }
   if (!round_mutex_.TryLock()) return;
@@ -107,34 +108,34 @@ void DeviceWorker::Relieve() {
   round_mutex_.Unlock();
 }
 
-void DeviceWorker::Resume() {
-  if (!relieved_) return;
+void DeviceWorker::StopInline() {
+  if (!inline_) return;
   absl::MutexLock lock(&mutex_);
-  relieved_ = false;
+  inline_ = false;
   woken_.Signal();
 }
 
 void DeviceWorker::Work() {
   while (true) {
-    if (relieved_) StandBy();
+    if (inline_) SleepWhileInline();
     absl::ReleasableMutexLock lock(&round_mutex_);
     const std::optional<Clock::duration> quiet = Round();
     if (closing_ && jobs_ == 0 && !tuner_.active()) return;
     lock.Release();
-    if (quiet) Rest(*quiet);
+    if (quiet) WaitForWork(*quiet);
   }
 }
 
-void DeviceWorker::StandBy() {
+void DeviceWorker::SleepWhileInline() {
   absl::MutexLock lock(&mutex_);
-  while (relieved_ && tended_.exchange(false))
+  while (inline_ && heartbeat_.exchange(false))
     woken_.WaitWithTimeout(&mutex_, absl::FromChrono(kWatchTime));
-  relieved_ = false;
+  inline_ = false;
 }
 
 std::optional<Clock::duration> DeviceWorker::Round() {
-  // News of a finished step must be cleared before the poll that sees it.
-  if (news_) TakeInbox();
+  // The signal of a finished step must be cleared before the poll that sees it.
+  if (signalled_) TakeInbox();
   Time now = Clock::now();
   Poll(now);
   if (now - swept_ >= kSweepTime || !failure_.ok()) DropUnwanted(now);
@@ -156,7 +157,7 @@ std::optional<Clock::duration> DeviceWorker::Round() {
 void DeviceWorker::TakeInbox() {
   {
     absl::MutexLock lock(&mutex_);
-    news_ = false;
+    signalled_ = false;
     arrived_.swap(inbox_);
     closing_ = close_by_;
   }
@@ -268,11 +269,11 @@ void DeviceWorker::Complete(std::unique_ptr<Job> job, const Result& result) {
   Job::Complete(std::move(job), result);
 }
 
-void DeviceWorker::Rest(Clock::duration quiet) {
+void DeviceWorker::WaitForWork(Clock::duration quiet) {
   if (spins_ && quiet < kSpinTime) return;
   absl::MutexLock lock(&mutex_);
-  if (news_ || relieved_) return;
-  // Another thread may have taken the news of closing.
+  if (signalled_ || inline_) return;
+  // Another thread may have taken the signal to close.
   if (jobs_ == 0 && !tuner_.has_work() && !close_by_) {
     woken_.Wait(&mutex_);
   } else {

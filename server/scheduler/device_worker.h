@@ -39,7 +39,8 @@ struct SchedulerOptions {
 // The thread that owns one device's queues and executor. Thread-safe.
 class DeviceWorker {
  public:
-  DeviceWorker(DeviceHeap& heap, Staging& staging, SchedulerOptions options);
+  DeviceWorker(DeviceHeap& heap, StagingPool& staging,
+               SchedulerOptions options);
   ~DeviceWorker();
 
   // Completes `job` exactly once: on this thread if it is refused.
@@ -51,9 +52,10 @@ class DeviceWorker {
   void Join();
 
   // Does a round of the worker's work on this thread. The worker then sleeps
-  // until Resume or Close, or until these calls stop coming. For one thread.
-  void Relieve() ABSL_LOCKS_EXCLUDED(mutex_, round_mutex_);
-  void Resume() ABSL_LOCKS_EXCLUDED(mutex_);
+  // until StopInline or Close, or until these calls stop coming. For one
+  // thread.
+  void PollInline() ABSL_LOCKS_EXCLUDED(mutex_, round_mutex_);
+  void StopInline() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // The estimated nanoseconds of the jobs that have not completed.
   int64_t load() const { return load_.load(std::memory_order_relaxed); }
@@ -67,10 +69,10 @@ class DeviceWorker {
 
   // These run on the worker's thread.
   void Work() ABSL_LOCKS_EXCLUDED(mutex_, round_mutex_);
-  // Waits for as long as it is relieved.
-  void StandBy() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Waits for as long as it is polled inline.
+  void SleepWhileInline() ABSL_LOCKS_EXCLUDED(mutex_);
   // Waits until there may be something to do.
-  void Rest(Clock::duration quiet) ABSL_LOCKS_EXCLUDED(mutex_);
+  void WaitForWork(Clock::duration quiet) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Does what is due. Returns for how long nothing has been, unless more may
   // be due at once.
@@ -98,10 +100,10 @@ class DeviceWorker {
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   std::optional<Time> close_by_ ABSL_GUARDED_BY(mutex_);
   // Set under the mutex, so that a spinning thread need not take it.
-  std::atomic<bool> news_ = false;
-  std::atomic<bool> relieved_ = false;
-  // Set by each Relieve, and cleared by the worker that watches for them.
-  std::atomic<bool> tended_ = false;
+  std::atomic<bool> signalled_ = false;
+  std::atomic<bool> inline_ = false;
+  // Set by each PollInline, and cleared by the worker that watches for them.
+  std::atomic<bool> heartbeat_ = false;
   std::atomic<int> jobs_ = 0;
   std::atomic<int64_t> load_ = 0;
 

@@ -51,7 +51,7 @@ absl::StatusOr<int> Scheduler::ChooseDevice(
     int64_t missing = 0;
     for (const StoredTensor* operand : operands) {
       if (operand->BufferOn(device) == nullptr)
-        missing += operand->geometry().bytes();
+        missing += operand->padded().bytes();
     }
     return std::tuple(store_.heaps[device]->TensorRoom() - missing < new_bytes,
                       missing, workers_[device]->load(), device);

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/scheduler/device_worker.h"
-#include "server/scheduler/stand_in.h"
+#include "server/scheduler/inline_poller.h"
 #include "server/store/store.h"
 
 namespace remul::server {
@@ -28,7 +28,7 @@ class Scheduler {
   // Whether any job has yet to complete.
   bool Busy() const;
   // There may be one at a time.
-  StandIn NewStandIn() { return StandIn(workers_); }
+  InlinePoller NewInlinePoller() { return InlinePoller(workers_); }
 
   // The device that was `requested`; else, of those with room for `new_bytes`
   // of tensors, the one that holds most of `operands`, and then the least
@@ -43,9 +43,9 @@ class Scheduler {
                                   double seconds);
 
   // Queues `job` and returns without waiting for it. Its `done` is called
-  // exactly once: on this thread if it is refused, else on the device's or its
-  // stand-in's. A job that is refused, or dropped from the queue, has written
-  // nothing.
+  // exactly once: on this thread if it is refused, else on the device's or an
+  // InlinePoller's. A job that is refused, or dropped from the queue, has
+  // written nothing.
   void Submit(std::unique_ptr<Job> job);
 
   // Refuses new jobs and waits for the others, failing those left at

@@ -7,7 +7,7 @@
 #include "server/core/field.h"
 #include "server/job/job_builder.h"
 #include "server/service/decoder.h"
-#include "server/service/keeper.h"
+#include "server/service/output_store.h"
 #include "server/service/service.h"
 
 namespace remul::server {
@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
   }
   REMUL_RETURN_IF_ERROR(
       builder.AddCopy(rows, {std::move(tail), {.tensor = longer}}));
-  builder.ClearPadding(*longer, shares ? old.geometry().rows() : 0);
+  builder.ClearPadding(*longer, shares ? old.padded().rows() : 0);
   swap.entry.tensor = longer;
   std::unique_ptr<Job> job = std::move(builder).Build();
   job->admission = std::move(admission);
@@ -89,26 +89,26 @@ void Service::AppendRows(const CallContext& context,
     status = CountQueued(store_, context, 1, std::ssize(request.rows().data()));
   if (!status.ok()) return done(std::move(status));
   // Appends that raced would each need a copy of the whole tensor.
-  const Turns::Key key(context.caller.tenant, request.tensor().name());
-  appends_.Take(key, [this, key = key, &context, &request, &response,
-                      done = std::move(done)]() mutable {
-    AppendInTurn(
+  const SerialQueues::Key key(context.caller.tenant, request.tensor().name());
+  appends_.Enqueue(key, [this, key = key, &context, &request, &response,
+                         done = std::move(done)]() mutable {
+    AppendExclusively(
         context, request, response,
         [this, key, done = std::move(done)](absl::Status outcome) mutable {
-          appends_.Pass(key, pool_);
+          appends_.Finish(key, pool_);
           done(std::move(outcome));
         });
   });
 }
 
-void Service::AppendInTurn(const CallContext& context,
-                           const v1::AppendRowsRequest& request,
-                           v1::AppendRowsResponse& response, Done done) {
+void Service::AppendExclusively(const CallContext& context,
+                                const v1::AppendRowsRequest& request,
+                                v1::AppendRowsResponse& response, Done done) {
   auto swap = std::make_unique<Swap>();
   auto job = Prepare(store_, scheduler_, context.caller, request, *swap);
-  RunAside(std::move(job), [this, &context, &request, &response,
-                            swap = std::move(swap), done = std::move(done)](
-                               absl::Status status) mutable {
+  RunThenPost(std::move(job), [this, &context, &request, &response,
+                               swap = std::move(swap), done = std::move(done)](
+                                  absl::Status status) mutable {
     const bool lost_race =
         status.ok() &&
         !store_.names.Commit(context.caller.tenant, {swap.get(), 1}).ok();
@@ -117,7 +117,7 @@ void Service::AppendInTurn(const CallContext& context,
     swap.reset();
     // The name was replaced or deleted meanwhile, so start from what it is now.
     if (lost_race)
-      return AppendInTurn(context, request, response, std::move(done));
+      return AppendExclusively(context, request, response, std::move(done));
     done(std::move(status));
   });
 }

@@ -96,6 +96,7 @@ absl::StatusOr<NamedTensor> Decoder::Resolve(const v1::StoredTensor& message) {
           expected.ToString(), found.tensor->layout().ToString()));
     }
   }
+  sources_.push_back(found.tensor.get());
   return found;
 }
 
@@ -139,6 +140,7 @@ absl::StatusOr<View> Decoder::Decode(const v1::Tensor& message,
             "region has %d bytes but %s needs %d; fix the layout", region.size,
             layout.ToString(), BytesSpanned(layout)));
       }
+      sources_.push_back(region.data.get());
       return View{std::move(layout), {.host = std::move(region.data)}};
     }
     case v1::Tensor::kData: {

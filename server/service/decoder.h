@@ -2,10 +2,12 @@
 #define REMUL_SERVER_SERVICE_DECODER_H_
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "remul/v1/tensor.pb.h"
@@ -46,12 +48,16 @@ class Decoder {
     return names_;
   }
 
+  // The stored tensors and regions that it has found; see DropObserver.
+  std::span<const void* const> sources() const { return sources_; }
+
  private:
   absl::StatusOr<NamedTensor> ResolveName(const v1::StoredTensor& message);
 
   Store& store_;
   const Tenant tenant_;
   absl::flat_hash_map<std::string_view, NamedTensor> names_;
+  absl::InlinedVector<const void*, 4> sources_;
 };
 
 }  // namespace remul::server

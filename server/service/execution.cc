@@ -107,9 +107,10 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
       sent_bytes += std::ssize(input.view.source.bytes);
     ops.push_back(*std::move(op));
   }
+  sources_.assign(decoder.sources().begin(), decoder.sources().end());
   REMUL_RETURN_IF_ERROR(CheckOverlaps(ops));
   FuseSelections(ops);
-  REMUL_RETURN_IF_ERROR(PlanResponse(ops, decoder));
+  REMUL_RETURN_IF_ERROR(LayOutResponse(ops, decoder));
   REMUL_ASSIGN_OR_RETURN(const int device, ChooseDevice(ops, scheduler));
 
   REMUL_RETURN_IF_ERROR(CheckFamilies(ops, device, scheduler.Family(device)));
@@ -131,15 +132,15 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
                           output.layout.ToString(), status.message()));
     }
   }
-  REMUL_RETURN_IF_ERROR(keeper_.MakeHandles());
+  REMUL_RETURN_IF_ERROR(outputs_.MakeHandles());
   std::unique_ptr<Job> job = std::move(builder).Build();
   job->admission = std::move(admission);
   repeatable_ &= job->work->repeatable;
   return job;
 }
 
-absl::Status Execution::PlanResponse(std::span<const CheckedOp> ops,
-                                     const Decoder& decoder) {
+absl::Status Execution::LayOutResponse(std::span<const CheckedOp> ops,
+                                       const Decoder& decoder) {
   int64_t bytes = kReportBytes;
   for (const auto& [name, entry] : decoder.names()) {
     v1::NameGeneration& generation =
@@ -154,7 +155,7 @@ absl::Status Execution::PlanResponse(std::span<const CheckedOp> ops,
       v1::OutputResult& result = *results.add_outputs();
       bytes += kResultBytes;
       if (!output) continue;
-      if (const absl::Status status = PlanOutput(*output, result, bytes);
+      if (const absl::Status status = LayOutOutput(*output, result, bytes);
           !status.ok())
         return InOp(i, In(ops[i].kind, In(output->field, status)));
     }
@@ -162,15 +163,15 @@ absl::Status Execution::PlanResponse(std::span<const CheckedOp> ops,
   return absl::OkStatus();
 }
 
-absl::Status Execution::PlanOutput(const CheckedOutput& output,
-                                   v1::OutputResult& result, int64_t& bytes) {
+absl::Status Execution::LayOutOutput(const CheckedOutput& output,
+                                     v1::OutputResult& result, int64_t& bytes) {
   repeatable_ &=
       output.fused || (output.tensor == nullptr && !output.IsInline());
   if (output.gemm) bytes += kAlgorithmBytes;
   if (output.message->has_store()) {
     REMUL_RETURN_IF_ERROR(
-        In("store", keeper_.Add(output.message->store(), output.tensor,
-                                *result.mutable_stored())));
+        In("store", outputs_.Add(output.message->store(), output.tensor,
+                                 *result.mutable_stored())));
     bytes += kTensorInfoBytes + kAxisBytes * output.layout.rank() +
              std::ssize(output.message->store().name());
   }
@@ -272,7 +273,7 @@ absl::StatusOr<Execution::Destination> Execution::Open(
 
 absl::Status Execution::Finish(const Result& result) {
   REMUL_RETURN_IF_ERROR(result.status);
-  REMUL_RETURN_IF_ERROR(keeper_.Commit(context_.caller));
+  REMUL_RETURN_IF_ERROR(outputs_.Commit(context_.caller));
   for (const Returned& output : returned_) {
     output.result->mutable_data()->assign(
         reinterpret_cast<const char*>(output.data.get()), output.bytes);

@@ -10,7 +10,7 @@
 #include "server/scheduler/scheduler.h"
 #include "server/service/call.h"
 #include "server/service/checked_op.h"
-#include "server/service/keeper.h"
+#include "server/service/output_store.h"
 
 namespace remul::server {
 
@@ -28,14 +28,17 @@ class Execution {
         context_(context),
         request_(request),
         response_(response),
-        keeper_(store, context.caller.tenant, context.Lease(request.lease())) {}
+        outputs_(store, context.caller.tenant, context.Lease(request.lease())) {
+  }
 
   // Checks and admits the whole request, and only then takes memory for it.
   absl::StatusOr<std::unique_ptr<Job>> Prepare(Scheduler& scheduler);
 
   // After Prepare: whether an equal request may run the same work, for as long
-  // as no handle or name is dropped.
+  // as none of its sources is dropped.
   bool repeatable() const { return repeatable_; }
+  // What it names, for DropObserver.
+  std::span<const void* const> sources() const { return sources_; }
   // The estimate by which it was admitted.
   double seconds() const { return seconds_; }
   // Bytes that Finish will copy.
@@ -58,11 +61,11 @@ class Execution {
   };
 
   // Lays out the response, and refuses one that would be too large.
-  absl::Status PlanResponse(std::span<const CheckedOp> ops,
-                            const Decoder& decoder);
+  absl::Status LayOutResponse(std::span<const CheckedOp> ops,
+                              const Decoder& decoder);
   // Adds what the output takes of the response to `bytes`.
-  absl::Status PlanOutput(const CheckedOutput& output, v1::OutputResult& result,
-                          int64_t& bytes);
+  absl::Status LayOutOutput(const CheckedOutput& output,
+                            v1::OutputResult& result, int64_t& bytes);
   absl::StatusOr<int> ChooseDevice(std::span<const CheckedOp> ops,
                                    const Scheduler& scheduler);
   absl::Status Lower(std::span<const CheckedOp> ops, int index,
@@ -75,7 +78,8 @@ class Execution {
   const CallContext& context_;
   const v1::ExecuteRequest& request_;
   v1::ExecuteResponse& response_;
-  Keeper keeper_;
+  OutputStore outputs_;
+  absl::InlinedVector<const void*, 4> sources_;
   std::vector<Returned> returned_;
   int64_t returned_bytes_ = 0;
   double seconds_ = 0;

@@ -23,18 +23,19 @@ Service::Service(Store& store, Scheduler& scheduler, CallLog::Observer observer)
       instance_(NewHandle()),
       tenants_(store.budget),
       calls_(tenants_, std::move(observer)),
-      requests_(store),
+      prepared_(store),
       pool_(std::clamp(UsableCores(), 2, 8)) {}
 
-absl::StatusOr<Service::Seat> Service::TakeSeat(Tenant tenant) {
-  Seat seat;
+absl::StatusOr<Service::ConnectionSlot> Service::ReserveConnection(
+    Tenant tenant) {
+  ConnectionSlot slot;
   REMUL_ASSIGN_OR_RETURN(
-      seat.connection,
+      slot.connection,
       store_.budget.Reserve(store_.connection_count, tenant, 1));
   REMUL_ASSIGN_OR_RETURN(
-      seat.descriptor,
+      slot.descriptor,
       store_.budget.Reserve(store_.descriptor_count, tenant, 1));
-  return seat;
+  return slot;
 }
 
 absl::Status Service::CheckOpen() const {
@@ -67,8 +68,8 @@ void Service::Execute(const CallContext& context,
 void Service::ExecuteSerialized(const CallContext& context,
                                 std::string_view request,
                                 v1::ExecuteResponse& response, Done done) {
-  std::shared_ptr<const KnownRequest> known =
-      requests_.Find(context.caller.tenant, request);
+  std::shared_ptr<const PreparedCall> known =
+      prepared_.Find(context.caller.tenant, request);
   if (known == nullptr) {
     auto& parsed =
         *v1::ExecuteRequest::default_instance().New(response.GetArena());
@@ -105,7 +106,7 @@ void Service::ExecuteAnew(const CallContext& context,
                           std::string_view key, v1::ExecuteResponse& response,
                           Done done) {
   if (absl::Status open = CheckOpen(); !open.ok()) return done(std::move(open));
-  const uint64_t epoch = requests_.epoch();
+  const uint64_t epoch = prepared_.epoch();
   auto execution =
       std::make_unique<Execution>(store_, context, request, response);
   absl::StatusOr<std::unique_ptr<Job>> job = execution->Prepare(scheduler_);
@@ -113,9 +114,16 @@ void Service::ExecuteAnew(const CallContext& context,
     execution.reset();
     return done(job.status());
   }
-  if (!key.empty() && execution->repeatable())
-    requests_.Add(context.caller.tenant, key, epoch, (*job)->work,
-                  execution->seconds(), response);
+  if (!key.empty() && execution->repeatable() && prepared_.Fits(key.size())) {
+    const auto sources = execution->sources();
+    prepared_.Add({context.caller.tenant,
+                   std::string(key),
+                   {sources.begin(), sources.end()},
+                   (*job)->work,
+                   execution->seconds(),
+                   response},
+                  epoch);
+  }
   (*job)->done = [this, execution = std::move(execution),
                   done = std::move(done)](const Result& result) mutable {
     const bool quick = execution->returned_bytes() <= kQuickCopyBytes;
@@ -131,7 +139,7 @@ void Service::ExecuteAnew(const CallContext& context,
   scheduler_.Submit(*std::move(job));
 }
 
-void Service::RunAside(absl::StatusOr<std::unique_ptr<Job>> job, Done done) {
+void Service::RunThenPost(absl::StatusOr<std::unique_ptr<Job>> job, Done done) {
   auto finish = [this, done = std::move(done)](const Result& result) mutable {
     pool_.Post([done = std::move(done), status = result.status]() mutable {
       done(status);

@@ -15,9 +15,9 @@
 #include "server/scheduler/scheduler.h"
 #include "server/service/call.h"
 #include "server/service/call_log.h"
-#include "server/service/request_cache.h"
+#include "server/service/prepared_calls.h"
+#include "server/service/serial_queues.h"
 #include "server/service/tenant_table.h"
-#include "server/service/turns.h"
 #include "server/store/store.h"
 
 namespace remul::server {
@@ -34,7 +34,7 @@ class Service {
   };
 
   // What a connection counts as, from its first call on.
-  struct Seat {
+  struct ConnectionSlot {
     Budget::Reservation connection;
     Budget::Reservation descriptor;
   };
@@ -45,7 +45,7 @@ class Service {
   TenantTable& tenants() { return tenants_; }
   CallLog& calls() { return calls_; }
   const std::string& instance() const { return instance_; }
-  absl::StatusOr<Seat> TakeSeat(Tenant tenant);
+  absl::StatusOr<ConnectionSlot> ReserveConnection(Tenant tenant);
 
   // UNAVAILABLE once it has begun to drain.
   absl::Status CheckOpen() const;
@@ -61,7 +61,7 @@ class Service {
                                                             : Clock::duration();
   }
   bool Busy() const { return scheduler_.Busy(); }
-  StandIn NewStandIn() { return scheduler_.NewStandIn(); }
+  InlinePoller NewInlinePoller() { return scheduler_.NewInlinePoller(); }
   const Limits& limits() const { return store_.limits; }
 
   // Calls a unary method of either form, and answers by `done`.
@@ -150,10 +150,10 @@ class Service {
                    const v1::ExecuteRequest& request, std::string_view key,
                    v1::ExecuteResponse& response, Done done);
   // Runs the job, if there is one, and calls `done` on the pool.
-  void RunAside(absl::StatusOr<std::unique_ptr<Job>> job, Done done);
-  void AppendInTurn(const CallContext& context,
-                    const v1::AppendRowsRequest& request,
-                    v1::AppendRowsResponse& response, Done done);
+  void RunThenPost(absl::StatusOr<std::unique_ptr<Job>> job, Done done);
+  void AppendExclusively(const CallContext& context,
+                         const v1::AppendRowsRequest& request,
+                         v1::AppendRowsResponse& response, Done done);
 
   Store& store_;
   Scheduler& scheduler_;
@@ -163,8 +163,8 @@ class Service {
   std::atomic<bool> draining_ = false;
   TenantTable tenants_;
   CallLog calls_;
-  RequestCache requests_;
-  Turns appends_;
+  PreparedCalls prepared_;
+  SerialQueues appends_;
   // For large copies, and for whatever else a device's thread has no time for.
   ThreadPool pool_;
   // Apart, because a large region takes seconds.

@@ -8,7 +8,7 @@
 #include "server/core/field.h"
 #include "server/job/job_builder.h"
 #include "server/service/decoder.h"
-#include "server/service/keeper.h"
+#include "server/service/output_store.h"
 #include "server/service/service.h"
 
 namespace remul::server {
@@ -42,8 +42,8 @@ absl::StatusOr<std::unique_ptr<Job>> CopyRange(
   JobBuilder builder(store, device, caller);
 
   const DType dtype = tensor->layout().dtype();
-  const Geometry& geometry = tensor->geometry();
-  const int64_t row = geometry.pitch() == geometry.cols() ? 1 : geometry.cols();
+  const PaddedLayout& padded = tensor->padded();
+  const int64_t row = padded.pitch() == padded.cols() ? 1 : padded.cols();
   const int64_t begin = range.begin / SizeOf(dtype);
   const int64_t end = range.end() / SizeOf(dtype);
   for (int64_t at = begin; at < end;) {
@@ -120,13 +120,13 @@ void Service::WriteChunk(const CallContext& context,
     return CopyRange(store_, upload->device(), context.caller, upload->tensor(),
                      range, host, Direction::kToTensor);
   }();
-  RunAside(std::move(job),
-           [upload = std::move(upload), range,
-            done = std::move(done)](absl::Status status) mutable {
-             if (status.ok()) upload->MarkWritten(range);
-             upload.reset();
-             done(std::move(status));
-           });
+  RunThenPost(std::move(job),
+              [upload = std::move(upload), range,
+               done = std::move(done)](absl::Status status) mutable {
+                if (status.ok()) upload->MarkWritten(range);
+                upload.reset();
+                done(std::move(status));
+              });
 }
 
 void Service::FinishUpload(const CallContext& context,
@@ -134,29 +134,30 @@ void Service::FinishUpload(const CallContext& context,
                            v1::FinishUploadResponse& response, Done done) {
   const Tenant tenant = context.caller.tenant;
   std::shared_ptr<Upload> upload;
-  std::unique_ptr<Keeper> keeper;
+  std::unique_ptr<OutputStore> outputs;
   auto job = [&]() -> absl::StatusOr<std::unique_ptr<Job>> {
     REMUL_ASSIGN_OR_RETURN(upload,
                            store_.leases.Remove<std::shared_ptr<Upload>>(
                                tenant, request.upload()));
     REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
     REMUL_RETURN_IF_ERROR(upload->CheckComplete());
-    keeper = std::make_unique<Keeper>(store_, tenant, upload->lease());
+    outputs = std::make_unique<OutputStore>(store_, tenant, upload->lease());
     REMUL_RETURN_IF_ERROR(
-        In("store", keeper->Add(request.store(), upload->tensor(),
-                                *response.mutable_tensor())));
+        In("store", outputs->Add(request.store(), upload->tensor(),
+                                 *response.mutable_tensor())));
     JobBuilder builder(store_, upload->device(), context.caller);
     builder.ClearPadding(*upload->tensor());
     return std::move(builder).Build();
   }();
-  RunAside(std::move(job),
-           [&context, upload = std::move(upload), keeper = std::move(keeper),
-            done = std::move(done)](absl::Status status) mutable {
-             if (status.ok()) status = keeper->Commit(context.caller);
-             keeper.reset();
-             upload.reset();
-             done(std::move(status));
-           });
+  RunThenPost(
+      std::move(job),
+      [&context, upload = std::move(upload), outputs = std::move(outputs),
+       done = std::move(done)](absl::Status status) mutable {
+        if (status.ok()) status = outputs->Commit(context.caller);
+        outputs.reset();
+        upload.reset();
+        done(std::move(status));
+      });
 }
 
 absl::Status Service::AbortUpload(const CallContext& context,
@@ -198,7 +199,7 @@ void Service::ReadChunk(const CallContext& context, Reading& reading,
     return CopyRange(store_, reading.tensor->Devices().front(), context.caller,
                      reading.tensor, range, chunk.data, Direction::kFromTensor);
   }();
-  RunAside(std::move(job), std::move(done));
+  RunThenPost(std::move(job), std::move(done));
 }
 
 }  // namespace remul::server

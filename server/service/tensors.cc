@@ -3,7 +3,7 @@
 #include "common/status_macros.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
-#include "server/service/keeper.h"
+#include "server/service/output_store.h"
 #include "server/service/service.h"
 
 namespace remul::server {

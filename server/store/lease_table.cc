@@ -20,7 +20,7 @@ std::string NewHandle() {
   thread_local size_t left = 0;
   if (left == 0) {
     // It cannot fail on a kernel that has the call, and there is no safe
-    // stand-in.
+    // substitute.
     if (getentropy(entropy.data(), entropy.size()) != 0) std::abort();
     left = entropy.size();
   }
@@ -121,9 +121,16 @@ absl::StatusOr<LeaseTable::Lease*> LeaseTable::FindLease(
                    ", which is unknown; it ended, or the server restarted"));
 }
 
+void LeaseTable::AnnounceDrop(const Item& item) const {
+  if (const auto* region = std::get_if<HostMemory>(&item))
+    before_drop_(region->data.get());
+  if (const auto* tensor = std::get_if<std::shared_ptr<StoredTensor>>(&item))
+    before_drop_(tensor->get());
+}
+
 LeaseTable::Item LeaseTable::Extract(const std::string& handle) {
-  before_drop_();
   auto entry = entries_.extract(handle);
+  AnnounceDrop(entry.mapped().item);
   leases_.at(entry.mapped().lease).handles.erase(entry.key());
   uploads_.erase(entry.key());
   return std::move(entry.mapped().item);
@@ -131,9 +138,9 @@ LeaseTable::Item LeaseTable::Extract(const std::string& handle) {
 
 void LeaseTable::End(const std::string& lease, std::vector<Item>& items) {
   const auto ended = leases_.extract(lease);
-  if (!ended.mapped().handles.empty()) before_drop_();
   for (const std::string& handle : ended.mapped().handles) {
     items.push_back(std::move(entries_.extract(handle).mapped().item));
+    AnnounceDrop(items.back());
     uploads_.erase(handle);
   }
 }

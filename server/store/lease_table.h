@@ -1,7 +1,6 @@
 #ifndef REMUL_SERVER_STORE_LEASE_TABLE_H_
 #define REMUL_SERVER_STORE_LEASE_TABLE_H_
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <variant>
@@ -14,6 +13,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/core/caller.h"
 #include "server/core/limits.h"
+#include "server/store/drop_observer.h"
 #include "server/store/pinner.h"
 #include "server/store/stored_tensor.h"
 #include "server/store/upload.h"
@@ -32,7 +32,7 @@ class LeaseTable {
                             std::shared_ptr<Upload>>;
 
   // Calls `before_drop`, with its lock held, before a handle stops working.
-  LeaseTable(const Limits& limits, const std::function<void()>& before_drop)
+  LeaseTable(const Limits& limits, const DropObserver& before_drop)
       : limits_(limits), before_drop_(before_drop) {}
 
   // A new lease, with one holder. It keeps `counted`, and ends if the caller's
@@ -105,13 +105,14 @@ class LeaseTable {
 
   absl::StatusOr<Lease*> FindLease(Tenant tenant, const std::string& lease)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AnnounceDrop(const Item& item) const;
   // These give the items to the caller, to free once the lock is released.
   Item Extract(const std::string& handle) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void End(const std::string& lease, std::vector<Item>& items)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Limits limits_;
-  const std::function<void()>& before_drop_;
+  const DropObserver& before_drop_;
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, Lease> leases_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);

@@ -117,7 +117,7 @@ absl::Status NameTable::CheckLocked(const Key& key,
 std::shared_ptr<StoredTensor> NameTable::Extract(const Key& key) {
   auto entry = names_.extract(key);
   if (entry.empty()) return nullptr;
-  before_drop_();
+  before_drop_(entry.mapped().tensor.get());
   by_expiry_.erase({entry.mapped().expiry, key});
   return std::move(entry.mapped().tensor);
 }

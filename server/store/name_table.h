@@ -2,7 +2,6 @@
 #define REMUL_SERVER_STORE_NAME_TABLE_H_
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/core/caller.h"
+#include "server/store/drop_observer.h"
 #include "server/store/stored_tensor.h"
 
 namespace remul::server {
@@ -47,7 +47,7 @@ absl::Status CheckGeneration(const std::string& name, uint64_t held,
 class NameTable {
  public:
   // Calls `before_drop`, with its lock held, before a name loses its tensor.
-  explicit NameTable(const std::function<void()>& before_drop)
+  explicit NameTable(const DropObserver& before_drop)
       : before_drop_(before_drop) {}
 
   absl::StatusOr<NamedTensor> Find(Tenant tenant, const std::string& name) const
@@ -87,7 +87,7 @@ class NameTable {
   std::shared_ptr<StoredTensor> Extract(const Key& key)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const std::function<void()>& before_drop_;
+  const DropObserver& before_drop_;
   mutable absl::Mutex mutex_;
   absl::btree_map<Key, NamedTensor> names_ ABSL_GUARDED_BY(mutex_);
   absl::btree_set<std::pair<Time, Key>> by_expiry_ ABSL_GUARDED_BY(mutex_);

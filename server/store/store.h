@@ -1,7 +1,6 @@
 #ifndef REMUL_SERVER_STORE_STORE_H_
 #define REMUL_SERVER_STORE_STORE_H_
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -14,7 +13,7 @@
 #include "server/store/lease_table.h"
 #include "server/store/name_table.h"
 #include "server/store/pinner.h"
-#include "server/store/staging.h"
+#include "server/store/staging_pool.h"
 
 namespace remul::server {
 
@@ -44,9 +43,9 @@ struct Store {
   // By device index.
   std::vector<std::unique_ptr<DeviceHeap>> heaps;
   Pinner pinner;
-  Staging staging;
+  StagingPool staging;
   // Told before any handle or name loses its meaning. Set only while idle.
-  std::function<void()> before_drop = [] {};
+  DropObserver before_drop = [](const void* /*source*/) {};
   LeaseTable leases;
   NameTable names;
 };

@@ -8,7 +8,7 @@ namespace remul::server {
 
 absl::Status StoredTensor::Allocate(Tenant tenant, DeviceHeap& heap) {
   REMUL_ASSIGN_OR_RETURN(auto buffer,
-                         heap.AllocateTensor(tenant, geometry_.bytes()));
+                         heap.AllocateTensor(tenant, padded_.bytes()));
   AddBuffer(heap.index(), std::move(buffer));
   return absl::OkStatus();
 }
@@ -18,9 +18,9 @@ absl::StatusOr<std::shared_ptr<StoredTensor>> StoredTensor::Extended(
   // A later append may write the rows after its last, so they are not zero.
   auto longer = std::make_shared<StoredTensor>(
       std::move(layout), heap.device().traits().alignment, /*zero_tail=*/false);
-  const Geometry& wanted = longer->geometry();
+  const PaddedLayout& wanted = longer->padded();
   std::shared_ptr<DeviceBuffer> buffer = BufferOn(heap.index());
-  int64_t tip = geometry_.used_bytes();
+  int64_t tip = padded_.used_bytes();
   shares = buffer != nullptr && buffer->size >= wanted.bytes() &&
            buffer->claimed.compare_exchange_strong(tip, wanted.used_bytes());
   if (!shares) {

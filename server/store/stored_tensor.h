@@ -10,7 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "common/layout.h"
 #include "server/store/device_heap.h"
-#include "server/store/geometry.h"
+#include "server/store/padded_layout.h"
 
 namespace remul::server {
 
@@ -21,7 +21,7 @@ class StoredTensor {
  public:
   // Has no memory yet. `layout` is packed.
   StoredTensor(Layout layout, int64_t alignment, bool zero_tail = true)
-      : layout_(std::move(layout)), geometry_(layout_, alignment, zero_tail) {}
+      : layout_(std::move(layout)), padded_(layout_, alignment, zero_tail) {}
 
   // Gives it memory on `heap`, which holds anything.
   absl::Status Allocate(Tenant tenant, DeviceHeap& heap);
@@ -35,7 +35,7 @@ class StoredTensor {
                                                          bool& shares) const;
 
   const Layout& layout() const { return layout_; }
-  const Geometry& geometry() const { return geometry_; }
+  const PaddedLayout& padded() const { return padded_; }
 
   // Null if `device` has no copy.
   std::shared_ptr<DeviceBuffer> BufferOn(int device) const
@@ -48,7 +48,7 @@ class StoredTensor {
 
  private:
   const Layout layout_;
-  const Geometry geometry_;
+  const PaddedLayout padded_;
   mutable absl::Mutex mutex_;
   absl::btree_map<int, std::shared_ptr<DeviceBuffer>> buffers_
       ABSL_GUARDED_BY(mutex_);

@@ -10,8 +10,8 @@
 #include "absl/container/btree_map.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
-#include "server/core/block.h"
 #include "server/core/caller.h"
+#include "server/core/matrix_batch.h"
 #include "server/store/stored_tensor.h"
 
 namespace remul::server {

@@ -33,7 +33,7 @@ FuzzRig::FuzzRig()
       memfd(CreateSealedMemfd(kRegionBytes).value()) {}
 
 std::string FuzzRig::WithRegion(std::string input, const std::string& handle) {
-  Require(handle.size() == 32, "a handle is as long as its stand-in");
+  Require(handle.size() == 32, "a handle is as long as its placeholder");
   absl::StrReplaceAll({{std::string(32, 'R'), handle}}, &input);
   return input;
 }

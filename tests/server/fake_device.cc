@@ -68,19 +68,19 @@ bool IsAmong(DType dtype, std::initializer_list<DType> choices) {
   return std::find(choices.begin(), choices.end(), dtype) != choices.end();
 }
 
-// Fails the test if the block exists and is not as a kernel expects it.
-void ExpectOperand(const char* name, const Block& block,
+// Fails the test if the operand exists and is not as a kernel expects it.
+void ExpectOperand(const char* name, const MatrixBatch& matrices,
                    std::array<int64_t, 3> size,
                    std::initializer_list<DType> types) {
-  if (block.data == nullptr) return;
-  EXPECT_TRUE(IsAmong(block.dtype, types))
-      << name << " is " << DTypeName(block.dtype);
-  EXPECT_EQ(block.size, size) << name;
-  EXPECT_GT(block.elements(), 0) << name;
-  EXPECT_EQ(block.stack, nullptr) << name;
+  if (matrices.data == nullptr) return;
+  EXPECT_TRUE(IsAmong(matrices.dtype, types))
+      << name << " is " << DTypeName(matrices.dtype);
+  EXPECT_EQ(matrices.size, size) << name;
+  EXPECT_GT(matrices.elements(), 0) << name;
+  EXPECT_EQ(matrices.stack, nullptr) << name;
   const int64_t alignment =
-      SizeOf(block.dtype) / (IsComplex(block.dtype) ? 2 : 1);
-  EXPECT_EQ(reinterpret_cast<intptr_t>(block.data) % alignment, 0) << name;
+      SizeOf(matrices.dtype) / (IsComplex(matrices.dtype) ? 2 : 1);
+  EXPECT_EQ(reinterpret_cast<intptr_t>(matrices.data) % alignment, 0) << name;
 }
 
 void ExpectValid(const Combination& combination) {
@@ -111,7 +111,7 @@ void ExpectValid(const Combination& combination) {
   }
 }
 
-void ExpectScores(const Block& scores, const Shortlists& lists) {
+void ExpectScores(const MatrixBatch& scores, const Shortlists& lists) {
   using enum DType;
   EXPECT_NE(scores.data, nullptr);
   ExpectOperand("scores", scores, scores.size,
@@ -160,19 +160,20 @@ void ExpectValid(const GemmShape& shape, const GemmArgs& args) {
   EXPECT_EQ(args.bias != nullptr, shape.bias);
 }
 
-// Whether the lists of all the rows of `block` are in device memory.
-bool Reachable(const Shortlists& lists, const Block& block) {
+// Whether the lists of all the rows of `matrices` are in device memory.
+bool Reachable(const Shortlists& lists, const MatrixBatch& matrices) {
   const int64_t rows =
-      (block.size[kBatch] - 1) * lists.batch_rows + block.size[kRows];
+      (matrices.size[kBatch] - 1) * lists.batch_rows + matrices.size[kRows];
   return Memory().Check(lists.data, rows * lists.row_bytes(), Need::kDevice);
 }
 
-bool Reachable(const Block& block) {
+bool Reachable(const MatrixBatch& matrices) {
   int64_t elements = 1;
   for (const int axis : {kBatch, kRows, kCols})
-    elements += (block.size[axis] - 1) * block.stride[axis];
-  return block.data == nullptr ||
-         Memory().Check(block.data, elements * SizeOf(block.dtype), Need::kAny);
+    elements += (matrices.size[axis] - 1) * matrices.stride[axis];
+  return matrices.data == nullptr ||
+         Memory().Check(matrices.data, elements * SizeOf(matrices.dtype),
+                        Need::kAny);
 }
 
 bool FitsGemm(const std::byte* data, DType dtype, int64_t batch, int64_t rows,
@@ -205,15 +206,15 @@ void FusedGemm(const GemmShape& shape, const GemmArgs& args,
   std::vector<std::byte> sums(shape.batch * shape.m * shape.n *
                               SizeOf(plain.types.d));
   HostGemm(plain, {args.a, args.b, sums.data(), 1, 0}, workspace);
-  const Block d{.data = args.d,
-                .dtype = shape.types.d,
-                .size = size,
-                .stride = {shape.d.batch_stride, shape.d.leading, 1}};
+  const MatrixBatch d{.data = args.d,
+                      .dtype = shape.types.d,
+                      .size = size,
+                      .stride = {shape.d.batch_stride, shape.d.leading, 1}};
   HostCombine({.sums = {.data = sums.data(),
                         .dtype = plain.types.d,
                         .size = size,
                         .stride = {plain.d.batch_stride, shape.n, 1}},
-               .c = args.beta == 0.0 ? Block() : d,
+               .c = args.beta == 0.0 ? MatrixBatch() : d,
                .d = d,
                .bias = {.data = const_cast<std::byte*>(args.bias),
                         .dtype = d.dtype,

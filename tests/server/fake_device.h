@@ -13,7 +13,7 @@
 
 namespace remul::server {
 
-// A stand-in for a GPU that is as strict as one and less forgiving. Its memory
+// A fake GPU that is as strict as a real one and less forgiving. Its memory
 // starts as NaN. Work waits until nothing more is being queued, and then
 // streams run in a random order, so a missing wait gives a wrong result. Work
 // that breaks Device's contract, or touches freed memory, fails the test.

@@ -202,10 +202,10 @@ TEST_F(JobsTest, ACancelledJobLeavesTheQueueUnrunWhileTheDeviceIsBusy) {
   EXPECT_EQ(Written(call).data, std::vector(16, 7.0));
 }
 
-TEST_F(JobsTest, AStandInRunsJobsUntilItStopsOrFallsSilent) {
+TEST_F(JobsTest, AnInlinePollerRunsJobsUntilItStopsOrFallsSilent) {
   Open(DeviceKind::kFake);
   Scheduler scheduler(*store, {});
-  StandIn stand_in = scheduler.NewStandIn();
+  InlinePoller poller = scheduler.NewInlinePoller();
   // Tells whether this thread ended the job. `leave` is its last act for it.
   const auto run = [&](const std::function<void()>& leave) {
     Call call = NewCall(false);
@@ -213,11 +213,11 @@ TEST_F(JobsTest, AStandInRunsJobsUntilItStopsOrFallsSilent) {
     call.job->done = [&](const Result&) { ender = std::this_thread::get_id(); };
     fake().faults().stalled = true;
     scheduler.Submit(std::move(call.job));
-    stand_in.Poll(Clock::now());
+    poller.Poll(Clock::now());
     if (leave) leave();
     fake().faults().stalled = false;
     while (ender == std::thread::id())
-      leave ? std::this_thread::yield() : stand_in.Poll(Clock::now());
+      leave ? std::this_thread::yield() : poller.Poll(Clock::now());
     EXPECT_TRUE(IsRight(call));
     return ender == std::this_thread::get_id();
   };
@@ -225,18 +225,18 @@ TEST_F(JobsTest, AStandInRunsJobsUntilItStopsOrFallsSilent) {
     // The worker takes over whenever this thread is held up.
     int tries = 0;
     while (!run(nullptr)) ASSERT_LT(++tries, 1000);
-    EXPECT_FALSE(run([&] { stand_in.Stop(); }));
+    EXPECT_FALSE(run([&] { poller.Stop(); }));
     EXPECT_FALSE(run([] {}));
   }
 }
 
-TEST_F(JobsTest, AStandInDoesNotHoldUpDraining) {
+TEST_F(JobsTest, AnInlinePollerDoesNotHoldUpDraining) {
   Open(DeviceKind::kFake);
   for (int round = 0; round < 20; ++round) {
     Scheduler scheduler(*store, {});
-    const std::jthread poller([&](const std::stop_token& stop) {
-      StandIn stand_in = scheduler.NewStandIn();
-      while (!stop.stop_requested()) stand_in.Poll(Clock::now());
+    const std::jthread thread([&](const std::stop_token& stop) {
+      InlinePoller poller = scheduler.NewInlinePoller();
+      while (!stop.stop_requested()) poller.Poll(Clock::now());
     });
     std::array calls = {NewCall(false), NewCall(false)};
     REMUL_ASSERT_OK(Submit(scheduler, std::move(calls[0].job)).get().status);

@@ -12,8 +12,8 @@
 namespace remul::server {
 namespace {
 
-Block Packed(DType dtype, Space space, int64_t batch, int64_t rows,
-             int64_t cols) {
+MatrixBatch Packed(DType dtype, Space space, int64_t batch, int64_t rows,
+                   int64_t cols) {
   alignas(256) static std::byte origin;
   return {.data = &origin,
           .dtype = dtype,
@@ -113,7 +113,7 @@ TEST(TilingTest, OnlyWhatTheLibraryCannotFuseTakesASecondPass) {
     product.bias = product.d;
     product.bias.stride[kRows] = 0;
     product.options.activation = activation;
-    return ChooseTiling(product, traits, kGiB).value().sums.staged ? 2 : 1;
+    return ChooseTiling(product, traits, kGiB).value().sums.windowed ? 2 : 1;
   };
   EXPECT_EQ(passes(DType::kF32, Activation::kNone, true), 1);
   EXPECT_EQ(passes(DType::kBF16, Activation::kGelu, true), 1);

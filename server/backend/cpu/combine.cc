@@ -30,18 +30,18 @@ struct Terms {
 template <typename Number>
 void CombineRun(const Combination& combination, Formula<Number> formula,
                 int64_t batch, int64_t row, Range cols) {
-  const auto run_of = [&](const Block& block) {
-    return ElementRun{block.dtype, cols.size, block.stride[kCols]};
+  const auto run_of = [&](const MatrixBatch& matrices) {
+    return ElementRun{matrices.dtype, cols.size, matrices.stride[kCols]};
   };
-  const auto start_of = [&](const Block& block) {
-    return block.data +
-           (batch * block.stride[kBatch] + row * block.stride[kRows] +
-            cols.begin * block.stride[kCols]) *
-               SizeOf(block.dtype);
+  const auto start_of = [&](const MatrixBatch& matrices) {
+    return matrices.data +
+           (batch * matrices.stride[kBatch] + row * matrices.stride[kRows] +
+            cols.begin * matrices.stride[kCols]) *
+               SizeOf(matrices.dtype);
   };
-  const auto load = [&](const Block& block, auto& to) {
-    if (block.data != nullptr)
-      LoadRun(run_of(block), start_of(block), to.data());
+  const auto load = [&](const MatrixBatch& matrices, auto& to) {
+    if (matrices.data != nullptr)
+      LoadRun(run_of(matrices), start_of(matrices), to.data());
   };
   Terms<Number> terms;
   load(combination.sums, terms.sums);

@@ -32,7 +32,7 @@ struct Matrix {
 using Input = Matrix<const std::byte>;
 using Output = Matrix<std::byte>;
 
-struct Product {
+struct GemmCall {
   int64_t m;
   int64_t n;
   int64_t k;
@@ -45,32 +45,31 @@ struct Product {
 
 // Calls one of OpenBLAS's functions, whose elements are made of `Real`.
 template <typename Real, typename Gemm, typename Factor>
-void Call(Gemm gemm, const Product& product, Factor alpha, Factor beta) {
+void Call(Gemm gemm, const GemmCall& call, Factor alpha, Factor beta) {
   const auto narrow = [](int64_t size) { return static_cast<blasint>(size); };
-  const Input& a = product.a;
-  const Input& b = product.b;
-  gemm(CblasRowMajor, a.transpose(), b.transpose(), narrow(product.m),
-       narrow(product.n), narrow(product.k), alpha,
+  const Input& a = call.a;
+  const Input& b = call.b;
+  gemm(CblasRowMajor, a.transpose(), b.transpose(), narrow(call.m),
+       narrow(call.n), narrow(call.k), alpha,
        reinterpret_cast<const Real*>(a.data), narrow(a.layout.leading),
        reinterpret_cast<const Real*>(b.data), narrow(b.layout.leading), beta,
-       reinterpret_cast<Real*>(product.d.data),
-       narrow(product.d.layout.leading));
+       reinterpret_cast<Real*>(call.d.data), narrow(call.d.layout.leading));
 }
 
 // All three matrices are f32, f64, c64 or c128.
-void Blas(const Product& product) {
-  const std::complex<float> alpha(product.alpha);
-  const std::complex<float> beta(product.beta);
-  switch (product.d.dtype) {
+void Blas(const GemmCall& call) {
+  const std::complex<float> alpha(call.alpha);
+  const std::complex<float> beta(call.beta);
+  switch (call.d.dtype) {
     case DType::kC128:
-      return Call<double>(cblas_zgemm, product, &product.alpha, &product.beta);
+      return Call<double>(cblas_zgemm, call, &call.alpha, &call.beta);
     case DType::kC64:
-      return Call<float>(cblas_cgemm, product, &alpha, &beta);
+      return Call<float>(cblas_cgemm, call, &alpha, &beta);
     case DType::kF64:
-      return Call<double>(cblas_dgemm, product, product.alpha.real(),
-                          product.beta.real());
+      return Call<double>(cblas_dgemm, call, call.alpha.real(),
+                          call.beta.real());
     default:
-      return Call<float>(cblas_sgemm, product, alpha.real(), beta.real());
+      return Call<float>(cblas_sgemm, call, alpha.real(), beta.real());
   }
 }
 
@@ -99,52 +98,51 @@ void StoreIntegers(const float* sums, Range rows, Range cols, bool add,
 
 // Finishes a block of a float product from its packed sums.
 void StoreFloats(const Output& sums, Range rows, Range cols,
-                 const Product& product) {
-  const auto block = [&](const Output& matrix, int64_t row, int64_t col) {
-    return Block{.data = matrix.At(row, col),
-                 .dtype = matrix.dtype,
-                 .size = {1, rows.size, cols.size},
-                 .stride = {0, matrix.layout.leading, 1}};
+                 const GemmCall& call) {
+  const auto part = [&](const Output& matrix, int64_t row, int64_t col) {
+    return MatrixBatch{.data = matrix.At(row, col),
+                       .dtype = matrix.dtype,
+                       .size = {1, rows.size, cols.size},
+                       .stride = {0, matrix.layout.leading, 1}};
   };
-  const Block d = block(product.d, rows.begin, cols.begin);
-  HostCombine({.sums = block(sums, 0, 0),
-               .c = product.beta == 0.0 ? Block() : d,
+  const MatrixBatch d = part(call.d, rows.begin, cols.begin);
+  HostCombine({.sums = part(sums, 0, 0),
+               .c = call.beta == 0.0 ? MatrixBatch() : d,
                .d = d,
-               .alpha = product.alpha,
-               .beta = product.beta});
+               .alpha = call.alpha,
+               .beta = call.beta});
 }
 
-void WidenedGemm(const Product& product, std::vector<float>& workspace) {
+void WidenedGemm(const GemmCall& call, std::vector<float>& workspace) {
   constexpr int64_t kSide = 2048;
   // So many products of i8 sum to 2^24 at most, up to which f32 is exact.
   constexpr int64_t kExactDepth = 1024;
-  const bool integer = product.d.dtype == DType::kI32;
-  const int64_t m = std::min(product.m, kSide);
-  const int64_t n = std::min(product.n, kSide);
-  const int64_t k = std::min(product.k, integer ? kExactDepth : kSide);
+  const bool integer = call.d.dtype == DType::kI32;
+  const int64_t m = std::min(call.m, kSide);
+  const int64_t n = std::min(call.n, kSide);
+  const int64_t k = std::min(call.k, integer ? kExactDepth : kSide);
   workspace.resize(std::max<size_t>(workspace.size(), m * k + k * n + m * n));
   float* const wide_a = workspace.data();
   float* const wide_b = wide_a + m * k;
   float* const wide_d = wide_b + k * n;
-  for (int64_t i = 0; i < product.m; i += m) {
-    const Range rows{i, std::min(m, product.m - i)};
-    for (int64_t j = 0; j < product.n; j += n) {
-      const Range cols{j, std::min(n, product.n - j)};
+  for (int64_t i = 0; i < call.m; i += m) {
+    const Range rows{i, std::min(m, call.m - i)};
+    for (int64_t j = 0; j < call.n; j += n) {
+      const Range cols{j, std::min(n, call.n - j)};
       const Output sums{reinterpret_cast<std::byte*>(wide_d),
                         DType::kF32,
                         {false, cols.size}};
-      for (int64_t l = 0; l < product.k; l += k) {
-        const Range depth{l, std::min(k, product.k - l)};
+      for (int64_t l = 0; l < call.k; l += k) {
+        const Range depth{l, std::min(k, call.k - l)};
         Blas({rows.size, cols.size, depth.size, 1,
-              WidenBlock(product.a, rows, depth, wide_a),
-              WidenBlock(product.b, depth, cols, wide_b),
+              WidenBlock(call.a, rows, depth, wide_a),
+              WidenBlock(call.b, depth, cols, wide_b),
               l == 0 || integer ? 0 : 1, sums});
         if (integer) {
-          StoreIntegers(wide_d, rows, cols, l > 0 || product.beta != 0.0,
-                        product.d);
+          StoreIntegers(wide_d, rows, cols, l > 0 || call.beta != 0.0, call.d);
         }
       }
-      if (!integer) StoreFloats(sums, rows, cols, product);
+      if (!integer) StoreFloats(sums, rows, cols, call);
     }
   }
 }
@@ -157,12 +155,12 @@ void HostGemm(const GemmShape& shape, const GemmArgs& args,
   const Input b{args.b, shape.types.b, shape.b};
   const Output d{args.d, shape.types.d, shape.d};
   for (int64_t i = 0; i < shape.batch; ++i) {
-    const Product product{shape.m,      shape.n,      shape.k,   args.alpha,
-                          a.InBatch(i), b.InBatch(i), args.beta, d.InBatch(i)};
+    const GemmCall call{shape.m,      shape.n,      shape.k,   args.alpha,
+                        a.InBatch(i), b.InBatch(i), args.beta, d.InBatch(i)};
     if (SizeOf(a.dtype) < 4) {
-      WidenedGemm(product, workspace);
+      WidenedGemm(call, workspace);
     } else {
-      Blas(product);
+      Blas(call);
     }
   }
 }

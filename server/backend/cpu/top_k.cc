@@ -12,9 +12,9 @@ namespace {
 constexpr auto kBeats = [](const auto& x, const auto& y) { return x.Beats(y); };
 
 template <typename T>
-T* RowOf(const Block& block, int64_t batch, int64_t row) {
-  return reinterpret_cast<T*>(block.data) + batch * block.stride[kBatch] +
-         row * block.stride[kRows];
+T* RowOf(const MatrixBatch& matrices, int64_t batch, int64_t row) {
+  return reinterpret_cast<T*>(matrices.data) + batch * matrices.stride[kBatch] +
+         row * matrices.stride[kRows];
 }
 
 template <typename T>
@@ -53,12 +53,12 @@ void RankRow(const Ranking& ranking, int64_t batch, int64_t row) {
   }
 }
 
-// Calls `visit` with a value of the block's type, and each batch and row.
+// Calls `visit` with a value of the matrices' type, and each batch and row.
 template <typename Visit>
-void ForEachRow(const Block& block, Visit visit) {
-  WithScoreType<Eigen::half, Eigen::bfloat16>(block.dtype, [&](auto type) {
-    for (int64_t batch = 0; batch < block.size[kBatch]; ++batch) {
-      for (int64_t row = 0; row < block.size[kRows]; ++row)
+void ForEachRow(const MatrixBatch& matrices, Visit visit) {
+  WithScoreType<Eigen::half, Eigen::bfloat16>(matrices.dtype, [&](auto type) {
+    for (int64_t batch = 0; batch < matrices.size[kBatch]; ++batch) {
+      for (int64_t row = 0; row < matrices.size[kRows]; ++row)
         visit(type, batch, row);
     }
   });

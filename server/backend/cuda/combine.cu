@@ -33,12 +33,12 @@ class Operand {
  public:
   using Lanes = Pack<T, kLanes>;
 
-  explicit Operand(const Block& block) : elements_(block) {
-    auto bits = reinterpret_cast<uintptr_t>(block.data);
+  explicit Operand(const MatrixBatch& matrices) : elements_(matrices) {
+    auto bits = reinterpret_cast<uintptr_t>(matrices.data);
     for (const int axis : {kBatch, kRows}) {
-      if (block.size[axis] > 1) bits |= block.stride[axis] * sizeof(T);
+      if (matrices.size[axis] > 1) bits |= matrices.stride[axis] * sizeof(T);
     }
-    packed_ = block.stride[kCols] == 1 && bits % alignof(Lanes) == 0;
+    packed_ = matrices.stride[kCols] == 1 && bits % alignof(Lanes) == 0;
   }
 
   __host__ __device__ bool exists() const { return elements_.data != nullptr; }
@@ -90,8 +90,8 @@ class Epilogue {
         c_(combination.c),
         d_(combination.d),
         bias_(combination.bias.dtype == combination.d.dtype ? combination.bias
-                                                            : Block()),
-        f32_bias_(bias_.exists() ? Block() : combination.bias),
+                                                            : MatrixBatch()),
+        f32_bias_(bias_.exists() ? MatrixBatch() : combination.bias),
         row_scale_(combination.row_scale),
         col_scale_(combination.col_scale) {}
 

@@ -85,9 +85,9 @@ class CudaDevice final : public Device {
   absl::StatusOr<DeviceResource> Allocate(int64_t bytes) override {
     Enter();
     REMUL_ASSIGN_OR_RETURN(std::byte* const data, pool_.Take(bytes));
-    return DeviceResource(data, [this, bytes](std::byte* block) {
+    return DeviceResource(data, [this, bytes](std::byte* memory) {
       Enter();
-      pool_.Give(block, bytes);
+      pool_.Give(memory, bytes);
     });
   }
 

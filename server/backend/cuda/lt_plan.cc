@@ -239,11 +239,11 @@ absl::Status LtPlan::Run(cublasLtHandle_t handle, const GemmArgs& args,
 
 absl::Status LtPlan::LaunchEpilogue(const GemmArgs& args,
                                     cudaStream_t stream) const {
-  const Block d{.data = args.d,
-                .dtype = shape_.types.d,
-                .size = {shape_.batch, shape_.m, shape_.n},
-                .stride = {shape_.d.batch_stride, shape_.d.leading, 1}};
-  Block bias = d;
+  const MatrixBatch d{.data = args.d,
+                      .dtype = shape_.types.d,
+                      .size = {shape_.batch, shape_.m, shape_.n},
+                      .stride = {shape_.d.batch_stride, shape_.d.leading, 1}};
+  MatrixBatch bias = d;
   bias.data = const_cast<std::byte*>(args.bias);
   bias.stride = {0, 0, 1};
   return Check(LaunchCombine({.sums = d,

@@ -5,18 +5,18 @@
 
 #include "server/backend/cuda/launch.h"
 #include "server/backend/numbers.h"
-#include "server/core/block.h"
+#include "server/core/matrix_batch.h"
 
 namespace remul::server {
 
-// A Block's address and strides.
+// A MatrixBatch's address and strides.
 template <typename T>
 struct Elements {
-  explicit Elements(const Block& block)
-      : data(reinterpret_cast<T*>(block.data)),
-        batch(block.stride[kBatch]),
-        row(block.stride[kRows]),
-        col(block.stride[kCols]) {}
+  explicit Elements(const MatrixBatch& matrices)
+      : data(reinterpret_cast<T*>(matrices.data)),
+        batch(matrices.stride[kBatch]),
+        row(matrices.stride[kRows]),
+        col(matrices.stride[kCols]) {}
 
   __device__ T* At(int64_t i, int64_t j, int64_t l) const {
     return data + i * batch + j * row + l * col;

@@ -306,9 +306,9 @@ __global__ void __launch_bounds__(kThreads) Rank(const RankArgs<T> args) {
   }
 }
 
-Layout LayoutOf(const Shortlists& lists, const Block& block) {
+Layout LayoutOf(const Shortlists& lists, const MatrixBatch& matrices) {
   const auto groups = static_cast<int>(std::bit_ceil<unsigned>(lists.k));
-  return {lists, block.size[kBatch], block.size[kRows], groups,
+  return {lists, matrices.size[kBatch], matrices.size[kRows], groups,
           std::clamp(8 * groups, 256, 2 * Shortlists::kMostEntries)};
 }
 

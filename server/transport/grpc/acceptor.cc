@@ -158,14 +158,14 @@ void Acceptor::Accept(int listener, const Handler& handler) {
   }
   {
     absl::MutexLock lock(&mutex_);
-    while (strangers_.size() >= kMostStrangers) {
-      shutdown(connections_.at(*strangers_.begin()).fd.get(), SHUT_RDWR);
-      Remove(*strangers_.begin());
+    while (unauthenticated_.size() >= kMostUnauthenticated) {
+      shutdown(connections_.at(*unauthenticated_.begin()).fd.get(), SHUT_RDWR);
+      Remove(*unauthenticated_.begin());
     }
     const std::string peer = PeerKey(host, port);
     connections_.emplace(id, Connection{std::move(fd), peer});
     by_peer_[peer] = id;
-    strangers_.insert(id);
+    unauthenticated_.insert(id);
   }
   handler(listener, copy);
 }
@@ -175,13 +175,13 @@ void Acceptor::Remove(uint64_t id) {
   if (removed.empty()) return;
   // Closing would not do it, while gRPC has the socket open too.
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, removed.mapped().fd.get(), nullptr);
-  strangers_.erase(id);
+  unauthenticated_.erase(id);
   if (const auto found = by_peer_.find(removed.mapped().peer);
       found != by_peer_.end() && found->second == id)
     by_peer_.erase(found);
 }
 
-absl::Status Acceptor::Seat(const std::string& peer, Caller& caller) {
+absl::Status Acceptor::Admit(const std::string& peer, Caller& caller) {
   const std::string key = PeerKey(peer);
   absl::MutexLock lock(&mutex_);
   const auto found = by_peer_.find(key);
@@ -189,10 +189,11 @@ absl::Status Acceptor::Seat(const std::string& peer, Caller& caller) {
     return absl::UnavailableError("the connection has closed");
   caller.connection = found->second;
   Connection& connection = connections_.at(found->second);
-  if (connection.seat) return absl::OkStatus();
-  REMUL_ASSIGN_OR_RETURN(connection.seat, service_.TakeSeat(caller.tenant));
+  if (connection.slot) return absl::OkStatus();
+  REMUL_ASSIGN_OR_RETURN(connection.slot,
+                         service_.ReserveConnection(caller.tenant));
   connection.credential = caller.credential;
-  strangers_.erase(found->second);
+  unauthenticated_.erase(found->second);
   return absl::OkStatus();
 }
 
@@ -201,9 +202,9 @@ void Acceptor::DropRevoked() {
   for (auto& [id, connection] : connections_) {
     if (connection.credential == nullptr || !connection.credential->revoked)
       continue;
-    connection.seat.reset();
+    connection.slot.reset();
     connection.credential = nullptr;
-    strangers_.insert(id);
+    unauthenticated_.insert(id);
   }
 }
 

@@ -36,7 +36,7 @@ class Acceptor {
 
   // Sets the caller's connection from gRPC's name for its peer. A connection's
   // first call makes it count against that caller's tenant.
-  absl::Status Seat(const std::string& peer, Caller& caller)
+  absl::Status Admit(const std::string& peer, Caller& caller)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Stops counting the connections whose token is revoked.
   void DropRevoked() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -46,7 +46,7 @@ class Acceptor {
     // A copy of gRPC's descriptor, which shows when the connection ends.
     UniqueFd fd;
     std::string peer;
-    std::optional<Service::Seat> seat;
+    std::optional<Service::ConnectionSlot> slot;
     const Credential* credential = nullptr;
   };
 
@@ -68,8 +68,8 @@ class Acceptor {
   absl::flat_hash_map<uint64_t, Connection> connections_
       ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, uint64_t> by_peer_ ABSL_GUARDED_BY(mutex_);
-  // Those without a seat, oldest first.
-  absl::btree_set<uint64_t> strangers_ ABSL_GUARDED_BY(mutex_);
+  // Those without a slot, oldest first.
+  absl::btree_set<uint64_t> unauthenticated_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 

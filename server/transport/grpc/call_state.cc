@@ -24,7 +24,7 @@ std::string_view TokenOf(const grpc::ServerContextBase& rpc) {
 
 }  // namespace
 
-absl::Status Arrival::Begin(CallContext& context) const {
+absl::Status IncomingCall::Begin(CallContext& context) const {
   service.calls().Begin(method, context);
   context.max_response_bytes = service.limits().message_bytes;
   const auto left = rpc.deadline() - std::chrono::system_clock::now();
@@ -32,11 +32,11 @@ absl::Status Arrival::Begin(CallContext& context) const {
     context.caller.deadline = Clock::now() + left;
   REMUL_RETURN_IF_ERROR(
       service.tenants().Authenticate(TokenOf(rpc), context.caller));
-  return acceptor.Seat(rpc.peer(), context.caller);
+  return acceptor.Admit(rpc.peer(), context.caller);
 }
 
-grpc::Status Arrival::End(const CallContext& context,
-                          const absl::Status& status) const {
+grpc::Status IncomingCall::End(const CallContext& context,
+                               const absl::Status& status) const {
   service.calls().End(context, status);
   rpc.AddTrailingMetadata("remul-request-id", std::to_string(context.id));
   if (const int64_t delay = RetryMs(status); delay > 0)

@@ -11,7 +11,7 @@
 namespace remul::server {
 
 // A call as it arrives.
-struct Arrival {
+struct IncomingCall {
   // Fills in `context`, and says whether the call may go on.
   absl::Status Begin(CallContext& context) const;
   // Logs its end, and adds its trailers.
@@ -29,24 +29,24 @@ struct Arrival {
 template <typename Reactor>
 class GrpcCall : public Reactor {
  public:
-  explicit GrpcCall(const Arrival& arrival) : arrival_(arrival) {
+  explicit GrpcCall(const IncomingCall& incoming) : incoming_(incoming) {
     context_.caller.cancelled = &cancelled_;
   }
 
   // An error is due to End, and then nothing else.
-  absl::Status Begin() { return arrival_.Begin(context_); }
+  absl::Status Begin() { return incoming_.Begin(context_); }
   void End(const absl::Status& status) {
-    this->Finish(arrival_.End(context_, status));
+    this->Finish(incoming_.End(context_, status));
   }
 
   const CallContext& context() const { return context_; }
-  Service& service() const { return arrival_.service; }
+  Service& service() const { return incoming_.service; }
 
   void OnCancel() override { cancelled_ = true; }
   void OnDone() override { delete this; }
 
  private:
-  const Arrival arrival_;
+  const IncomingCall incoming_;
   std::atomic<bool> cancelled_ = false;
   CallContext context_;
 };

@@ -47,7 +47,7 @@ class ExecuteQueue::Call {
       return;
     }
     new Call(owner_);
-    if (const absl::Status refusal = arrival_.Begin(context_); !refusal.ok())
+    if (const absl::Status refusal = incoming_.Begin(context_); !refusal.ok())
       return End(refusal);
     if (bytes_.Length() < kLongRequestBytes) return Execute();
     owner_.pool_.Post([this] { Execute(); });
@@ -66,7 +66,7 @@ class ExecuteQueue::Call {
 
   void End(const absl::Status& status) {
     grpc::ByteBuffer reply;
-    grpc::Status outcome = arrival_.End(context_, status);
+    grpc::Status outcome = incoming_.End(context_, status);
     if (bool owned = false; outcome.ok())
       outcome = grpc::SerializationTraits<v1::ExecuteResponse>::Serialize(
           response_, &reply, &owned);
@@ -91,7 +91,8 @@ class ExecuteQueue::Call {
 
   grpc::ServerContext rpc_;
   grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> writer_{&rpc_};
-  const Arrival arrival_{"Execute", rpc_, owner_.service_, owner_.acceptor_};
+  const IncomingCall incoming_{"Execute", rpc_, owner_.service_,
+                               owner_.acceptor_};
   grpc::ByteBuffer bytes_;
   v1::ExecuteRequest request_;
   v1::ExecuteResponse response_;

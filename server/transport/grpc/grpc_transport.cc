@@ -40,12 +40,12 @@ class GemmHandlers final : public Handlers {
   GemmHandlers(server::Service& service, Acceptor& acceptor)
       : service_(service), acceptor_(acceptor) {}
 
-#define REMUL_UNARY(Name)                                                  \
-  grpc::ServerUnaryReactor* Name(grpc::CallbackServerContext* context,     \
-                                 const v1::Name##Request* request,         \
-                                 v1::Name##Response* response) override {  \
-    return Unary(&server::Service::Name, Arrive(#Name, context), *request, \
-                 *response);                                               \
+#define REMUL_UNARY(Name)                                                    \
+  grpc::ServerUnaryReactor* Name(grpc::CallbackServerContext* context,       \
+                                 const v1::Name##Request* request,           \
+                                 v1::Name##Response* response) override {    \
+    return Unary(&server::Service::Name, Incoming(#Name, context), *request, \
+                 *response);                                                 \
   }
 
   REMUL_UNARY(GetServerInfo)
@@ -62,30 +62,31 @@ class GemmHandlers final : public Handlers {
   grpc::ServerWriteReactor<v1::OpenLeaseResponse>* OpenLease(
       grpc::CallbackServerContext* context,
       const v1::OpenLeaseRequest* request) override {
-    return StartOpenLease(Arrive("OpenLease", context), *request);
+    return StartOpenLease(Incoming("OpenLease", context), *request);
   }
 
   grpc::ServerReadReactor<v1::WriteUploadRequest>* WriteUpload(
       grpc::CallbackServerContext* context,
       v1::WriteUploadResponse* /*response*/) override {
-    return StartWriteUpload(Arrive("WriteUpload", context));
+    return StartWriteUpload(Incoming("WriteUpload", context));
   }
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* ReadTensor(
       grpc::CallbackServerContext* context,
       const grpc::ByteBuffer* request) override {
-    return StartReadTensor(Arrive("ReadTensor", context), *request);
+    return StartReadTensor(Incoming("ReadTensor", context), *request);
   }
 
  private:
-  Arrival Arrive(const char* method, grpc::CallbackServerContext* context) {
+  IncomingCall Incoming(const char* method,
+                        grpc::CallbackServerContext* context) {
     return {method, *context, service_, acceptor_};
   }
 
   template <typename Method, typename Request, typename Response>
-  grpc::ServerUnaryReactor* Unary(Method method, const Arrival& arrival,
+  grpc::ServerUnaryReactor* Unary(Method method, const IncomingCall& incoming,
                                   const Request& request, Response& response) {
-    auto* call = new GrpcCall<grpc::ServerUnaryReactor>(arrival);
+    auto* call = new GrpcCall<grpc::ServerUnaryReactor>(incoming);
     if (const absl::Status refusal = call->Begin(); !refusal.ok()) {
       call->End(refusal);
       return call;

@@ -14,8 +14,8 @@ namespace {
 class LeaseCall final
     : public GrpcCall<grpc::ServerWriteReactor<v1::OpenLeaseResponse>> {
  public:
-  LeaseCall(const Arrival& arrival, const v1::OpenLeaseRequest& request)
-      : GrpcCall(arrival) {
+  LeaseCall(const IncomingCall& incoming, const v1::OpenLeaseRequest& request)
+      : GrpcCall(incoming) {
     absl::Status status = Begin();
     if (status.ok())
       status = service().OpenLease(context(), request, response_);
@@ -52,7 +52,7 @@ class Pair {
 class WriteCall final
     : public GrpcCall<grpc::ServerReadReactor<v1::WriteUploadRequest>> {
  public:
-  explicit WriteCall(const Arrival& arrival) : GrpcCall(arrival) {
+  explicit WriteCall(const IncomingCall& incoming) : GrpcCall(incoming) {
     written_ = Begin();
     if (written_.ok()) written_ = service().BeginStream(context());
     if (!written_.ok()) {
@@ -106,7 +106,8 @@ grpc::ByteBuffer Serialize(HostMemory chunk) {
 class ReadCall final
     : public GrpcCall<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
-  ReadCall(const Arrival& arrival, grpc::ByteBuffer bytes) : GrpcCall(arrival) {
+  ReadCall(const IncomingCall& incoming, grpc::ByteBuffer bytes)
+      : GrpcCall(incoming) {
     fetched_ = Open(bytes);
     Continue();
   }
@@ -159,18 +160,18 @@ class ReadCall final
 }  // namespace
 
 grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
-    const Arrival& arrival, const v1::OpenLeaseRequest& request) {
-  return new LeaseCall(arrival, request);
+    const IncomingCall& incoming, const v1::OpenLeaseRequest& request) {
+  return new LeaseCall(incoming, request);
 }
 
 grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
-    const Arrival& arrival) {
-  return new WriteCall(arrival);
+    const IncomingCall& incoming) {
+  return new WriteCall(incoming);
 }
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
-    const Arrival& arrival, const grpc::ByteBuffer& request) {
-  return new ReadCall(arrival, request);
+    const IncomingCall& incoming, const grpc::ByteBuffer& request) {
+  return new ReadCall(incoming, request);
 }
 
 }  // namespace remul::server

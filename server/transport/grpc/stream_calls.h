@@ -10,14 +10,14 @@
 namespace remul::server {
 
 grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
-    const Arrival& arrival, const v1::OpenLeaseRequest& request);
+    const IncomingCall& incoming, const v1::OpenLeaseRequest& request);
 
 grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
-    const Arrival& arrival);
+    const IncomingCall& incoming);
 
 // Works on serialised messages, so that chunks go out without a copy.
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
-    const Arrival& arrival, const grpc::ByteBuffer& request);
+    const IncomingCall& incoming, const grpc::ByteBuffer& request);
 
 }  // namespace remul::server
 

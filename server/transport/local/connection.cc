@@ -91,7 +91,7 @@ bool Connection::Read(std::span<char> buffer) {
 std::optional<int> Connection::ReadRing(int most) {
   std::array<char, Ring::kMostBytes> buffer;
   int count = 0;
-  for (; count < most && !deaf_; ++count) {
+  for (; count < most && !reading_paused_; ++count) {
     absl::StatusOr<Frame> frame = rings_->in().Take(buffer);
     if (frame.ok() && frame->bytes.empty()) break;
     if (!Handle(std::move(frame))) return std::nullopt;
@@ -145,7 +145,7 @@ absl::Status Connection::Admit(Call& call) {
   const v1::LocalRequest& request = call.request;
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   if (revoked()) return call.context.caller.Check({});
-  if (!request.has_identify() && request.has_hello() == seated()) {
+  if (!request.has_identify() && request.has_hello() == authenticated()) {
     return absl::FailedPreconditionError(
         "hello must be a connection's first call, and come only once");
   }
@@ -231,7 +231,8 @@ absl::Status Connection::Hello(Call& call, const UniqueFd& attached) {
   Caller& caller = call.context.caller;
   REMUL_RETURN_IF_ERROR(
       service_.tenants().Authenticate(call.request.hello().token(), caller));
-  REMUL_ASSIGN_OR_RETURN(Service::Seat seat, service_.TakeSeat(caller.tenant));
+  REMUL_ASSIGN_OR_RETURN(Service::ConnectionSlot slot,
+                         service_.ReserveConnection(caller.tenant));
   std::optional<Rings> rings;
   if (call.request.hello().rings()) {
     REMUL_ASSIGN_OR_RETURN(Rings mapped,
@@ -246,7 +247,7 @@ absl::Status Connection::Hello(Call& call, const UniqueFd& attached) {
   caller_.tenant = caller.tenant;
   caller_.credential = caller.credential;
   if (rings) rings_.emplace(*std::move(rings));
-  seat_ = std::move(seat);
+  slot_ = std::move(slot);
   lease_ = opened.lease();
   hello.set_lease(lease_);
   hello.set_window(kWindow);
@@ -289,10 +290,10 @@ void Connection::Flush() {
 }
 
 void Connection::Watch() {
-  deaf_ = outbox_.size() > kWindow;
-  epoll_event event{
-      .events = (deaf_ ? 0U : EPOLLIN) | (outbox_.empty() ? 0U : EPOLLOUT),
-      .data = {.fd = fd_.get()}};
+  reading_paused_ = outbox_.size() > kWindow;
+  epoll_event event{.events = (reading_paused_ ? 0U : EPOLLIN) |
+                              (outbox_.empty() ? 0U : EPOLLOUT),
+                    .data = {.fd = fd_.get()}};
   epoll_ctl(epoll_->get(), EPOLL_CTL_MOD, fd_.get(), &event);
 }
 

@@ -36,7 +36,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   uint64_t id() const { return caller_.connection; }
   // Whether its hello has been accepted.
-  bool seated() const { return !lease_.empty(); }
+  bool authenticated() const { return !lease_.empty(); }
   bool revoked() const { return caller_.revoked(); }
   bool has_rings() const { return rings_.has_value(); }
 
@@ -45,7 +45,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // The same for its ring. Gives how many, or nothing if it is to be closed.
   std::optional<int> ReadRing(int most = kPacketsPerTurn);
   // If true, its ring need not be read before its socket has an event.
-  bool Doze() { return deaf_ || rings_->in().Doze(); }
+  bool PrepareToSleep() { return reading_paused_ || rings_->in().Doze(); }
   // Sends the responses that had found no room.
   void Flush() ABSL_LOCKS_EXCLUDED(mutex_);
   // Cancels its calls and ends its lease.
@@ -75,12 +75,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Service& service_;
   // Set by hello, before any call that needs them starts.
   Caller caller_;
-  Service::Seat seat_;
+  Service::ConnectionSlot slot_;
   std::string lease_;
   // Its writer is guarded by `mutex_`.
   std::optional<Rings> rings_;
-  // It has let too many responses pile up to be listened to.
-  std::atomic<bool> deaf_ = false;
+  // It has let too many responses pile up to be read from.
+  std::atomic<bool> reading_paused_ = false;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, Call*> calls_ ABSL_GUARDED_BY(mutex_);

@@ -71,7 +71,7 @@ void LocalTransport::Serve() {
   std::vector<char> buffer(kMaxFrameBytes);
   std::array<epoll_event, 64> events;
   const Clock::duration patience = service_.spin_time();
-  StandIn stand_in = service_.NewStandIn();
+  InlinePoller poller = service_.NewInlinePoller();
   Time active;
   for (bool stopping = false; !stopping;) {
     const Time now = Clock::now();
@@ -80,7 +80,7 @@ void LocalTransport::Serve() {
     if (now - active > kSpinTime / 4 && service_.Busy()) active = now;
     if (ReadRings(now, patience)) active = now;
     const bool spins = now - active < patience;
-    spins ? stand_in.Poll(now) : stand_in.Stop();
+    spins ? poller.Poll(now) : poller.Stop();
     const int count = epoll_wait(epoll_->get(), events.data(), events.size(),
                                  spins || !polled_.empty() ? 0 : -1);
     if (count > 0) active = Clock::now();
@@ -97,8 +97,8 @@ void LocalTransport::Serve() {
         Close(fd);
         continue;
       }
-      if (connection.seated() && !strangers_.empty())
-        strangers_.erase(connection.id());
+      if (connection.authenticated() && !unauthenticated_.empty())
+        unauthenticated_.erase(connection.id());
       if (connection.has_rings()) polled_[fd] = active;
     }
   }
@@ -122,8 +122,9 @@ bool LocalTransport::ReadRings(Time now, Clock::duration patience) {
       heard = now;
       any = true;
     }
-    next = now - heard >= patience && connection.Doze() ? polled_.erase(next)
-                                                        : std::next(next);
+    next = now - heard >= patience && connection.PrepareToSleep()
+               ? polled_.erase(next)
+               : std::next(next);
   }
   return any;
 }
@@ -140,17 +141,18 @@ void LocalTransport::Accept() {
     spare_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
   }
   if (const int key = fd.get(); fd.valid() && Watch(key)) {
-    if (strangers_.size() >= kMostStrangers) Close(strangers_.begin()->second);
+    if (unauthenticated_.size() >= kMostUnauthenticated)
+      Close(unauthenticated_.begin()->second);
     auto connection =
         std::make_shared<Connection>(std::move(fd), epoll_, service_);
-    strangers_.emplace(connection->id(), key);
+    unauthenticated_.emplace(connection->id(), key);
     connections_.emplace(key, std::move(connection));
   }
 }
 
 void LocalTransport::Close(int fd) {
   const auto closed = connections_.extract(fd);
-  strangers_.erase(closed.mapped()->id());
+  unauthenticated_.erase(closed.mapped()->id());
   polled_.erase(fd);
   closed.mapped()->Close();
 }

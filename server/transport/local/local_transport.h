@@ -57,7 +57,7 @@ class LocalTransport {
   // By descriptor.
   absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
   // The descriptors of those without a hello, by id, and so oldest first.
-  absl::btree_map<uint64_t, int> strangers_;
+  absl::btree_map<uint64_t, int> unauthenticated_;
   // The descriptors of those whose ring is polled, and when each was last
   // heard.
   absl::btree_map<int, Time> polled_;

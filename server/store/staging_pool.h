@@ -1,5 +1,5 @@
-#ifndef REMUL_SERVER_STORE_STAGING_H_
-#define REMUL_SERVER_STORE_STAGING_H_
+#ifndef REMUL_SERVER_STORE_STAGING_POOL_H_
+#define REMUL_SERVER_STORE_STAGING_POOL_H_
 
 #include <cstdint>
 #include <list>
@@ -15,9 +15,9 @@ namespace remul::server {
 
 // Pinned memory for tensors that travel in messages, cut from slabs that are
 // pinned once. Must outlive what it hands out. Thread-safe.
-class Staging {
+class StagingPool {
  public:
-  explicit Staging(Pinner& pinner) : pinner_(pinner) {}
+  explicit StagingPool(Pinner& pinner) : pinner_(pinner) {}
 
   // The memory holds anything. Blocks only when it needs another slab.
   absl::StatusOr<std::shared_ptr<std::byte>> Take(int64_t bytes)
@@ -47,4 +47,4 @@ class Staging {
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_STORE_STAGING_H_
+#endif  // REMUL_SERVER_STORE_STAGING_POOL_H_

@@ -1,5 +1,5 @@
-#ifndef REMUL_SERVER_SERVICE_TURNS_H_
-#define REMUL_SERVER_SERVICE_TURNS_H_
+#ifndef REMUL_SERVER_SERVICE_SERIAL_QUEUES_H_
+#define REMUL_SERVER_SERVICE_SERIAL_QUEUES_H_
 
 #include <deque>
 #include <string>
@@ -16,14 +16,14 @@ namespace remul::server {
 
 // Lets work on one name go one at a time without blocking a thread.
 // Thread-safe.
-class Turns {
+class SerialQueues {
  public:
   using Key = std::pair<Tenant, std::string>;
   using Task = absl::AnyInvocable<void()>;
 
-  // Runs `task` now if nobody has the key's turn, else later on the pool. The
-  // turn lasts until Pass.
-  void Take(const Key& key, Task task) ABSL_LOCKS_EXCLUDED(mutex_) {
+  // Runs `task` now if the key is free, else later on the pool. The key is
+  // then held until Finish.
+  void Enqueue(const Key& key, Task task) ABSL_LOCKS_EXCLUDED(mutex_) {
     {
       absl::MutexLock lock(&mutex_);
       const auto [entry, free] = waiting_.try_emplace(key);
@@ -32,7 +32,7 @@ class Turns {
     task();
   }
 
-  void Pass(const Key& key, ThreadPool& pool) ABSL_LOCKS_EXCLUDED(mutex_) {
+  void Finish(const Key& key, ThreadPool& pool) ABSL_LOCKS_EXCLUDED(mutex_) {
     absl::MutexLock lock(&mutex_);
     const auto entry = waiting_.find(key);
     if (entry->second.empty()) return waiting_.erase(entry);
@@ -47,4 +47,4 @@ class Turns {
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_SERVICE_TURNS_H_
+#endif  // REMUL_SERVER_SERVICE_SERIAL_QUEUES_H_

@@ -1,4 +1,4 @@
-#include "server/store/staging.h"
+#include "server/store/staging_pool.h"
 
 #include <algorithm>
 #include <iterator>
@@ -18,7 +18,7 @@ constexpr size_t kSlabsKept = 4;
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<std::byte>> Staging::Take(int64_t bytes) {
+absl::StatusOr<std::shared_ptr<std::byte>> StagingPool::Take(int64_t bytes) {
   bytes = RoundUp(std::max<int64_t>(bytes, 1), kGrain);
   {
     absl::MutexLock lock(&mutex_);
@@ -33,7 +33,7 @@ absl::StatusOr<std::shared_ptr<std::byte>> Staging::Take(int64_t bytes) {
              bytes);
 }
 
-std::shared_ptr<std::byte> Staging::Cut(SlabRef slab, int64_t bytes) {
+std::shared_ptr<std::byte> StagingPool::Cut(SlabRef slab, int64_t bytes) {
   const auto gap =
       std::find_if(slab->gaps.begin(), slab->gaps.end(),
                    [&](const auto& entry) { return entry.second >= bytes; });
@@ -46,7 +46,7 @@ std::shared_ptr<std::byte> Staging::Cut(SlabRef slab, int64_t bytes) {
       [this, slab, offset, bytes](std::byte*) { Return(slab, offset, bytes); }};
 }
 
-void Staging::Return(SlabRef slab, int64_t offset, int64_t bytes) {
+void StagingPool::Return(SlabRef slab, int64_t offset, int64_t bytes) {
   absl::MutexLock lock(&mutex_);
   auto& gaps = slab->gaps;
   auto next = gaps.lower_bound(offset);
@@ -65,7 +65,7 @@ void Staging::Return(SlabRef slab, int64_t offset, int64_t bytes) {
     slabs_.erase(slab);
 }
 
-void Staging::Trim() {
+void StagingPool::Trim() {
   absl::MutexLock lock(&mutex_);
   slabs_.remove_if([first = &slabs_.front()](const Slab& slab) {
     return &slab != first && slab.gaps.size() == 1 &&

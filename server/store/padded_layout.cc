@@ -1,4 +1,4 @@
-#include "server/store/geometry.h"
+#include "server/store/padded_layout.h"
 
 #include <algorithm>
 
@@ -13,7 +13,8 @@ int64_t Padded(int64_t size, int64_t multiple) {
 
 }  // namespace
 
-Geometry::Geometry(const Layout& layout, int64_t alignment, bool zero_tail)
+PaddedLayout::PaddedLayout(const Layout& layout, int64_t alignment,
+                           bool zero_tail)
     : element_bytes_(SizeOf(layout.dtype())),
       cols_(layout.rank() < 2 ? 1
                               : std::max<int64_t>(layout.shape().back(), 1)),
@@ -22,7 +23,7 @@ Geometry::Geometry(const Layout& layout, int64_t alignment, bool zero_tail)
       padded_rows_(Padded(rows_, CeilDiv(alignment, element_bytes_))),
       zero_tail_(zero_tail) {}
 
-std::optional<Placement> Geometry::Place(const Layout& view) const {
+std::optional<Placement> PaddedLayout::Place(const Layout& view) const {
   int64_t last_row = view.offset() / cols_;
   int64_t last_col = view.offset() % cols_;
   Placement placement{last_row * pitch_ + last_col};

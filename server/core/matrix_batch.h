@@ -1,5 +1,5 @@
-#ifndef REMUL_SERVER_CORE_BLOCK_H_
-#define REMUL_SERVER_CORE_BLOCK_H_
+#ifndef REMUL_SERVER_CORE_MATRIX_BATCH_H_
+#define REMUL_SERVER_CORE_MATRIX_BATCH_H_
 
 #include <array>
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace remul::server {
 
-// The axes of a Block.
+// The axes of a MatrixBatch.
 inline constexpr int kBatch = 0;
 inline constexpr int kRows = 1;
 inline constexpr int kCols = 2;
@@ -56,12 +56,12 @@ struct Stack {
 };
 
 // A batch of matrices in memory, borrowed. Strides count elements.
-struct Block {
+struct MatrixBatch {
   int64_t elements() const { return size[kBatch] * size[kRows] * size[kCols]; }
 
   // The part of it within `range` along `axis`.
-  Block Slice(int axis, Range range) const {
-    Block part = *this;
+  MatrixBatch Slice(int axis, Range range) const {
+    MatrixBatch part = *this;
     part.size[axis] = range.size;
     if (stack != nullptr && axis == stack->axis) {
       part.stack_begin += range.begin;
@@ -70,11 +70,11 @@ struct Block {
     }
     return part;
   }
-  Block Slice(Range batch, Range rows, Range cols) const {
+  MatrixBatch Slice(Range batch, Range rows, Range cols) const {
     return Slice(kBatch, batch).Slice(kRows, rows).Slice(kCols, cols);
   }
 
-  bool operator==(const Block&) const = default;
+  bool operator==(const MatrixBatch&) const = default;
 
   std::byte* data = nullptr;
   DType dtype = DType::kF32;
@@ -83,9 +83,9 @@ struct Block {
   bool conjugate = false;
   std::array<int64_t, 3> size = {1, 1, 1};
   std::array<int64_t, 3> stride = {};
-  // Of the block as it was before any slicing.
+  // Of the matrices as they were before any slicing.
   std::array<Margin, 3> margin = {};
-  // If set, `data` lies in the stack's first array, and the block starts at
+  // If set, `data` lies in the stack's first array, and this starts at
   // index `stack_begin` of the stack's axis.
   const Stack* stack = nullptr;
   int64_t stack_begin = 0;
@@ -93,4 +93,4 @@ struct Block {
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_CORE_BLOCK_H_
+#endif  // REMUL_SERVER_CORE_MATRIX_BATCH_H_

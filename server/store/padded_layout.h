@@ -1,12 +1,12 @@
-#ifndef REMUL_SERVER_STORE_GEOMETRY_H_
-#define REMUL_SERVER_STORE_GEOMETRY_H_
+#ifndef REMUL_SERVER_STORE_PADDED_LAYOUT_H_
+#define REMUL_SERVER_STORE_PADDED_LAYOUT_H_
 
 #include <array>
 #include <cstdint>
 #include <optional>
 
 #include "common/layout.h"
-#include "server/core/block.h"
+#include "server/core/matrix_batch.h"
 
 namespace remul::server {
 
@@ -22,11 +22,11 @@ struct Placement {
 // padded to the device's alignment, with a few more rows after them. Products
 // of odd sizes then run in place at full speed. Short axes are left alone,
 // because padding would multiply their size.
-class Geometry {
+class PaddedLayout {
  public:
   // `layout` is packed. With `zero_tail`, the rows after the last are zero;
   // the padding of a row always is.
-  Geometry(const Layout& layout, int64_t alignment, bool zero_tail);
+  PaddedLayout(const Layout& layout, int64_t alignment, bool zero_tail);
 
   int64_t rows() const { return rows_; }
   int64_t cols() const { return cols_; }
@@ -52,4 +52,4 @@ class Geometry {
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_STORE_GEOMETRY_H_
+#endif  // REMUL_SERVER_STORE_PADDED_LAYOUT_H_

@@ -1,4 +1,4 @@
-#include "server/service/keeper.h"
+#include "server/service/output_store.h"
 
 #include <utility>
 
@@ -25,7 +25,7 @@ void Describe(const NamedTensor& entry, v1::TensorInfo& info) {
   for (const int device : entry.tensor->Devices()) info.add_devices(device);
 }
 
-Keeper::~Keeper() {
+OutputStore::~OutputStore() {
   for (const auto& [tensor, info] : unnamed_) {
     if (info->handle().empty()) continue;
     store_.leases.Remove<std::shared_ptr<StoredTensor>>(tenant_, info->handle())
@@ -33,9 +33,9 @@ Keeper::~Keeper() {
   }
 }
 
-absl::Status Keeper::Add(const v1::Store& message,
-                         std::shared_ptr<StoredTensor> tensor,
-                         v1::TensorInfo& info) {
+absl::Status OutputStore::Add(const v1::Store& message,
+                              std::shared_ptr<StoredTensor> tensor,
+                              v1::TensorInfo& info) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
   const std::chrono::milliseconds ttl(message.ttl_ms());
   if (message.name().empty()) {
@@ -67,7 +67,7 @@ absl::Status Keeper::Add(const v1::Store& message,
   return absl::OkStatus();
 }
 
-absl::Status Keeper::CheckName(const std::string& name) {
+absl::Status OutputStore::CheckName(const std::string& name) {
   if (std::ssize(name) > store_.limits.name_bytes) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("name has %d bytes but the limit is %d", name.size(),
@@ -84,7 +84,7 @@ absl::Status Keeper::CheckName(const std::string& name) {
   return absl::OkStatus();
 }
 
-absl::Status Keeper::MakeHandles() {
+absl::Status OutputStore::MakeHandles() {
   for (const auto& [tensor, info] : unnamed_) {
     if (!info->handle().empty()) continue;
     REMUL_ASSIGN_OR_RETURN(*info->mutable_handle(),
@@ -94,7 +94,7 @@ absl::Status Keeper::MakeHandles() {
   return absl::OkStatus();
 }
 
-absl::Status Keeper::Commit(const Caller& caller) {
+absl::Status OutputStore::Commit(const Caller& caller) {
   if (unnamed_.empty() && named_.empty()) return absl::OkStatus();
   REMUL_RETURN_IF_ERROR(caller.Check(Clock::now()));
   if (!unnamed_.empty())
@@ -105,7 +105,7 @@ absl::Status Keeper::Commit(const Caller& caller) {
   return absl::OkStatus();
 }
 
-absl::Status Keeper::SwapNames() {
+absl::Status OutputStore::SwapNames() {
   for (size_t i = 0; i < named_.size(); ++i) {
     if (named_[i].ttl.count() != 0)
       swaps_[i].entry.expiry = Clock::now() + named_[i].ttl;

@@ -1,5 +1,5 @@
-#ifndef REMUL_SERVER_SERVICE_KEEPER_H_
-#define REMUL_SERVER_SERVICE_KEEPER_H_
+#ifndef REMUL_SERVER_SERVICE_OUTPUT_STORE_H_
+#define REMUL_SERVER_SERVICE_OUTPUT_STORE_H_
 
 #include <chrono>
 #include <memory>
@@ -18,18 +18,18 @@ void Describe(const NamedTensor& entry, v1::TensorInfo& info);
 
 // The tensors that one call is to store: all of them, once it has succeeded, or
 // none.
-class Keeper {
+class OutputStore {
  public:
-  // `lease` is to own those without a name, and outlives the keeper.
-  Keeper(Store& store, Tenant tenant, const std::string& lease)
+  // `lease` is to own those without a name, and outlives this object.
+  OutputStore(Store& store, Tenant tenant, const std::string& lease)
       : store_(store), tenant_(tenant), lease_(lease) {}
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
+  OutputStore(const OutputStore&) = delete;
+  OutputStore& operator=(const OutputStore&) = delete;
   // Takes back the handles that have not been committed.
-  ~Keeper();
+  ~OutputStore();
 
   // Refuses now what Commit would refuse now. An error's message starts with
-  // the name of a field of `message`. `info` outlives the keeper, and is
+  // the name of a field of `message`. `info` outlives this object, and is
   // complete after Commit.
   absl::Status Add(const v1::Store& message,
                    std::shared_ptr<StoredTensor> tensor, v1::TensorInfo& info);
@@ -65,4 +65,4 @@ class Keeper {
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_SERVICE_KEEPER_H_
+#endif  // REMUL_SERVER_SERVICE_OUTPUT_STORE_H_

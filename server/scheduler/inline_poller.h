@@ -1,5 +1,5 @@
-#ifndef REMUL_SERVER_SCHEDULER_STAND_IN_H_
-#define REMUL_SERVER_SCHEDULER_STAND_IN_H_
+#ifndef REMUL_SERVER_SCHEDULER_INLINE_POLLER_H_
+#define REMUL_SERVER_SCHEDULER_INLINE_POLLER_H_
 
 #include <memory>
 #include <span>
@@ -11,13 +11,13 @@ namespace remul::server {
 // Lets one thread, which polls for requests anyway, run the devices too. Small
 // calls are quicker on one core than on two, alone and in bulk, because moving
 // what they touch between caches takes longer than the work itself.
-class StandIn {
+class InlinePoller {
  public:
-  explicit StandIn(std::span<const std::unique_ptr<DeviceWorker>> workers)
+  explicit InlinePoller(std::span<const std::unique_ptr<DeviceWorker>> workers)
       : workers_(workers) {}
-  StandIn(const StandIn&) = delete;
-  StandIn& operator=(const StandIn&) = delete;
-  ~StandIn() { Stop(); }
+  InlinePoller(const InlinePoller&) = delete;
+  InlinePoller& operator=(const InlinePoller&) = delete;
+  ~InlinePoller() { Stop(); }
 
   // Does a round of the workers' work, unless several devices have jobs.
   void Poll(Time now);
@@ -27,9 +27,9 @@ class StandIn {
  private:
   const std::span<const std::unique_ptr<DeviceWorker>> workers_;
   bool active_ = false;
-  Time crowded_until_;
+  Time paused_until_;
 };
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_SCHEDULER_STAND_IN_H_
+#endif  // REMUL_SERVER_SCHEDULER_INLINE_POLLER_H_

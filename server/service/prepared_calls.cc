@@ -1,0 +1,80 @@
+#include "server/service/prepared_calls.h"
+
+namespace remul::server {
+namespace {
+
+// No call takes more than this share of the cache.
+constexpr int64_t kLeastCalls = 256;
+// What the index holds for each source of a call, roughly.
+constexpr size_t kBytesPerSource = 96;
+
+int64_t BytesOf(const PreparedCall& call) {
+  return static_cast<int64_t>(sizeof(call) + call.request.size() +
+                              call.sources.size() * kBytesPerSource +
+                              sizeof(Work) +
+                              call.work->products.capacity() * sizeof(Product) +
+                              call.response.SpaceUsedLong());
+}
+
+}  // namespace
+
+PreparedCalls::PreparedCalls(Store& store, int64_t capacity_bytes)
+    : store_(store), capacity_bytes_(capacity_bytes) {
+  store_.before_drop = [this](const void* source) { Drop(source); };
+}
+
+PreparedCalls::~PreparedCalls() {
+  store_.before_drop = [](const void* /*source*/) {};
+}
+
+std::shared_ptr<const PreparedCall> PreparedCalls::Find(
+    Tenant tenant, std::string_view request) {
+  if (!Fits(request.size())) return nullptr;
+  absl::MutexLock lock(&mutex_);
+  const auto found = by_request_.find({tenant, request});
+  if (found == by_request_.end()) return nullptr;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  return found->second->call;
+}
+
+bool PreparedCalls::Fits(size_t request_bytes) const {
+  return static_cast<int64_t>(request_bytes) <= capacity_bytes_ / kLeastCalls;
+}
+
+void PreparedCalls::Add(PreparedCall call, uint64_t epoch) {
+  const int64_t bytes = BytesOf(call);
+  if (!Fits(bytes)) return;
+  const auto kept = std::make_shared<const PreparedCall>(std::move(call));
+  absl::MutexLock lock(&mutex_);
+  if (epoch != epoch_) return;
+  const auto [slot, is_new] =
+      by_request_.try_emplace({kept->tenant, kept->request});
+  if (!is_new) return;
+  slot->second = entries_.insert(entries_.begin(), {kept, bytes});
+  for (const void* source : kept->sources)
+    by_source_[source].insert(kept.get());
+  bytes_ += bytes;
+  while (bytes_ > capacity_bytes_) Remove(*entries_.back().call);
+}
+
+void PreparedCalls::Drop(const void* source) {
+  absl::MutexLock lock(&mutex_);
+  ++epoch_;
+  const auto users = by_source_.extract(source);
+  if (users.empty()) return;
+  for (const PreparedCall* call : users.mapped()) Remove(*call);
+}
+
+void PreparedCalls::Remove(const PreparedCall& call) {
+  for (const void* source : call.sources) {
+    const auto users = by_source_.find(source);
+    if (users == by_source_.end()) continue;
+    users->second.erase(&call);
+    if (users->second.empty()) by_source_.erase(users);
+  }
+  const auto entry = by_request_.extract({call.tenant, call.request}).mapped();
+  bytes_ -= entry->bytes;
+  entries_.erase(entry);
+}
+
+}  // namespace remul::server

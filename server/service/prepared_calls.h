@@ -1,0 +1,84 @@
+#ifndef REMUL_SERVER_SERVICE_PREPARED_CALLS_H_
+#define REMUL_SERVER_SERVICE_PREPARED_CALLS_H_
+
+#include <atomic>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/synchronization/mutex.h"
+#include "remul/v1/gemm_service.pb.h"
+#include "server/job/job.h"
+#include "server/store/store.h"
+
+namespace remul::server {
+
+// A request that has been checked and lowered before.
+struct PreparedCall {
+  Tenant tenant;
+  std::string request;
+  // The stored tensors and regions that it names; see DropObserver.
+  std::vector<const void*> sources;
+  std::shared_ptr<const Work> work;
+  // What it is admitted as.
+  double seconds;
+  // All of its response but the times.
+  v1::ExecuteResponse response;
+};
+
+// A serving loop sends the same few requests again and again, with new values
+// in the same regions, and checking one takes longer than a GPU needs for its
+// share of a merged product. So their work is kept, by their bytes, until the
+// store drops a tensor or a region that they name, or until they are the least
+// recently used of a full cache. Thread-safe.
+class PreparedCalls {
+ public:
+  explicit PreparedCalls(Store& store, int64_t capacity_bytes = 32 * kMiB);
+  ~PreparedCalls();
+
+  // Null if the request is not known.
+  std::shared_ptr<const PreparedCall> Find(Tenant tenant,
+                                           std::string_view request)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Changes whenever the store drops anything.
+  uint64_t epoch() const { return epoch_; }
+  // Whether a request of this size could be kept.
+  bool Fits(size_t request_bytes) const;
+  // `epoch` is from before the request was checked.
+  void Add(PreparedCall call, uint64_t epoch) ABSL_LOCKS_EXCLUDED(mutex_);
+
+ private:
+  struct Entry {
+    std::shared_ptr<const PreparedCall> call;
+    int64_t bytes;
+  };
+  // Points into its call.
+  using Key = std::pair<Tenant, std::string_view>;
+
+  void Drop(const void* source) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Remove(const PreparedCall& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Store& store_;
+  const int64_t capacity_bytes_;
+  absl::Mutex mutex_;
+  std::atomic<uint64_t> epoch_ = 0;
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The most recently used first.
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<Key, std::list<Entry>::iterator> by_request_
+      ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<const void*, absl::flat_hash_set<const PreparedCall*>>
+      by_source_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace remul::server
+
+#endif  // REMUL_SERVER_SERVICE_PREPARED_CALLS_H_
