@@ -1,6 +1,7 @@
 #include "server/daemon/devices.h"
 
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -50,13 +51,42 @@ absl::StatusOr<Devices> OpenGpus(std::vector<int> ordinals,
   return devices;
 }
 
-}  // namespace
-
-absl::StatusOr<Devices> OpenDevices(const std::string& spec,
-                                    const CudaOptions& options) {
+std::vector<std::string> NamesIn(const std::string& spec) {
   std::vector<std::string> names =
       absl::StrSplit(absl::AsciiStrToLower(spec), ',');
   for (std::string& name : names) absl::StripAsciiWhitespace(&name);
+  return names;
+}
+
+// Nothing unless each is "cuda:N".
+std::optional<std::vector<int>> Ordinals(
+    const std::vector<std::string>& names) {
+  std::vector<int> ordinals;
+  for (absl::string_view name : names) {
+    if (!absl::ConsumePrefix(&name, "cuda:") ||
+        !absl::SimpleAtoi(name, &ordinals.emplace_back()))
+      return std::nullopt;
+  }
+  return ordinals;
+}
+
+}  // namespace
+
+absl::Status CheckDevices(const std::string& where, const std::string& spec) {
+  const std::vector<std::string> names = NamesIn(spec);
+  if ((names.size() == 1 && (names[0] == "auto" || names[0] == "cuda")) ||
+      absl::c_count(names, "cpu") == std::ssize(names) || Ordinals(names))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s is %s; give auto, cpu, cuda, or a list of one kind "
+                      "such as cuda:0,cuda:1",
+                      where, Quoted(spec)));
+}
+
+absl::StatusOr<Devices> OpenDevices(const std::string& spec,
+                                    const CudaOptions& options) {
+  REMUL_RETURN_IF_ERROR(CheckDevices("--devices", spec));
+  const std::vector<std::string> names = NamesIn(spec);
   if (names.size() == 1 && names[0] == "auto") {
     const absl::Status gpus = CountGpus().status();
     if (gpus.ok()) return OpenGpus({}, options);
@@ -67,17 +97,7 @@ absl::StatusOr<Devices> OpenDevices(const std::string& spec,
   if (names.size() == 1 && names[0] == "cuda") return OpenGpus({}, options);
   if (absl::c_count(names, "cpu") == std::ssize(names))
     return OpenCpus(static_cast<int>(names.size()));
-  std::vector<int> ordinals;
-  for (absl::string_view name : names) {
-    if (!absl::ConsumePrefix(&name, "cuda:") ||
-        !absl::SimpleAtoi(name, &ordinals.emplace_back())) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("--devices is %s; give auto, cpu, cuda, or a list of "
-                          "one kind such as cuda:0,cuda:1",
-                          Quoted(spec)));
-    }
-  }
-  return OpenGpus(std::move(ordinals), options);
+  return OpenGpus(*Ordinals(names), options);
 }
 
 }  // namespace remul::server

@@ -13,6 +13,9 @@ namespace remul::server {
 
 using Devices = std::vector<std::unique_ptr<Device>>;
 
+// Whether `spec` has the form that OpenDevices takes. An error names `where`.
+absl::Status CheckDevices(const std::string& where, const std::string& spec);
+
 // Opens what a value of --devices names: "auto", "cuda", or a list of "cpu" or
 // of "cuda:N".
 absl::StatusOr<Devices> OpenDevices(const std::string& spec,

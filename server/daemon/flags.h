@@ -1,9 +1,9 @@
 #ifndef REMUL_SERVER_DAEMON_FLAGS_H_
 #define REMUL_SERVER_DAEMON_FLAGS_H_
 
-#include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "server/daemon/logging.h"
 #include "server/daemon/server.h"
@@ -21,10 +21,9 @@ struct Flags {
   // Only ask the daemon that these flags describe whether it is serving.
   bool probe = false;
   ServerOptions server;
+  // To be logged.
+  std::vector<std::string> warnings;
 };
-
-// Bytes, with or without a unit, as the flags take them.
-std::optional<int64_t> ParseSize(std::string text);
 
 // Reads the command line, the file of --config and the environment, in that
 // order of precedence. Gives an exit code instead once it has printed help or

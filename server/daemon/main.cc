@@ -54,6 +54,7 @@ void Reload(const std::string& path, Server& server) {
 absl::Status Serve(Flags flags) {
   HandleSignals();
   RaiseDescriptorLimit();
+  for (const std::string& warning : flags.warnings) spdlog::warn("{}", warning);
   REMUL_ASSIGN_OR_RETURN(flags.server.tls, ReadTls(flags.tls));
   if (!flags.tokens.empty()) {
     REMUL_ASSIGN_OR_RETURN(flags.server.tenants, ReadTokenFile(flags.tokens));

@@ -1,7 +1,6 @@
 #include "server/daemon/preload.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <future>
 #include <utility>
 
@@ -9,7 +8,7 @@
 #include "common/status_macros.h"
 #include "common/wire.h"
 #include "server/core/field.h"
-#include "server/daemon/safetensors.h"
+#include "server/daemon/checkpoint.h"
 #include "spdlog/spdlog.h"
 
 namespace remul::server {
@@ -28,9 +27,9 @@ absl::Status Await(Start start) {
 
 // Uploads it as a client would.
 absl::Status Upload(const Safetensors& file, const Safetensors::Entry& entry,
-                    const CallContext& context, Service& service) {
-  if (entry.name.empty())
-    return absl::InvalidArgumentError("a name cannot be empty");
+                    const std::string& name, const CallContext& context,
+                    Service& service) {
+  if (name.empty()) return absl::InvalidArgumentError("a name cannot be empty");
   v1::BeginUploadRequest begin;
   ToWire(*entry.layout, *begin.mutable_layout());
   begin.set_lease(*context.lease);
@@ -50,28 +49,25 @@ absl::Status Upload(const Safetensors& file, const Safetensors::Entry& entry,
 
   v1::FinishUploadRequest finish;
   finish.set_upload(begun.upload());
-  finish.mutable_store()->set_name(entry.name);
+  finish.mutable_store()->set_name(name);
   v1::FinishUploadResponse finished;
   return Await([&](Done done) {
     service.FinishUpload(context, finish, finished, std::move(done));
   });
 }
 
-absl::Status Load(const std::string& value, Service& service, Store& store,
+absl::Status Load(const PreloadSource& source, Service& service, Store& store,
                   const std::atomic<bool>* stop) {
-  // A path may have an equals sign of its own.
-  std::error_code ignored;
-  const size_t equals = value.find_first_of("=/");
-  const bool has_tenant = equals != std::string::npos && value[equals] == '=' &&
-                          !std::filesystem::exists(value, ignored);
-  const std::string name = has_tenant ? value.substr(0, equals) : "default";
-  const std::string path = has_tenant ? value.substr(equals + 1) : value;
-  const std::optional<Tenant> tenant = service.tenants().Find(name);
+  const std::optional<Tenant> tenant =
+      service.tenants().Find(source.tenant.empty() ? "default" : source.tenant);
   if (!tenant)
     return absl::InvalidArgumentError(
-        has_tenant ? Quoted(name) + " is not a tenant in --tokens"
-                   : "with --tokens, say whose it is: TENANT=FILE");
-  REMUL_ASSIGN_OR_RETURN(const Safetensors file, Safetensors::Open(path));
+        source.tenant.empty()
+            ? "with --tokens, say whose it is: TENANT=PATH"
+            : Quoted(source.tenant) +
+                  " is not a tenant in --tokens; a prefix ends in / . or :");
+  REMUL_ASSIGN_OR_RETURN(const std::vector<Shard> shards,
+                         OpenCheckpoint(source.path));
 
   const Caller caller{.tenant = *tenant, .cancelled = stop};
   const std::string lease = store.leases.Open(caller);
@@ -79,35 +75,39 @@ absl::Status Load(const std::string& value, Service& service, Store& store,
     store.leases.Close(*tenant, lease).IgnoreError();
   };
   const CallContext context{.caller = caller, .lease = &lease};
-  int count = 0;
-  for (const Safetensors::Entry& entry : file.entries) {
-    if (!entry.layout) {
-      spdlog::warn("{}: left out {}, whose type {} remul does not have", path,
-                   Quoted(entry.name), Quoted(entry.type));
-      continue;
+  for (const auto& [path, file] : shards) {
+    int count = 0;
+    for (const Safetensors::Entry& entry : file.entries) {
+      if (!entry.layout) {
+        spdlog::warn("{}: left out {}, whose type {} remul does not have", path,
+                     Quoted(entry.name), Quoted(entry.type));
+        continue;
+      }
+      const std::string name = source.prefix + entry.name;
+      if (store.names.Find(*tenant, name).ok())
+        return absl::AlreadyExistsError(Quoted(name) +
+                                        " is in an earlier file too");
+      if (const absl::Status status =
+              Upload(file, entry, name, context, service);
+          !status.ok())
+        return {status.code(),
+                absl::StrCat(Quoted(name), ": ", status.message())};
+      store.names.Freeze(*tenant, name);
+      ++count;
     }
-    if (store.names.Find(*tenant, entry.name).ok())
-      return absl::AlreadyExistsError(Quoted(entry.name) +
-                                      " is in an earlier file too");
-    if (const absl::Status status = Upload(file, entry, context, service);
-        !status.ok())
-      return {status.code(),
-              absl::StrCat(Quoted(entry.name), ": ", status.message())};
-    store.names.Freeze(*tenant, entry.name);
-    ++count;
+    spdlog::info("preloaded {} tensors from {}", count, path);
   }
-  spdlog::info("preloaded {} tensors from {}", count, path);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status Preload(const std::string& value, Service& service, Store& store,
-                     const std::atomic<bool>* stop) {
-  const absl::Status status = Load(value, service, store, stop);
+absl::Status Preload(const PreloadSource& source, Service& service,
+                     Store& store, const std::atomic<bool>* stop) {
+  const absl::Status status = Load(source, service, store, stop);
   if (status.ok()) return absl::OkStatus();
   return {status.code(),
-          absl::StrCat("--preload ", value, ": ", status.message())};
+          absl::StrCat("--preload ", source.given, ": ", status.message())};
 }
 
 }  // namespace remul::server

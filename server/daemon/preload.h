@@ -9,10 +9,21 @@
 
 namespace remul::server {
 
-// Stores the tensors of one value of --preload, [TENANT=]FILE, under their
-// names, which then cannot change. CANCELLED soon after `stop`, if any, is set.
-absl::Status Preload(const std::string& value, Service& service, Store& store,
-                     const std::atomic<bool>* stop);
+// One value of --preload.
+struct PreloadSource {
+  std::string given;
+  // Empty if none is named.
+  std::string tenant;
+  // Goes before each tensor's name.
+  std::string prefix;
+  // As OpenCheckpoint takes it.
+  std::string path;
+};
+
+// Stores its tensors under their names, which then cannot change. CANCELLED
+// soon after `stop`, if any, is set.
+absl::Status Preload(const PreloadSource& source, Service& service,
+                     Store& store, const std::atomic<bool>* stop);
 
 }  // namespace remul::server
 

@@ -1,36 +1,19 @@
 #ifndef REMUL_SERVER_DAEMON_READ_FILE_H_
 #define REMUL_SERVER_DAEMON_READ_FILE_H_
 
-#include <cerrno>
-#include <cstdio>
-#include <memory>
+#include <cstdint>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "server/core/limits.h"
 
 namespace remul::server {
 
-// The whole of a small file that `flag` names. It may be a pipe.
-inline absl::StatusOr<std::string> ReadFile(const char* flag,
-                                            const std::string& path) {
-  constexpr size_t kMostBytes = 16 * kMiB;
-  const std::string failure = absl::StrCat("cannot read ", flag, " ", path);
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(
-      std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (file == nullptr) return absl::ErrnoToStatus(errno, failure);
-  std::string text;
-  char buffer[4096];
-  while (const size_t count =
-             std::fread(buffer, 1, sizeof(buffer), file.get())) {
-    text.append(buffer, count);
-    if (text.size() > kMostBytes)
-      return absl::InvalidArgumentError(failure + ": it is larger than 16 MiB");
-  }
-  if (std::ferror(file.get()) != 0) return absl::ErrnoToStatus(errno, failure);
-  return text;
-}
+// The whole of a text file, without a byte order mark and with LF for each
+// kind of line end. It may be a pipe. An error calls it `what`.
+absl::StatusOr<std::string> ReadTextFile(const char* what,
+                                         const std::string& path,
+                                         int64_t most_bytes = 16 * kMiB);
 
 }  // namespace remul::server
 

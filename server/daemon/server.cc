@@ -9,7 +9,6 @@
 #include "common/status_macros.h"
 #include "server/core/field.h"
 #include "server/daemon/metrics.h"
-#include "server/daemon/preload.h"
 
 namespace remul::server {
 namespace {
@@ -51,9 +50,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   if (!options.metrics.empty())
     REMUL_RETURN_IF_ERROR(server->ServeMetrics(options.metrics));
   // Before anyone can call, so that no caller finds a name missing.
-  for (const std::string& value : options.preload)
+  for (const PreloadSource& source : options.preload)
     REMUL_RETURN_IF_ERROR(
-        Preload(value, *server->service_, *server->store_, options.stop));
+        Preload(source, *server->service_, *server->store_, options.stop));
   REMUL_RETURN_IF_ERROR(server->Listen(std::move(address), options));
   server->maintenance_ =
       std::jthread([self = server.get()] { self->MaintainUntilStopped(); });

@@ -17,6 +17,7 @@
 #include "server/daemon/devices.h"
 #include "server/daemon/http_endpoint.h"
 #include "server/daemon/plan_file.h"
+#include "server/daemon/preload.h"
 #include "server/scheduler/scheduler.h"
 #include "server/service/service.h"
 #include "server/store/store.h"
@@ -44,8 +45,7 @@ struct ServerOptions {
   std::chrono::milliseconds drain = std::chrono::seconds(20);
   // HOST:PORT for /metrics and /healthz, or empty.
   std::string metrics;
-  // Each is [TENANT=]FILE.
-  std::vector<std::string> preload;
+  std::vector<PreloadSource> preload;
   // Once it is set, preloading gives up.
   const std::atomic<bool>* stop = nullptr;
   CallLog::Observer on_call;

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "common/status_macros.h"
 #include "server/daemon/read_file.h"
 
@@ -23,8 +22,7 @@ absl::StatusOr<Owned<T>> ReadPem(const char* flag, const std::string& path,
                                  T* (*parse)(BIO*, T**, pem_password_cb*,
                                              void*),
                                  void (*free)(T*), std::string& text) {
-  REMUL_ASSIGN_OR_RETURN(const std::string saved, ReadFile(flag, path));
-  text = std::string(absl::StripPrefix(saved, "\xef\xbb\xbf"));
+  REMUL_ASSIGN_OR_RETURN(text, ReadTextFile(flag, path));
   const Owned<BIO> input(
       BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_vfree);
   const auto no_passphrase = [](char*, int, int, void*) { return -1; };

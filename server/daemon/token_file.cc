@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
-#include "server/daemon/flags.h"
+#include "server/daemon/quantity.h"
 #include "server/daemon/read_file.h"
 #include "toml++/toml.h"
 
@@ -123,7 +123,8 @@ class Reader {
 }  // namespace
 
 absl::StatusOr<std::vector<TenantSpec>> ReadTokenFile(const std::string& path) {
-  REMUL_ASSIGN_OR_RETURN(const std::string text, ReadFile("--tokens", path));
+  REMUL_ASSIGN_OR_RETURN(const std::string text,
+                         ReadTextFile("--tokens", path));
   auto specs = Reader().Read(text);
   if (specs.ok()) return specs;
   return absl::InvalidArgumentError(

@@ -7,6 +7,8 @@ remul_test(contract_test
           contract_wire_test.cc
   LIBRARIES remul_daemon remul_client remul_wire_testing)
 
+remul_test(flags_test SOURCES flags_test.cc LIBRARIES remul_daemon)
+
 remul_test(daemon_test
   SOURCES bad_input_test.cc lifetime_test.cc operation_test.cc
   LIBRARIES remul_test_support remul_wire_testing)

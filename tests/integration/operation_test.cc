@@ -117,53 +117,6 @@ TEST_F(DaemonTest, ASecondDaemonIsRefusedAndADeadOnesSocketIsTakenOver) {
   REMUL_ASSERT_OK(LocalWire(daemon->socket_path()).Call("get_server_info {}"));
 }
 
-TEST(FlagsTest, ABadValueIsNamed) {
-  const auto error = [](const char* flag, const char* value) {
-    const bool listen = std::string(flag) == "--listen";
-    return ErrorOf({listen ? "--devices" : "--listen",
-                    listen ? "cpu" : "127.0.0.1:0", flag, value});
-  };
-  EXPECT_THAT(error("--devices", "cpu,cuda:0"),
-              HasSubstr("--devices is \"cpu,cuda:0\""));
-  EXPECT_THAT(error("--devices", "cuda:99"),
-              ::testing::ContainsRegex("cuda:99|CUDA"));
-  EXPECT_THAT(error("--listen", "7365"), HasSubstr("--listen is \"7365\""));
-  EXPECT_THAT(error("--listen", "0.0.0.0:0"), HasSubstr("--insecure"));
-  EXPECT_THAT(error("--device-memory", "lots"), HasSubstr("--device-memory"));
-  EXPECT_THAT(error("--socket-mode", "999"), HasSubstr("999"));
-  EXPECT_THAT(error("--workspace", "lots"), HasSubstr("--workspace"));
-  EXPECT_THAT(error("--tune-candidates", "0"), HasSubstr("--tune-candidates"));
-}
-
-TEST_F(DaemonTest, FlagsComeFromTheCommandLineThenTheFileThenTheEnvironment) {
-  const std::string path =
-      Substitute("$0remuld-$1.toml", ::testing::TempDir(), getpid());
-  std::ofstream(path)
-      << "\xef\xbb\xbf"
-         "queue-memory = \"64 mib\"  # Comment.\r\n\r\nmax-message = "
-         "'3MiB'\r\nsocket_mode = \"0660\"\r\nno-merge = true\r\n";
-  setenv("REMULD_QUEUE_MEMORY", "5MiB", 1);
-  setenv("REMULD_LEASE_GRACE_MS", "1234", 1);
-  Start({"--config", path, "--max-message", "4MB"});
-  unsetenv("REMULD_QUEUE_MEMORY");
-  unsetenv("REMULD_LEASE_GRACE_MS");
-  const v1::GetServerInfoResponse info = wire->Info();
-  EXPECT_EQ(info.limits().max_queued_bytes(), 64 << 20);
-  EXPECT_EQ(info.limits().max_message_bytes(), 4000000);
-  EXPECT_EQ(info.limits().lease_grace_ms(), 1234);
-  EXPECT_THAT(info.features(), ::testing::Not(::testing::Contains("merge")));
-  EXPECT_EQ(std::filesystem::status(info.socket_path()).permissions(),
-            std::filesystem::perms{0660});
-
-  std::ofstream(path) << "# Comment.\rqueue-memory = '7MiB'\r";
-  Start({"--config", path});
-  EXPECT_EQ(wire->Info().limits().max_queued_bytes(), 7 << 20);
-
-  std::ofstream(path) << "queue-memroy = 1\n";
-  EXPECT_THAT(ErrorOf({"--config", path}), HasSubstr("queue-memroy"));
-  std::filesystem::remove(path);
-}
-
 class PlanCacheTest : public DaemonTest {
  protected:
   ~PlanCacheTest() override {

@@ -1,6 +1,7 @@
 """--preload."""
 
 import contextlib
+import json
 import os
 
 import numpy as np
@@ -82,10 +83,55 @@ def test_a_damaged_file_stops_the_start(weights, damage, cause):
 
 def test_other_files_that_cannot_be_loaded(weights, tmp_path):
     assert "No such file" in refusal("--preload", tmp_path / "absent")
-    assert "not a file" in refusal("--preload", tmp_path)
+    assert "not a file" in refusal("--preload", os.devnull)
     assert "in an earlier file too" in refusal("--preload", weights, "--preload", weights)
     save_file({"w": whole((4096, 4096))}, weights)
     assert "--device-memory" in refusal("--preload", weights, "--device-memory", "32MiB")
+
+
+SHARDS = [f"model-0000{n}-of-00003.safetensors" for n in (1, 2, 3)]
+INDEX = "model.safetensors.index.json"
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    folder = tmp_path / "model,v=1"
+    folder.mkdir()
+    for n, shard in enumerate(SHARDS):
+        save_file({f"w{n}": np.full((2, 3), n, np.float32)}, folder / shard)
+    weight_map = {f"w{n}": shard for n, shard in enumerate(SHARDS)}
+    (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+    (folder / "config.json").write_text("{}")
+    return folder
+
+
+def test_all_shards_of_a_checkpoint_load_under_a_prefix(start_daemon, checkpoint, tmp_path):
+    plain = tmp_path / "plain"
+    plain.mkdir()
+    for shard in SHARDS:
+        (plain / shard).symlink_to(checkpoint / shard)
+    save_file({"other": np.ones(1)}, checkpoint / "consolidated.safetensors")
+    sources = checkpoint, f"a/b/={checkpoint / INDEX}", f"c.={plain},default=d:={plain}/"
+    with start_daemon("--preload", *sources).connect() as client:
+        assert {each.name: each.numpy().tolist() for each in client.list()} == {
+            f"{prefix}w{n}": [[n] * 3] * 2 for prefix in ("", "a/b/", "c.", "d:") for n in range(3)
+        }
+
+
+def test_a_checkpoint_that_is_not_whole_stops_the_start(checkpoint):
+    assert "a prefix ends in" in refusal("--preload", f"llama={checkpoint}")
+    assert "weight_map" in refusal("--preload", checkpoint / "config.json")
+    save_file({"x": np.ones(1)}, checkpoint / SHARDS[1])
+    assert f'{SHARDS[1]} lacks "w1"' in refusal("--preload", checkpoint)
+    (checkpoint / SHARDS[1]).unlink()
+    assert f"{SHARDS[1]}: cannot read it" in refusal("--preload", checkpoint)
+    (checkpoint / INDEX).write_text('{"weight_map": {"w": "../w.safetensors"}}')
+    assert "a file of its folder" in refusal("--preload", checkpoint)
+    (checkpoint / INDEX).unlink()
+    assert f"lacks {SHARDS[1]}" in refusal("--preload", checkpoint)
+    for shard in SHARDS[::2]:
+        (checkpoint / shard).unlink()
+    assert "no .safetensors file" in refusal("--preload", checkpoint)
 
 
 @pytest.mark.download

@@ -220,3 +220,16 @@ def test_a_faulty_token_file_stops_the_start(tokens, text, cause):
     message = refusal("--tokens", tokens)
     assert cause in message
     assert ANN not in message
+
+
+def test_tokens_in_the_config_file_of_a_variable_are_demanded(start_daemon, tokens, lane):
+    tokens.write_bytes(f'[ann]\rtoken = "{ANN}"\rdevice_memory = "1.5MiB"\r'.encode())
+    config = tokens.with_name("remuld.toml")
+    config.write_text('tokens = "tokens.toml"\n')
+    daemon = start_daemon(environment={"REMULD_CONFIG": str(config)})
+    with pytest.raises(remul.Unauthenticated), daemon.connect(lane) as nobody:
+        nobody.list()
+    with daemon.connect(lane, token=ANN) as ann:
+        ann.put(whole((1200, 256)), "w")
+        with pytest.raises(remul.ResourceExhausted):
+            ann.put(whole((400, 256)), "more")

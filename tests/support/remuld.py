@@ -138,10 +138,11 @@ def run(*command, timeout=PATIENCE, **options):
     return done
 
 
-def refusal(*flags, listen="127.0.0.1:0"):
+def refusal(*flags, listen="127.0.0.1:0", environment=None):
     """Returns the message of a daemon that must not start."""
     command = [REMULD, "--devices", "cpu", "--listen", listen, *map(str, flags)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    variables = os.environ | (environment or {})
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode > 0, done.stdout) == (True, ""), done.stderr
     return done.stderr
 
