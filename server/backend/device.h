@@ -72,6 +72,8 @@ struct DeviceTraits {
   // Host memory is pinned in pieces that end at addresses which are multiples
   // of this, and no Transfer crosses such an address.
   int64_t pin_piece_bytes = 0;
+  // The unit of ReserveAddresses and AllocatePages, or 0 if it has neither.
+  int64_t page_bytes = 0;
 
   // Rough rates, for cutting jobs and comparing loads.
   double f64_flops = 0;
@@ -89,6 +91,18 @@ struct DeviceTraits {
 using DeviceResource =
     std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
+// Whole pages of device memory, which hold anything and have no address until
+// they are mapped. Any thread may use or drop them.
+class DevicePages {
+ public:
+  virtual ~DevicePages() = default;
+
+  // Puts them at unused addresses from ReserveAddresses, until the result is
+  // dropped. The pages and the reservation must outlive it. Unless the device
+  // is the host, they may be in several places at once.
+  virtual absl::StatusOr<DeviceResource> MapAt(std::byte* address) = 0;
+};
+
 // The ways to run one GemmShape, which only the device that made it
 // understands. It may be dropped while work that uses it is unfinished.
 class GemmPlan {
@@ -103,9 +117,9 @@ class GemmPlan {
 // Memory, and ordered streams of work on it. A device decides nothing and
 // trusts its arguments.
 //
-// traits, Allocate and Pin are thread-safe. One thread makes all other calls.
-// Those that take a stream queue work and return at once; memory must stay
-// valid until a later mark of that stream has been reached.
+// The calls up to Pin are thread-safe. One thread makes all others. Those that
+// take a stream queue work and return at once; memory must stay valid until a
+// later mark of that stream has been reached.
 class Device {
  public:
   virtual ~Device() = default;
@@ -116,11 +130,20 @@ class Device {
 
   // `bytes` is above 0. The memory holds anything and is aligned to 256 bytes.
   virtual absl::StatusOr<DeviceResource> Allocate(int64_t bytes) = 0;
+  // Allocate may cache what is given back. From now on the cache shrinks so
+  // that it and the allocations in use come to no more than `bytes`.
+  virtual void LimitCache(int64_t /*bytes*/) {}
+  // For memory that grows in place. Both take a multiple of page_bytes, and are
+  // far slower than Allocate.
+  virtual absl::StatusOr<DeviceResource> ReserveAddresses(int64_t bytes) = 0;
+  virtual absl::StatusOr<std::unique_ptr<DevicePages>> AllocatePages(
+      int64_t bytes) = 0;
   // Lets all devices of this kind reach the pages, at their host addresses. It
   // holds up other threads' calls while it runs, and so does undoing it.
   virtual absl::StatusOr<DeviceResource> Pin(std::span<std::byte> pages) = 0;
 
-  // Copies by a copy engine, which is quickest for long rows.
+  // Copies by a copy engine, which is quickest for long rows. A single row may
+  // come from another device.
   virtual absl::Status Transfer(Stream stream, const PitchedCopy& copy) = 0;
   // Copies by one kernel launch, in device memory or pinned memory.
   virtual absl::Status Repack(Stream stream, const StridedCopy& copy) = 0;

@@ -1,12 +1,16 @@
 #include "tests/server/fake_device.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
 #include <new>
 #include <utility>
 
+#include "common/mapping.h"
+#include "common/status_macros.h"
+#include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
 #include "server/core/limits.h"
 
@@ -20,13 +24,21 @@ class MemoryMap {
  public:
   enum class Need : uint8_t { kDevice, kOneRange, kAny };
 
-  DeviceResource Add(std::span<std::byte> range, bool device) {
+  enum class Kind : uint8_t { kPinned, kAllocated, kMapped };
+
+  DeviceResource Add(std::span<std::byte> range, Kind kind) {
     absl::MutexLock lock(&mutex_);
-    by_end_[range.data() + range.size()] = {range.data(), device};
-    return {range.data(), [this, range, device](std::byte* data) {
+    const auto next = by_end_.upper_bound(range.data());
+    EXPECT_TRUE(kind != Kind::kMapped || next == by_end_.end() ||
+                next->second.begin >= range.data() + range.size())
+        << "the addresses are in use";
+    by_end_[range.data() + range.size()] = {range.data(), kind};
+    return {range.data(), [this, range, kind](std::byte* data) {
               absl::MutexLock lock(&mutex_);
               by_end_.erase(data + range.size());
-              if (device) operator delete(data, kAlignment);
+              if (kind == Kind::kAllocated) operator delete(data, kAlignment);
+              if (kind == Kind::kMapped)
+                mprotect(data, range.size(), PROT_NONE);
             }};
   }
 
@@ -36,8 +48,8 @@ class MemoryMap {
     for (const std::byte* at = begin; at < begin + bytes;) {
       const auto range = by_end_.upper_bound(at);
       if (range == by_end_.end() || range->second.begin > at ||
-          (need == Need::kDevice && !range->second.device) ||
-          (at != begin && (need != Need::kAny || range->second.device))) {
+          (need == Need::kDevice && range->second.kind == Kind::kPinned) ||
+          (at != begin && !Joins(range->second.kind, need))) {
         ADD_FAILURE() << "the device cannot reach byte " << at - begin << " of "
                       << bytes;
         return false;
@@ -50,19 +62,50 @@ class MemoryMap {
  private:
   struct Entry {
     const std::byte* begin;
-    bool device;
+    Kind kind;
   };
+
+  // Whether one operand may run on into a range of this kind.
+  static bool Joins(Kind kind, Need need) {
+    return kind == Kind::kMapped ||
+           (kind == Kind::kPinned && need == Need::kAny);
+  }
 
   absl::Mutex mutex_;
   std::map<const std::byte*, Entry> by_end_ ABSL_GUARDED_BY(mutex_);
 };
 
+using Kind = MemoryMap::Kind;
 using Need = MemoryMap::Need;
 
 MemoryMap& Memory() {
   static auto* map = new MemoryMap;
   return *map;
 }
+
+// A file in memory, so that it can be mapped twice.
+class FakePages final : public DevicePages {
+ public:
+  FakePages(UniqueFd file, int64_t bytes, std::atomic<int64_t>& held)
+      : file_(std::move(file)), bytes_(bytes), held_(held) {
+    held_ += bytes_;
+  }
+  ~FakePages() override { held_ -= bytes_; }
+
+  absl::StatusOr<DeviceResource> MapAt(std::byte* address) override {
+    EXPECT_EQ(mmap(address, bytes_, PROT_READ | PROT_WRITE,
+                   MAP_SHARED | MAP_FIXED, file_.get(), 0),
+              address);
+    if (std::exchange(fresh_, false)) std::memset(address, 0xff, bytes_);
+    return Memory().Add({address, static_cast<size_t>(bytes_)}, Kind::kMapped);
+  }
+
+ private:
+  const UniqueFd file_;
+  const int64_t bytes_;
+  std::atomic<int64_t>& held_;
+  bool fresh_ = true;
+};
 
 bool IsAmong(DType dtype, std::initializer_list<DType> choices) {
   return std::find(choices.begin(), choices.end(), dtype) != choices.end();
@@ -245,6 +288,7 @@ FakeDevice::FakeDevice(Faults* faults)
                       .has_fp8 = true,
                       .fuses = true,
                       .pin_piece_bytes = 4 * kMiB,
+                      .page_bytes = 256 * kKiB,
                       .f64_flops = 50e12,
                       .f32_flops = 50e12,
                       .half_flops = 750e12,
@@ -260,13 +304,29 @@ absl::StatusOr<DeviceResource> FakeDevice::Allocate(int64_t bytes) {
   ++counts_.allocations;
   auto* data = static_cast<std::byte*>(operator new(bytes, kAlignment));
   std::memset(data, 0xff, bytes);
-  return Memory().Add({data, static_cast<size_t>(bytes)}, /*device=*/true);
+  return Memory().Add({data, static_cast<size_t>(bytes)}, Kind::kAllocated);
+}
+
+absl::StatusOr<DeviceResource> FakeDevice::ReserveAddresses(int64_t bytes) {
+  EXPECT_EQ(bytes % traits().page_bytes, 0);
+  return ReserveHostAddresses(bytes);
+}
+
+absl::StatusOr<std::unique_ptr<DevicePages>> FakeDevice::AllocatePages(
+    int64_t bytes) {
+  if (faults_.allocation)
+    return absl::ResourceExhaustedError("the allocation failed on command");
+  ++counts_.allocations;
+  EXPECT_TRUE(bytes > 0 && bytes % traits().page_bytes == 0) << bytes;
+  REMUL_ASSIGN_OR_RETURN(UniqueFd file, CreateSealedMemfd(bytes));
+  return std::make_unique<FakePages>(std::move(file), bytes,
+                                     counts_.page_bytes);
 }
 
 absl::StatusOr<DeviceResource> FakeDevice::Pin(std::span<std::byte> pages) {
   ++counts_.pins;
   EXPECT_LE(pages.size(), traits().pin_piece_bytes);
-  return Memory().Add(pages, /*device=*/false);
+  return Memory().Add(pages, Kind::kPinned);
 }
 
 absl::Status FakeDevice::Transfer(Stream stream, const PitchedCopy& copy) {

@@ -23,6 +23,9 @@ class FakeDevice final : public Device {
   struct Counts {
     std::atomic<int> allocations = 0;
     std::atomic<int> pins = 0;
+    // What AllocatePages has given and is still held, and the last LimitCache.
+    std::atomic<int64_t> page_bytes = 0;
+    std::atomic<int64_t> cache_limit = 0;
     std::atomic<int> plans = 0;
     std::atomic<int> copies = 0;
     std::atomic<int> gemms = 0;
@@ -45,6 +48,10 @@ class FakeDevice final : public Device {
   Faults& faults() { return faults_; }
 
   absl::StatusOr<DeviceResource> Allocate(int64_t bytes) override;
+  void LimitCache(int64_t bytes) override { counts_.cache_limit = bytes; }
+  absl::StatusOr<DeviceResource> ReserveAddresses(int64_t bytes) override;
+  absl::StatusOr<std::unique_ptr<DevicePages>> AllocatePages(
+      int64_t bytes) override;
   absl::StatusOr<DeviceResource> Pin(std::span<std::byte> pages) override;
   absl::Status Transfer(Stream stream, const PitchedCopy& copy) override;
   absl::Status Repack(Stream stream, const StridedCopy& copy) override;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "common/thread_pool.h"
+#include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
 
 namespace remul::server {
@@ -35,6 +36,7 @@ class CpuDevice final : public Device {
         .library = openblas_get_config(),
         .memory_bytes = HostMemoryBytes() / 2 / count,
         .is_host = true,
+        .page_bytes = HostPageBytes(),
         .f64_flops = 25e9 * threads,
         .f32_flops = 50e9 * threads,
         .half_flops = 40e9 * threads,
@@ -56,6 +58,15 @@ class CpuDevice final : public Device {
     return DeviceResource(static_cast<std::byte*>(data), [](std::byte* memory) {
       operator delete(memory, kAlignment);
     });
+  }
+
+  absl::StatusOr<DeviceResource> ReserveAddresses(int64_t bytes) override {
+    return ReserveHostAddresses(bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<DevicePages>> AllocatePages(
+      int64_t bytes) override {
+    return NewHostPages(bytes);
   }
 
   absl::StatusOr<DeviceResource> Pin(std::span<std::byte> /*pages*/) override {

@@ -9,6 +9,7 @@
 #include "server/backend/cuda/lt_plan.h"
 #include "server/backend/cuda/marked_stream.h"
 #include "server/backend/cuda/memory_pool.h"
+#include "server/backend/cuda/virtual_memory.h"
 #include "server/backend/cuda_module.h"
 #include "server/core/limits.h"
 
@@ -65,6 +66,11 @@ class CudaDevice final : public Device {
         Check(cudaMemGetInfo(&free_bytes, &total_bytes), "measure its memory"));
     mutable_traits() =
         TraitsOf(properties, static_cast<int64_t>(free_bytes), options);
+    mutable_traits().page_bytes = GpuPageBytes(ordinal_);
+
+    int count = 0;
+    REMUL_RETURN_IF_ERROR(Check(cudaGetDeviceCount(&count), "count the GPUs"));
+    has_peers_ = count > 1;
 
     int low = 0;
     int high = 0;
@@ -91,6 +97,24 @@ class CudaDevice final : public Device {
     });
   }
 
+  void LimitCache(int64_t bytes) override {
+    Enter();
+    pool_.SetLimit(bytes);
+  }
+
+  absl::StatusOr<DeviceResource> ReserveAddresses(int64_t bytes) override {
+    return ReserveGpuAddresses(ordinal_, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<DevicePages>> AllocatePages(
+      int64_t bytes) override {
+    auto pages = AllocateGpuPages(ordinal_, bytes);
+    if (!absl::IsResourceExhausted(pages.status())) return pages;
+    // Another process has taken some of the GPU, but the pool may have enough.
+    pool_.FreeCached();
+    return AllocateGpuPages(ordinal_, bytes);
+  }
+
   absl::StatusOr<DeviceResource> Pin(std::span<std::byte> pages) override {
     Enter();
     REMUL_RETURN_IF_ERROR(Check(
@@ -105,6 +129,12 @@ class CudaDevice final : public Device {
 
   absl::Status Transfer(Stream stream, const PitchedCopy& copy) override {
     cudaStream_t queue = Use(stream).get();
+    if (const int source = SourceOf(copy); source != ordinal_) {
+      // A plain copy cannot reach another GPU's pool or pages.
+      return Check(cudaMemcpyPeerAsync(copy.to, ordinal_, copy.from, source,
+                                       copy.width, queue),
+                   "copy from another GPU");
+    }
     return Check(copy.height == 1
                      ? cudaMemcpyAsync(copy.to, copy.from, copy.width,
                                        cudaMemcpyDefault, queue)
@@ -158,13 +188,17 @@ class CudaDevice final : public Device {
   }
 
  private:
-  // Makes this GPU the calling thread's. A failure shows in the next call.
-  cudaError_t Enter() const {
-    thread_local int current = -1;
-    if (current == ordinal_) return cudaSuccess;
-    const cudaError_t error = cudaSetDevice(ordinal_);
-    if (error == cudaSuccess) current = ordinal_;
-    return error;
+  cudaError_t Enter() const { return EnterGpu(ordinal_); }
+
+  // The GPU whose memory is copied, or this one for the host's.
+  int SourceOf(const PitchedCopy& copy) const {
+    cudaPointerAttributes memory{};
+    const bool on_gpu =
+        has_peers_ && copy.height == 1 &&
+        Check(cudaPointerGetAttributes(&memory, copy.from), "find memory")
+            .ok() &&
+        memory.type == cudaMemoryTypeDevice;
+    return on_gpu ? memory.device : ordinal_;
   }
 
   MarkedStream& Of(Stream stream) { return streams_[static_cast<int>(stream)]; }
@@ -174,6 +208,7 @@ class CudaDevice final : public Device {
   }
 
   const int ordinal_;
+  bool has_peers_ = false;
 
   std::array<MarkedStream, kStreams> streams_;
   MemoryPool pool_;

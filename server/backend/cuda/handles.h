@@ -28,6 +28,15 @@ inline absl::Status Check(cublasStatus_t error, const char* what) {
                                           cublasLtGetStatusString(error)));
 }
 
+// Makes a GPU the calling thread's. A failure also shows in the next call.
+inline cudaError_t EnterGpu(int ordinal) {
+  thread_local int current = -1;
+  if (current == ordinal) return cudaSuccess;
+  const cudaError_t error = cudaSetDevice(ordinal);
+  if (error == cudaSuccess) current = ordinal;
+  return error;
+}
+
 // Owns a handle that `kDestroy` frees.
 template <typename Handle, auto kDestroy>
 class Owned {
