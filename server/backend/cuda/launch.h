@@ -28,7 +28,8 @@ template <typename Args>
 cudaError_t Launch(void (*kernel)(Args), Args args, dim3 grid, dim3 block,
                    cudaStream_t stream, size_t shared_bytes = 0) {
   void* pointers[] = {&args};
-  return cudaLaunchKernel(kernel, grid, block, pointers, shared_bytes, stream);
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block,
+                          pointers, shared_bytes, stream);
 }
 
 __host__ __device__ inline int64_t DivideUp(int64_t size, int64_t by) {
