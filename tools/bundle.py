@@ -25,9 +25,9 @@ LIMIT = 45 << 20
 
 # Git pathspecs.
 SOURCES = (
-    *("dev", "pyproject.toml", "tools/setup.sh", "tools/steps.sh", "tools/demo.sh"),
-    *("tools/test.sh", "client/python", "client/load", "examples", "tests", "docs", "docker"),
-    *(":!tests/tools", ":!*.cc", ":!*.h", ":!*CMakeLists.txt"),
+    *("dev", "README.md", "pyproject.toml", "tools/setup.sh", "tools/steps.sh", "tools/test.sh"),
+    *("tools/demo.sh", "client/python", "client/load", "examples", "tests", "docs", "docker"),
+    *(":!tests/tools", ":!tests/release", ":!*.cc", ":!*.h", ":!*CMakeLists.txt"),
 )
 # glibc must match the host's loader, and CUDA is too large to carry.
 FROM_HOST = re.compile(r"(lib(c|m|mvec|dl|rt|pthread|resolv|util)\.so|ld-linux|libcu(da|blas))")

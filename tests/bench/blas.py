@@ -1,6 +1,5 @@
 """NumPy with and without libremul_blas.so. Run as a module, this is the unchanged program."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -27,15 +26,11 @@ def large(n, preloaded):
     return Figure(seconds_of(n, preloaded) * 1e3)
 
 
-@functools.cache
-def small_in_turns(n):
+def small(n):
     """Processes differ by their layout in memory, so each side has several."""
     times = [[seconds_of(n, preloaded) for preloaded in (False, True)] for _ in range(7)]
-    return [min(side) for side in zip(*times, strict=True)]
-
-
-def small(n, preloaded):
-    return Figure(small_in_turns(n)[preloaded] * 1e9)
+    own, preloaded = (Figure(min(side) * 1e9) for side in zip(*times, strict=True))
+    return {"own": own, "preloaded": preloaded}
 
 
 def main(n):

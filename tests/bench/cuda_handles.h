@@ -45,6 +45,39 @@ class Owned {
   Handle handle_ = nullptr;
 };
 
+class Stream {
+ public:
+  Stream() {
+    REMUL_MUST_CUDA(
+        cudaStreamCreateWithFlags(stream_.out(), cudaStreamNonBlocking));
+  }
+  cudaStream_t get() const { return stream_.get(); }
+
+ private:
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+};
+
+// The work that `queue` puts on `stream`, to be launched there again.
+class Graph {
+ public:
+  template <typename Queue>
+  Graph(const Stream& stream, const Queue& queue) : stream_(stream) {
+    Owned<cudaGraph_t, cudaGraphDestroy> captured;
+    REMUL_MUST_CUDA(
+        cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeRelaxed));
+    queue();
+    REMUL_MUST_CUDA(cudaStreamEndCapture(stream.get(), captured.out()));
+    REMUL_MUST_CUDA(cudaGraphInstantiate(graph_.out(), captured.get(), 0));
+  }
+  void Launch() const {
+    REMUL_MUST_CUDA(cudaGraphLaunch(graph_.get(), stream_.get()));
+  }
+
+ private:
+  const Stream& stream_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
+};
+
 class DeviceMemory {
  public:
   explicit DeviceMemory(size_t bytes) {

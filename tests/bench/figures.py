@@ -1,11 +1,11 @@
-"""What a benchmark row is made of: two figures, and a target that compares them."""
+"""What a benchmark row is made of: remul's figure, and the baselines that it is compared with."""
 
-import math
-import operator
+import dataclasses
+import enum
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -14,72 +14,35 @@ class Figure:
 
     value: float
     note: str = ""
-    # For the plot: (calls in flight, calls a second, median microseconds).
-    sweep: list = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Target:
-    """A bound on a score, which is computed from remul's figure and the baseline's."""
+class Side:
+    """Where a Figure comes from: a function's result, or one key of it.
 
-    score: Callable[[float, float], float]
-    score_format: str
-    text: str = ""
-    holds: Callable[[float], bool] | None = None
+    The function runs in another process, so it must pickle. It runs once, however many rows use it.
+    """
 
-    def judge(self, ours, theirs):
-        score = self.score(ours, theirs)
-        met = self.holds(score) if self.holds else None
-        return {"score": self.score_format.format(score), "target": self.text, "met": met}
+    function: Callable
+    arguments: tuple
+    key: Hashable = None
 
-
-def ratio(numerator, denominator):
-    return numerator / denominator if denominator > 0 else math.nan
+    def __getitem__(self, key):
+        return dataclasses.replace(self, key=key)
 
 
-def as_fast(factor):
-    """For times: remul is at least `factor` times as fast."""
-    return Target(
-        lambda a, b: ratio(b, a), "{:.2f}x as fast", f">= {factor}x", lambda s: s >= factor
-    )
+def side(function, *arguments):
+    return Side(function, arguments)
 
 
-def at_least(factor):
-    return Target(ratio, "{:.2f}x", f">= {factor}x", lambda score: score >= factor)
+def median_of_turns(open_turns, *arguments):
+    """`open_turns` is a context that sets up, gives a function for one short turn, and checks."""
+    with open_turns(*arguments) as turn:
+        return median_figure([turn() for _ in range(3)])
 
 
-def at_most(factor):
-    return Target(ratio, "{:.2f}x", f"<= {factor}x", lambda score: score <= factor)
-
-
-def at_most_plus(margin, unit):
-    return Target(operator.sub, "{:+.0f} " + unit, f"<= +{margin} {unit}", lambda s: s <= margin)
-
-
-def under(bound, unit):
-    return Target(lambda ours, _: ours, "{:.1f} " + unit, f"< {bound} {unit}", lambda s: s < bound)
-
-
-def within(share, factor):
-    text = f"{factor}x, +-{share:.0%}"
-    return Target(ratio, "{:.2f}x", text, lambda score: abs(score / factor - 1) <= share)
-
-
-NO_TARGET = Target(ratio, "{:.2f}x")
-
-
-@dataclass(frozen=True)
-class Row:
-    """`ours` and `theirs` each return a Figure. They run in another process, so must pickle."""
-
-    name: str
-    work: str
-    ours: Callable[[], Figure]
-    baseline: str
-    theirs: Callable[[], Figure]
-    unit: str
-    target: Target
-    needs_gpu: bool = True
+def median_figure(figures):
+    return sorted(figures, key=lambda figure: figure.value)[len(figures) // 2]
 
 
 def median_seconds(call, warm_ups, runs):
@@ -91,3 +54,68 @@ def median_seconds(call, warm_ups, runs):
         result = call()
         times.append(time.perf_counter() - start)
     return statistics.median(times[warm_ups:]), result
+
+
+def advantage(unit, ours, theirs):
+    """How many times better our figure is. Of a rate more is better, and of all else less."""
+    return ours / theirs if unit.endswith("/s") else theirs / ours
+
+
+@dataclass(frozen=True)
+class Target:
+    """A condition on remul's figure and a baseline's."""
+
+    text: str
+    holds: Callable[[float, float], bool]
+
+
+def as_fast(factor):
+    return Target(f"at least {factor}x as fast", lambda ours, theirs: ours * factor <= theirs)
+
+
+def at_least(factor):
+    return Target(f"at least {factor}x", lambda ours, theirs: ours >= factor * theirs)
+
+
+def at_most(factor):
+    return Target(f"at most {factor}x", lambda ours, theirs: ours <= factor * theirs)
+
+
+def at_most_plus(margin, unit, factor=1):
+    text = f"at most {f'{factor}x ' * (factor != 1)}+{margin} {unit}"
+    return Target(text, lambda ours, theirs: ours <= factor * theirs + margin)
+
+
+def under(bound, unit):
+    return Target(f"under {bound} {unit}", lambda ours, _: ours < bound)
+
+
+def within(share, factor):
+    def holds(ours, theirs):
+        return abs(ours - factor * theirs) <= share * factor * theirs
+
+    return Target(f"{factor}x, within {share:.0%}", holds)
+
+
+class Kind(enum.Enum):
+    BEST = "the best that a careful user could do without remul"
+    ORDINARY = "what most users would do without remul"
+    REFERENCE = "no other way to do the work: a floor, or remul itself in another state"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    kind: Kind
+    title: str
+    side: Side
+    target: Target | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    work: str
+    ours: Side
+    unit: str
+    baselines: list[Baseline]
+    needs_gpu: bool = True

@@ -1,4 +1,4 @@
-"""What the machine is, and how much of its GPU's memory is in use."""
+"""What the machine is, and how much memory is in use."""
 
 import importlib.metadata
 import os
@@ -26,6 +26,12 @@ def ask_gpu(field):
 
 def gpu_used_mib():
     return float(ask_gpu("memory.used"))
+
+
+def status_mib(field, status=None):
+    """A size such as VmRSS, from the text of a process's status in /proc, or from our own."""
+    status = status or Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) / 1024
 
 
 def describe():

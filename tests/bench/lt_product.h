@@ -36,8 +36,6 @@ template <typename T, typename D = T>
 class LtProduct {
  public:
   explicit LtProduct(const Shape& shape) : shape_(shape) {
-    REMUL_MUST_CUDA(
-        cudaStreamCreateWithFlags(stream_.out(), cudaStreamNonBlocking));
     REMUL_MUST_CUDA(cublasLtCreate(lt_.out()));
     REMUL_MUST_CUDA(cublasLtMatmulDescCreate(
         matmul_.out(), kInteger ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
@@ -88,12 +86,16 @@ class LtProduct {
   }
 
   void Multiply(const cublasLtMatmulAlgo_t& plan) const {
+    Multiply(plan, d_.get());
+  }
+
+  // Writes the product to `d`, which may be pinned host memory.
+  void Multiply(const cublasLtMatmulAlgo_t& plan, void* d) const {
     const std::conditional_t<kInteger, int32_t, float> alpha = 1, beta = 0;
-    REMUL_MUST_CUDA(cublasLtMatmul(lt_.get(), matmul_.get(), &alpha, b_.get(),
-                                   b_layout_.get(), a_.get(), a_layout_.get(),
-                                   &beta, d_.get(), d_layout_.get(), d_.get(),
-                                   d_layout_.get(), &plan, workspace_.get(),
-                                   kWorkspaceBytes, stream_.get()));
+    REMUL_MUST_CUDA(cublasLtMatmul(
+        lt_.get(), matmul_.get(), &alpha, b_.get(), b_layout_.get(), a_.get(),
+        a_layout_.get(), &beta, d, d_layout_.get(), d, d_layout_.get(), &plan,
+        workspace_.get(), kWorkspaceBytes, stream_.get()));
   }
 
   void DownloadD(std::span<D> d) const {
@@ -102,6 +104,8 @@ class LtProduct {
   }
 
   void Wait() const { REMUL_MUST_CUDA(cudaStreamSynchronize(stream_.get())); }
+
+  const Stream& stream() const { return stream_; }
 
  private:
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -127,7 +131,7 @@ class LtProduct {
   DeviceMemory b_{shape_.k * shape_.n * sizeof(T)};
   DeviceMemory d_{shape_.m * shape_.n * sizeof(D)};
   DeviceMemory workspace_{kWorkspaceBytes};
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Stream stream_;
   Owned<cublasLtHandle_t, cublasLtDestroy> lt_;
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> matmul_;
   Layout a_layout_;

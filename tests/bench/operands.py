@@ -1,6 +1,5 @@
 """Random operands, and checks of what is computed from them."""
 
-import functools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -54,11 +53,11 @@ def times_vector(matrix, x):
     return np.concatenate(in_parallel(rows, range(0, len(matrix), 64)))
 
 
-def require_close(actual, expected, dtype, k):
-    """Allows the rounding of a sum of `k` terms and of its result, and no more."""
+def require_close(actual, expected, dtype, k, roundings=1):
+    """Allows the rounding of a sum of `k` terms and of its result, that many times, and no more."""
     accumulator = np.promote_types(dtype, np.float32)
     relative = 2 * float(ml_dtypes.finfo(dtype).eps) + 4 * math.sqrt(k) * np.finfo(accumulator).eps
-    bound = relative * math.sqrt(np.mean(expected**2))
+    bound = relative * math.sqrt(roundings * np.mean(expected**2))
     worst = np.max(np.abs(actual.astype(np.float64) - expected))
     if actual.shape != expected.shape or not worst <= bound:
         raise WrongResult(f"a result of shape {actual.shape} is off by {worst:g}, over {bound:g}")
@@ -83,19 +82,3 @@ def check_matches(found, best, k):
         raise WrongResult("an index is repeated, or is not among the best")
     scores = np.take_along_axis(best_scores, where.argmax(axis=2), axis=1)
     require_close(values, scores, values.dtype, k)
-
-
-@functools.cache
-def small_weights():
-    return random_array((SMALL, SMALL), "bf16", seed=2)
-
-
-def small_queries(count):
-    """Returns that many pairs of a row x and its exact product with the weights."""
-    rows = random_array((count, 1, SMALL), "bf16", seed=1)
-    products = rows[:, 0].astype(np.float64) @ small_weights().astype(np.float64)
-    return list(zip(rows, products[:, None], strict=True))
-
-
-def check_small(d, expected):
-    require_close(d, expected, DTYPES["bf16"], SMALL)

@@ -41,42 +41,49 @@ def serving(program, *arguments):
             server.terminate()
 
 
-def server_info(address):
-    with grpc.insecure_channel(address, CHANNEL_OPTIONS) as channel:
-        reply = channel.unary_unary("/remul.v1.GemmService/GetServerInfo")(b"", timeout=10)
-    return service.GetServerInfoResponse.FromString(reply)
-
-
 class Daemon:
     """One remuld at a time. Starting one on a GPU is slow, so rows with equal flags share it."""
 
     def __init__(self):
         self._server = None
         self._flags = None
+        self._token = None
         # That of the last daemon, which the figures are labelled with.
         self.device = ""
 
     def start(self, *flags, devices=DEVICES, token=None):
-        """Returns a daemon with these flags. One that wants tokens needs `token`, for its label."""
+        """Returns a daemon with these flags. One that wants tokens needs one as `token`."""
         if (devices, flags) != self._flags:
             self.stop()
             self._server = remuld.Daemon("--log-level", "warning", *flags, devices=devices)
-            self._flags = devices, flags
-            with self._server.connect("grpc", token=token) as client:
-                device = client.info().devices[0]
+            self._flags, self._token = (devices, flags), token
+            device = self.info().devices[0]
             self.device = f"{device.name} ({device.library})"
         return self._server
 
     def address(self, *flags, devices=DEVICES):
         return self.start(*flags, devices=devices).address
 
+    def info(self):
+        metadata = [("authorization", f"Bearer {self._token}")] if self._token else []
+        with grpc.insecure_channel(self._server.address, CHANNEL_OPTIONS) as channel:
+            ask = channel.unary_unary("/remul.v1.GemmService/GetServerInfo")
+            return service.GetServerInfoResponse.FromString(ask(b"", timeout=10, metadata=metadata))
+
     def wait_for_tuning(self):
         """Returns once no shape is due to be tuned. Nothing else may call the daemon meanwhile."""
         deadline = time.monotonic() + 30
-        while self._server and server_info(self._server.address).devices[0].plans_waiting:
+        while self._server and self.info().devices[0].plans_waiting:
             if time.monotonic() > deadline:
                 raise RuntimeError("the daemon's tuning did not end")
             time.sleep(0.05)
+
+    def store(self, workload):
+        """Returns once the large regions that this took are gone, since unpinning stalls calls."""
+        before = self.info().pinned_bytes
+        with self._server.connect("local", token=self._token) as client:
+            workload.store(client)
+        remuld.eventually(lambda: self.info().pinned_bytes < before + (256 << 20))
 
     def stop(self):
         if self._server:
@@ -85,3 +92,9 @@ class Daemon:
 
 
 daemon = Daemon()
+
+
+def measure(function, arguments):
+    """Returns the function's figures, and the device of the last daemon."""
+    daemon.wait_for_tuning()  # Else it would share the device with a baseline.
+    return function(*arguments), daemon.device

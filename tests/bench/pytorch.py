@@ -1,22 +1,16 @@
 """The baselines in which PyTorch drives the GPU from the caller's own process."""
 
 import functools
+import sys
 
 import numpy as np
 
 from .figures import Figure, median_seconds
-from .operands import (
-    DTYPES,
-    TOP,
-    check_product,
-    check_small,
-    fill_random,
-    random_array,
-    small_queries,
-    small_weights,
-)
+from .operands import DTYPES, check_product, fill_random, random_array
 
-TORCH_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+GPU = "cuda"
+# The parts in which a staged product moves each matrix.
+PANELS = 8
 
 
 @functools.cache
@@ -24,40 +18,121 @@ def load():
     """Imports torch, which only GPU hosts need, and gives it remul's arithmetic."""
     import torch
 
+    torch.set_grad_enabled(False)
     torch.set_float32_matmul_precision("highest")
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     return torch
 
 
+def free_cached():
+    """Hands back the GPU memory that this process's PyTorch has finished with."""
+    if "torch" in sys.modules:
+        load().cuda.empty_cache()
+
+
+def torch_type(dtype):
+    return getattr(load(), np.dtype(dtype).name)
+
+
 # These two share memory. They go by bytes because neither library knows the other's bf16.
-def to_torch(array, dtype):
-    torch = load()
-    return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, TORCH_NAMES[dtype]))
+def to_torch(array):
+    return load().from_numpy(array.view(np.uint8)).view(torch_type(array.dtype))
 
 
-def to_numpy(tensor, dtype):
-    return tensor.view(load().uint8).numpy().view(DTYPES[dtype])
+def to_numpy(tensor):
+    return tensor.view(load().uint8).numpy().view(str(tensor.dtype).removeprefix("torch."))
 
 
-def pinned(shape, dtype):
-    torch = load()
-    return torch.empty(shape, dtype=getattr(torch, TORCH_NAMES[dtype]), pin_memory=True)
+def to_gpu(array):
+    return to_torch(array).to(GPU)
+
+
+def pinned_like(tensor):
+    return load().empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
 
 
 def random_on_gpu(shape, dtype, seed):
     """Returns values uniform in (-1, 1) that, unlike `random_array`'s, have no period."""
     torch = load()
     torch.manual_seed(seed)
-    return torch.empty(shape, device="cuda").uniform_(-1, 1).to(getattr(torch, TORCH_NAMES[dtype]))
+    return torch.empty(shape, device=GPU).uniform_(-1, 1).to(torch_type(DTYPES[dtype]))
+
+
+class Graphed:
+    """`forward(x)` as one CUDA graph, with the copies from and to reused pinned buffers."""
+
+    def __init__(self, forward, x):
+        torch = load()
+        # A graph does not keep the tensors that it uses alive.
+        self._forward, self._input, self._on_gpu = forward, to_torch(x).pin_memory(), to_gpu(x)
+        self._graph, self._done = torch.cuda.CUDAGraph(), torch.cuda.Event(blocking=True)
+        self._stream = own_stream()
+        self._output = pinned_like(forward(self._on_gpu))
+        self._result = to_numpy(self._output)
+        with torch.cuda.graph(self._graph, stream=self._stream):
+            self._on_gpu.copy_(self._input, non_blocking=True)
+            self._output.copy_(forward(self._on_gpu), non_blocking=True)
+        self.spinning()
+
+    def spinning(self):
+        self._graph.replay()
+        self._stream.synchronize()
+        return self._result
+
+    def sleeping(self):
+        self._graph.replay()
+        self._done.record(self._stream)
+        self._done.synchronize()
+        return self._result
+
+
+@functools.cache
+def own_stream():
+    """Makes a stream current that can be captured. One for all work needs one cuBLAS workspace."""
+    torch = load()
+    torch.cuda.synchronize()
+    torch.cuda.set_stream(stream := torch.cuda.Stream())
+    return stream
+
+
+def graphed(forward, x):
+    return Graphed(forward, x).spinning
+
+
+def eager(forward, x):
+    """Returns a function that applies `forward` to `x` through reused pinned buffers."""
+    source, on_gpu = to_torch(x).pin_memory(), to_gpu(x)
+    output = pinned_like(forward(on_gpu))
+    result, stream = to_numpy(output), load().cuda.current_stream()
+
+    def call():
+        on_gpu.copy_(source, non_blocking=True)
+        output.copy_(forward(on_gpu), non_blocking=True)
+        stream.synchronize()
+        return result
+
+    return call
+
+
+def plain(forward, x):
+    """Returns a function that applies `forward` to `x` in pageable memory."""
+    source = to_torch(x)
+    return lambda: forward(source.to(GPU)).cpu()
+
+
+def square_buffers(dtype, n):
+    """Returns three pinned matrices, and three on the GPU."""
+    torch = load()
+    on_gpu = [torch.empty((n, n), dtype=torch_type(DTYPES[dtype]), device=GPU) for _ in range(3)]
+    return [*map(pinned_like, on_gpu)], on_gpu
 
 
 def square_pinned(dtype, n):
     torch = load()
-    a, b, d = (pinned((n, n), dtype) for _ in range(3))
-    fill_random(to_numpy(a, dtype), seed=1)
-    fill_random(to_numpy(b, dtype), seed=2)
-    gpu_a, gpu_b, gpu_d = (torch.zeros((n, n), dtype=a.dtype, device="cuda") for _ in range(3))
+    (a, b, d), (gpu_a, gpu_b, gpu_d) = square_buffers(dtype, n)
+    fill_random(to_numpy(a), seed=1)
+    fill_random(to_numpy(b), seed=2)
 
     def call():
         gpu_a.copy_(a, non_blocking=True)
@@ -67,77 +142,70 @@ def square_pinned(dtype, n):
         torch.cuda.synchronize()
 
     seconds, _ = median_seconds(call, warm_ups=3, runs=9)
-    check_product(*(to_numpy(tensor, dtype) for tensor in (a, b, d)))
+    check_product(*map(to_numpy, (a, b, d)))
+    return Figure(seconds * 1e3)
+
+
+def square_staged(dtype, n):
+    """Plain arrays pass through pinned buffers in panels, so that all the stages overlap."""
+    torch = load()
+    arrays = [random_array((n, n), dtype, seed) for seed in (1, 2, 3)]
+    pinned, on_gpu = square_buffers(dtype, n)
+    # For each matrix and panel: the plain rows, the pinned ones, and those on the GPU.
+    a, b, d = (
+        list(zip(*(tensor.chunk(PANELS) for tensor in places), strict=True))
+        for places in zip(map(to_torch, arrays), pinned, on_gpu, strict=True)
+    )
+    up, compute, down = (torch.cuda.Stream() for _ in range(3))
+
+    def upload(rows, staged, gpu_rows):
+        staged.copy_(rows)
+        with torch.cuda.stream(up):
+            gpu_rows.copy_(staged, non_blocking=True)
+
+    def call():
+        arrivals = []
+        for panel in b:
+            upload(*panel)
+        for panel, (_, staged, gpu_rows) in zip(a, d, strict=True):
+            upload(*panel)
+            compute.wait_stream(up)
+            with torch.cuda.stream(compute):
+                torch.matmul(panel[2], on_gpu[1], out=gpu_rows)
+            down.wait_stream(compute)
+            with torch.cuda.stream(down):
+                staged.copy_(gpu_rows, non_blocking=True)
+            arrivals.append(down.record_event())
+        for (rows, staged, _), arrival in zip(d, arrivals, strict=True):
+            arrival.synchronize()
+            rows.copy_(staged)
+
+    torch.cuda.synchronize()
+    seconds, _ = median_seconds(call, warm_ups=2, runs=5)
+    check_product(*arrays)
     return Figure(seconds * 1e3)
 
 
 def square_plain(dtype, n):
     arrays = [random_array((n, n), dtype, seed) for seed in (1, 2)]
-    a, b = (to_torch(array, dtype) for array in arrays)
-    seconds, d = median_seconds(lambda: (a.cuda() @ b.cuda()).cpu(), warm_ups=2, runs=3)
-    check_product(*arrays, to_numpy(d, dtype))
+    a, b = map(to_torch, arrays)
+    seconds, d = median_seconds(lambda: (a.to(GPU) @ b.to(GPU)).cpu(), warm_ups=1, runs=3)
+    check_product(*arrays, to_numpy(d))
     return Figure(seconds * 1e3)
 
 
-def on_device(dtype, m, n, k):
+def on_device(dtype, m, n, k, multiple=1):
+    """The operands are padded with zeros beforehand, to sizes that `multiple` divides."""
     torch = load()
     a, b = random_on_gpu((m, k), dtype, seed=1), random_on_gpu((k, n), dtype, seed=2)
+    padded_a = torch.nn.functional.pad(a, (0, -k % multiple))
+    padded_b = torch.nn.functional.pad(b, (0, -n % multiple, 0, -k % multiple))
 
     def call():
-        d = torch.matmul(a, b)
+        d = torch.matmul(padded_a, padded_b)
         torch.cuda.synchronize()
         return d
 
     seconds, d = median_seconds(call, warm_ups=50, runs=300)
-    check_product(*(to_numpy(tensor.cpu(), dtype) for tensor in (a, b, d)))
+    check_product(*(to_numpy(tensor.contiguous().cpu()) for tensor in (a, b, d[:, :n])))
     return Figure(seconds * 1e6)
-
-
-def best_matches(queries, blocks):
-    """Returns the highest f32 scores of each query among the blocks' rows, and their indices."""
-    torch = load()
-    wide = torch.from_numpy(queries).cuda().float()
-    scores = torch.cat([wide @ block.float().T for block in blocks], dim=1)
-    values, indices = torch.topk(scores, 5 * TOP)
-    return values.cpu().numpy(), indices.cpu().numpy()
-
-
-def search_caller(queries, corpus):
-    """Returns a function that finds the queries' best matches, and leaves them on the device."""
-    torch = load()
-    gpu_queries, columns = torch.from_numpy(queries).cuda(), corpus.T
-
-    def call():
-        found = torch.topk(torch.matmul(gpu_queries, columns), TOP)
-        torch.cuda.synchronize()
-        return found
-
-    return call
-
-
-def small_plain():
-    [(row, expected)] = small_queries(1)
-    x, w = to_torch(row, "bf16"), to_torch(small_weights(), "bf16").cuda()
-    seconds, d = median_seconds(lambda: (x.cuda() @ w).cpu(), warm_ups=2000, runs=5000)
-    check_small(to_numpy(d, "bf16"), expected)
-    return Figure(seconds * 1e6)
-
-
-def small_pinned_caller(row):
-    """Returns a function that multiplies `row` by the weights, through reused pinned buffers."""
-    torch = load()
-    x, d = pinned(row.shape, "bf16"), pinned(row.shape, "bf16")
-    x.copy_(to_torch(row, "bf16"))
-    w = to_torch(small_weights(), "bf16").cuda()
-    gpu_x, gpu_d = (torch.zeros(row.shape, dtype=x.dtype, device="cuda") for _ in range(2))
-    result = to_numpy(d, "bf16")
-    stream = torch.cuda.current_stream()
-
-    def call():
-        gpu_x.copy_(x, non_blocking=True)
-        torch.mm(gpu_x, w, out=gpu_d)
-        d.copy_(gpu_d, non_blocking=True)
-        stream.synchronize()
-        return result
-
-    return call

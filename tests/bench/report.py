@@ -1,10 +1,19 @@
-"""Shows results: on the terminal, and in the generated part of docs/performance.md."""
+"""Shows results: on the terminal, and in the generated parts of the README and docs.
+
+A result holds one row's figures. What they are called, and their targets, comes from the Row.
+"""
 
 import json
+import re
 
-BEGIN = "<!-- ./dev bench rewrites from here -->"
-END = "<!-- to here -->"
-VERDICTS = {True: "met", False: "MISSED", None: ""}
+from .figures import Kind, advantage
+
+# A generated part of a page, whose name is that of a group of rows.
+PART = re.compile(
+    r"(<!-- \./dev bench writes (\w+) from here -->\n).*?(<!-- to here -->)", re.DOTALL
+)
+# Figures that differ by less than this factor are level.
+LEVEL = 1.03
 
 
 def write_whole(path, text):
@@ -19,70 +28,162 @@ def save(path, results):
 
 
 def load(path):
-    return json.loads(path.read_bytes())["rows"]
+    results = json.loads(path.read_bytes())["rows"]
+    for result in results:
+        failed(result)  # Raises if it is something else.
+    return results
 
 
 def failed(result):
-    return "error" in result["ours"] or "error" in result["theirs"]
+    return any("error" in figure for figure in (result["ours"], *result["baselines"].values()))
 
 
-def amount(figure, unit):
-    if "error" in figure:
-        return "failed"
-    value = figure["value"]
+def amount(value, unit):
+    unit = unit.removesuffix("s") if (value, unit) == (1, "calls") else unit
     return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"
 
 
-def terminal_line(result):
-    sides = (result["ours"], result["theirs"])
-    ours, theirs = (amount(figure, result["unit"]) for figure in sides)
-    notes = " | ".join(filter(None, (side.get("error") or side["note"] for side in sides)))
-    if failed(result):
-        outcome = "FAILED"
-    else:
-        outcome = f"{result['score']:<14} {result['target']:<10} {VERDICTS[result['met']]:<6}"
-    return f"{result['name']:<23} {ours:>15} {theirs:>15}  {outcome} {notes[:200]}".rstrip()
+def outcome(row, baseline, ours, theirs):
+    """Says how remul stands. A loss to another way of doing the work is in bold."""
+    if baseline.kind is Kind.REFERENCE:
+        return f"{ours / theirs:.2f}x" if min(ours, theirs) > 0 else ""
+    factor = advantage(row.unit, ours, theirs)
+    better, worse = ("less", "more") if row.unit == "MiB" else ("faster", "slower")
+    if factor >= LEVEL:
+        return f"{factor:.{2 if factor < 10 else 0}f}x {better}"
+    if 1 / factor >= LEVEL:
+        return f"**{1 / factor:.{2 if factor > 0.1 else 0}f}x {worse}**"
+    return "level"
 
 
-TERMINAL_HEADER = f"{'row':<23} {'remul':>15} {'baseline':>15}  {'result':<14} target"
+def verdict(baseline, ours, theirs):
+    if baseline.target is None:
+        return ""
+    return (
+        f"{baseline.target.text}: {'met' if baseline.target.holds(ours, theirs) else '**MISSED**'}"
+    )
 
 
-def markdown(results):
-    def setting(result):
-        return f"{result['ours']['device']}; {result['host']}; {result['date']}"
-
-    settings = list(dict.fromkeys(map(setting, results)))
-    lines = ["| Work | remul | Baseline | Result | Target | Measured on |", "|---" * 6 + "|"]
-    for result in results:
-        ours, theirs = (amount(result[side], result["unit"]) for side in ("ours", "theirs"))
-        verdict = {True: ", met", False: ", **MISSED**", None: "none"}[result["met"]]
-        card = result["ours"]["device"].rpartition(" (")[0]
-        cells = (
-            *(result["work"], ours, f"{result['baseline']}: {theirs}", result["score"]),
-            *(result["target"] + verdict, f"{card} ({settings.index(setting(result)) + 1})"),
-        )
-        lines.append(f"| {' | '.join(cells)} |")
-    return [*lines, "", *(f"{number}. {text}" for number, text in enumerate(settings, 1))]
+def comparisons(row, result):
+    """Yields each baseline that the result has, with the text of its figure, outcome and target."""
+    for baseline in row.baselines:
+        if "value" in result["ours"] and "value" in result["baselines"].get(baseline.title, {}):
+            values = result["ours"]["value"], result["baselines"][baseline.title]["value"]
+            title = baseline.title + " (ordinary)" * (baseline.kind is Kind.ORDINARY)
+            figure = f"{title}: {amount(values[1], row.unit)}"
+            yield baseline, figure, outcome(row, baseline, *values), verdict(baseline, *values)
 
 
-def rewrite_docs(docs, measured, names):
-    """Puts the rows that succeeded in place of their earlier results, in the order of `names`."""
-    page, store = docs / "performance.md", docs / "performance.json"
-    before, begin, rest = page.read_text().partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not (begin and end):
-        raise ValueError(f"{page} needs the lines {BEGIN} and {END}")
+def terminal_lines(row, result):
+    def shown(figure):
+        if "error" in figure:
+            return f"FAILED: {figure['error'].splitlines()[0][:200]}"
+        return amount(figure["value"], row.unit) + f" ({figure['note']})" * bool(figure["note"])
 
-    earlier = load(store) if store.exists() else []
-    latest = {result["name"]: result for result in [*earlier, *measured] if not failed(result)}
-    results = [latest[name] for name in names if name in latest]
-    lines = markdown(results)
-    if absent := len(names) - len(results):
-        lines += ["", f"Rows not measured: {absent} of {len(names)}."]
+    judged = {baseline.title: cells[1:] for baseline, *cells in comparisons(row, result)}
+    yield f"{row.name}: {shown(result['ours'])}"
+    for title, figure in result["baselines"].items():
+        cells = filter(None, (f"{title}: {shown(figure)}", *judged.get(title, ())))
+        yield "    " + "; ".join(cells).replace("**", "")
 
+
+def table(header, lines):
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
+    )
+
+
+def group_table(rows, results):
+    def lines(row):
+        if row.name not in results:
+            yield row.work, "not measured", "", "", ""
+            return
+        first = row.work, amount(results[row.name]["ours"]["value"], row.unit)
+        for _, *cells in comparisons(row, results[row.name]):
+            yield *first, *cells
+            first = "", ""
+
+    header = "Work", "remul", "Baseline", "remul is", "Target"
+    return table(header, (line for row in rows for line in lines(row)))
+
+
+def strongest(row, result):
+    """The other way of doing the work that did best, or None if the careful one is not measured."""
+    figures = result["baselines"]
+    rivals = [each for each in row.baselines if each.kind is not Kind.REFERENCE]
+    if not rivals or any(each.title not in figures for each in rivals):
+        return None
+    return min(rivals, key=lambda each: advantage(row.unit, 1, figures[each.title]["value"]))
+
+
+def headline_table(rows, remote, results):
+    def line(row, result):
+        rival = strongest(row, result)
+        [cells] = (cells[:2] for baseline, *cells in comparisons(row, result) if baseline is rival)
+        where = "remote" if row in remote else "local"
+        return row.work, where, amount(result["ours"]["value"], row.unit), *cells
+
+    rows = [row for row in rows if row.name in results and strongest(row, results[row.name])]
+    shown = [results[row.name] for row in rows]
+    header = "Work", "Caller", "remul", "The best without remul", "remul is"
+    return (
+        f"{table(header, map(line, rows, shown))}\n\nMeasured on {cards(shown) or 'nothing yet'}."
+    )
+
+
+def cards(results):
+    return ", ".join(sorted({result["device"].rpartition(" (")[0] for result in results}))
+
+
+def machines(results):
+    """Lists where the rows were measured. The setting that has the most names none of them."""
+    rows = {}
+    for name, result in results.items():
+        rows.setdefault(f"{result['device']}; {result['host']}; {result['date']}", []).append(name)
+    lines = []
+    for setting in sorted(rows, key=lambda setting: -len(rows[setting])):
+        names = ", ".join(f"`{name}`" for name in rows[setting]) if lines else "Unless named below"
+        lines.append(f"- {names}: {setting}")
+    return "\n".join(lines)
+
+
+def filled(page, parts):
+    """Returns the page's text with each of `parts` between its two marks."""
+    text = page.read_text()
+    if missing := parts.keys() - {match[2] for match in PART.finditer(text)}:
+        raise ValueError(f"{page} lacks the marks for: {', '.join(sorted(missing))}")
+    return PART.sub(lambda match: f"{match[1]}\n{parts[match[2]]}\n\n{match[3]}", text)
+
+
+def pages(root, results, groups, headlines):
+    """Returns the text that the README and the page of figures should have, by their paths."""
+    rows = {row.name: row for group in groups.values() for row in group}
+    tables = {name: group_table(group, results) for name, group in groups.items()}
+    front = headline_table([rows[name] for name in headlines], groups.get("remote", ()), results)
+    parts = {
+        root / "docs/performance.md": tables | {"machines": machines(results)},
+        root / "README.md": {"headlines": front},
+    }
+    return {page: filled(page, parts[page]) for page in parts}
+
+
+def factors(rows, results):
+    for row in rows:
+        ours, baselines = results[row.name]["ours"], results[row.name]["baselines"]
+        if rival := strongest(row, results[row.name]):
+            yield row.name, advantage(row.unit, ours["value"], baselines[rival.title]["value"])
+
+
+def rewrite_docs(root, measured, groups, headlines):
+    """Puts the rows that succeeded in place of their earlier results."""
     from . import plot  # Matplotlib is slow to import, and only this step needs it.
 
-    if plot.draw(docs / "performance.svg", results):
-        lines += ["", "![Times of large products, and throughput of small ones](performance.svg)"]
-    save(store, results)
-    write_whole(page, "\n".join([before + BEGIN, "", *lines, "", END + after]))
+    store = root / "docs/performance.json"
+    earlier = load(store) if store.exists() else []
+    latest = {result["name"]: result for result in [*earlier, *measured] if not failed(result)}
+    rows = [row for group in groups.values() for row in group if row.name in latest]
+    results = {row.name: latest[row.name] for row in rows}
+    for page, text in pages(root, results, groups, headlines).items():
+        write_whole(page, text)
+    plot.draw(root / "docs/performance.svg", dict(factors(rows, results)))
+    save(store, list(results.values()))

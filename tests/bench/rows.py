@@ -1,137 +1,281 @@
-"""Every benchmark row. Neighbours share a daemon where their flags are equal."""
+"""Every benchmark row, under the question that it answers.
 
-from functools import partial as bind
+Rows are measured in this order, and neighbours share a daemon where their flags are equal.
+"""
 
-from . import blas, crowd, pytorch, search, sharing, small, square, stored, stream
-from .figures import NO_TARGET, Row, as_fast, at_least, at_most, at_most_plus, under, within
+from functools import partial
 
-LANGUAGES = {"cpp": "C++", "python": "Python"}
-SIZES = (4096, 8192)
+from remuld import DEVICES
+
+from . import blas, crowd, overload, pytorch, search, sharing, small, square, stored, stream, text
+from .figures import (
+    Baseline,
+    Figure,
+    Kind,
+    Row,
+    as_fast,
+    at_least,
+    at_most,
+    at_most_plus,
+    median_of_turns,
+    side,
+    under,
+    within,
+)
+from .models import BERT_32, BERT_128, MINILM, MLP
+from .workloads import CHAIN, SMALL_PRODUCT, WIDE_PRODUCT
+
+best, ordinary, reference = (partial(Baseline, kind) for kind in Kind)
+turns = partial(side, median_of_turns)
+
+MPS = "PyTorch under MPS, with graphs"
+WAYS = crowd.through_remul, crowd.under_mps
+GRAPH = "PyTorch, with a graph"
+MODELS = {
+    MLP: "MLP, four layers of 1024",
+    MINILM: "MiniLM-L6, 32 tokens",
+    BERT_32: "BERT-base, 32 tokens",
+    BERT_128: "BERT-base, 128 tokens",
+}
+SQUARES = [(dtype, n) for dtype in ("bf16", "f32", "f64") for n in (4096, 8192)]
 CAPPED = ("--device-memory", "1GiB")
-STORED_TYPES = {"bf16": "bf16", "int8": "int8 to int32", "fp8": "fp8 to bf16"}
 # Shapes are m, n, k.
 CUBE = (8192, 8192, 8192)
-ODD = {"n": (2048, 50257, 768), "k": (4096, 4096, 4095)}
-TUNED = [*(("bf16", m, 4096, 4096) for m in (1, 16, 512)), ("bf16", *CUBE), ("int8", *CUBE)]
-# Devices, lane, shape and queue depth.
-OVERLOADS = {
-    "gpu": ("cuda", "local", "512x8192x8192", 32),
-    "cpu-local": ("cpu", "local", "1x8192x8192", 64),
-    "cpu-grpc": ("cpu", "grpc", "1x8192x8192", 64),
-}
 
-# Each is: name, work, remul's side, baseline, its side, unit, target.
+# A row is: name, work, remul's side, unit, and baselines with the strongest first.
 # fmt: off
-ROWS = [
-    *(Row(f"square-shared-{dtype}-{n}", f"{dtype} {n}, arrays from empty()",
-          bind(square.shared, dtype, n),
-          "PyTorch, pinned", bind(pytorch.square_pinned, dtype, n), "ms", as_fast(1.25))
-      for dtype in ("bf16", "f32", "f64") for n in SIZES),
-    *(Row(f"square-plain-{dtype}-{n}", f"{dtype} {n}, plain arrays",
-          bind(square.plain, dtype, n),
-          "PyTorch, plain", bind(pytorch.square_plain, dtype, n), "ms", as_fast(3))
-      for dtype in ("bf16", "f32", "f64") for n in SIZES),
-    *(Row(f"square-xt-{dtype}-{n}", f"{dtype} {n}, arrays from empty()",
-          bind(square.shared, dtype, n),
-          "cuBLASXt", bind(square.cublasxt, dtype, n), "ms", as_fast(1.4))
-      for dtype in ("f32", "f64") for n in SIZES),
-    Row("square-capped", "f32 16384 within 1 GiB of device memory",
-        bind(square.shared, "f32", 16384, *CAPPED),
-        "cuBLASXt", bind(square.cublasxt, "f32", 16384), "ms", as_fast(1)),
 
-    Row("small-local", "Small, one C++ caller, local lane",
-        bind(small.one_cpp_caller, "local"),
-        "Bare CUDA", small.bare_cuda, "us", at_most(1.5)),
-    Row("small-python", "Small, one Python caller, plain array",
-        small.one_python_caller,
-        "PyTorch, plain", pytorch.small_plain, "us", at_most(1.5)),
-    Row("small-grpc", "Small, one C++ caller, gRPC",
-        bind(small.one_cpp_caller, "grpc"),
-        "Empty RPC", small.empty_rpc, "us", at_most_plus(100, "us")),
-    Row("small-in-flight", "Small, 256 in flight from one C++ client",
-        bind(small.in_flight, 1, 1, 4, 16, 64, 256),
-        "Bare CUDA", small.bare_cuda_rate, "calls/s", at_least(5)),
-    Row("small-four-clients", "Small, 256 in flight from four C++ clients",
-        bind(small.in_flight, 4, 16, 64, 256),
-        "Bare CUDA", small.bare_cuda_rate, "calls/s", at_least(5)),
-    Row("small-worst-wait", "Small, worst wait while 4 GiB is registered and freed",
-        bind(small.worst_wait_beside_region, 4 << 30),
-        "Undisturbed", small.worst_wait_alone, "ms", under(10, "ms")),
 
-    *(Row(f"stream-{language}-{way}", f"1 GiB {way}, {LANGUAGES[language]}",
-          bind(stream.rate, language, way),
-          "Unary echo", bind(stream.echo, language), "GB/s", at_least(factor), needs_gpu=False)
-      for language, factor in (("cpp", 10), ("python", 3)) for way in ("up", "down")),
-    *(Row(f"stream-tcp-{way}", f"1 GiB {way}, C++",
-          bind(stream.rate, "cpp", way),
-          "Bare TCP", stream.bare_tcp, "GB/s", at_least(0.4), needs_gpu=False)
-      for way in ("up", "down")),
-    *(Row(f"stream-{language}-memory", f"Client's extra memory for 1 GiB, {title}",
-          bind(stream.mebibytes, language, "extra_bytes"),
-          "For 256 MiB", bind(stream.mebibytes, language, "quarter_extra_bytes"),
-          "MiB", at_most_plus(48, "MiB"), needs_gpu=False)
-      for language, title in LANGUAGES.items()),
+def model_rows():
+    ours, theirs = (side(way, (*MODELS,), (40, 12)) for way in WAYS)
+    for count, factor in ((40, 2.5), (12, 1.2)):
+        for model, title in MODELS.items():
+            yield Row(f"model-{count}-{model.name}", f"{title}, {count} processes",
+                      ours[model.name, count], "calls/s",
+                      [best(MPS, theirs[model.name, count], at_least(factor))])
+    memory = [*MODELS][-1].name, "memory"
+    yield Row("model-memory", "GPU memory, 40 processes with four models", ours[memory], "MiB",
+              [best(MPS, theirs[memory], at_most(0.1))])
+    for model, title in MODELS.items():
+        yield Row(f"model-alone-{model.name}", f"{title}, one caller",
+                  turns(crowd.alone_through_remul, model), "us",
+                  [best(GRAPH, turns(crowd.alone_in_pytorch, model, pytorch.graphed),
+                        at_most_plus(50, "us", factor=1.25))])
+    worker, own = side(text.through_remul), side(text.by_transformers)
+    yield Row("text-memory", "Host memory of a worker that encodes text with MiniLM-L6",
+              worker["memory"], "MiB", [best("Transformers", own, under(150, "MiB"))])
+    yield Row("text-calls", f"Its calls to the daemon for a batch of {text.TEXTS} texts",
+              worker["calls"], "calls", [reference("The least", side(Figure, 1), at_most(1))])
 
-    Row("crowd-rate", "Small, 12 Python processes",
-        bind(crowd.ours, "rate", 12),
-        "12 PyTorch processes", bind(crowd.theirs, "rate", 12), "calls/s", at_least(10)),
-    Row("crowd-memory", "Their GPU memory",
-        bind(crowd.ours, "memory", 12),
-        "12 PyTorch processes", bind(crowd.theirs, "memory", 12), "MiB", at_most(0.25)),
-    Row("crowd-no-merge", "Small, 12 Python processes, --no-merge",
-        bind(crowd.ours, "rate", 12, "--no-merge"),
-        "12 PyTorch processes", bind(crowd.theirs, "rate", 12), "calls/s", NO_TARGET),
 
-    *(Row(f"stored-{dtype}", f"{title} 8192, all stored",
-          bind(stored.ours, "cublaslt", dtype, *CUBE),
-          "cuBLASLt", bind(stored.theirs, "cublaslt", dtype, *CUBE), "us", as_fast(0.95))
-      for dtype, title in STORED_TYPES.items()),
-    *(Row(f"stored-odd-{axis}", f"bf16 {m} x {n} x {k}, all stored",
-          bind(stored.ours, "none", "bf16", m, n, k),
-          "PyTorch, on the device", bind(pytorch.on_device, "bf16", m, n, k), "us", as_fast(3))
-      for axis, (m, n, k) in ODD.items()),
-    *(Row(f"tuned-{dtype}-{m}x{n}x{k}", f"{dtype} {m} x {n} x {k}, all stored, tuned",
-          bind(stored.tuned, dtype, m, n, k),
-          "First plan", bind(stored.untuned, dtype, m, n, k), "us", as_fast(0.97))
-      for dtype, m, n, k in TUNED),
+def crowd_rows():
+    products = SMALL_PRODUCT, CHAIN, WIDE_PRODUCT
+    ours, theirs = (side(way, products, (12,)) for way in WAYS)
+    eager, without = side(crowd.without_mps, SMALL_PRODUCT, 12), "PyTorch without MPS"
+    yield Row("crowd-small", "1 x 4096 x 4096, 12 processes", ours["small", 12], "calls/s",
+              [best(MPS, theirs["small", 12], at_least(1.2)),
+               ordinary(without, eager["small", 12], at_least(10))])
+    yield Row("crowd-memory", "Their GPU memory", ours["small", "memory"], "MiB",
+              [best(MPS, theirs["small", "memory"]),
+               ordinary(without, eager["small", "memory"], at_most(0.25))])
+    yield Row("crowd-chain", "A chain of eight 1 x 4096 x 4096, 12 processes", ours["chain", 12],
+              "calls/s", [best(MPS, theirs["chain", 12], at_least(3))])
+    yield Row("crowd-wide", "1 x 28672 x 8192, 12 processes", ours["wide", 12], "calls/s",
+              [best(MPS, theirs["wide", 12])])
+    yield Row("crowd-no-merge", "1 x 4096 x 4096, 12 processes, `--no-merge`",
+              turns(crowd.turns_through_remul, SMALL_PRODUCT, 12, "--no-merge"), "calls/s",
+              [best(MPS, theirs["small", 12]), ordinary(without, eager["small", 12])])
 
-    Row("search-top10", "Top 10 of 1,000,000 x 768 f16, 64 queries",
-        bind(search.many_queries, 64),
-        "PyTorch, on the device", bind(search.many_queries_by_pytorch, 64), "ms", as_fast(1)),
-    Row("search-crowd", "Top 10 of 5,000,000 x 768 f16, 32 Python processes",
-        bind(search.whole_crowd, 32, 5),
-        "One process", bind(search.one_of_crowd, 32, 5), "queries/s", at_least(8)),
 
-    Row("blas-large", "Unchanged NumPy, f64 8192, preloaded",
-        bind(blas.large, 8192, True),
-        "Its own BLAS", bind(blas.large, 8192, False), "ms", as_fast(8)),
-    *(Row(f"blas-small-{n}", f"Unchanged NumPy, f64 {n}, preloaded",
-          bind(blas.small, n, True),
-          "Its own BLAS", bind(blas.small, n, False), "ns", at_most(1.05), needs_gpu=False)
-      for n in (4, 32)),
+def small_rows():
+    one, batch = side(small.bare_cuda, 1), side(small.bare_cuda, 256)
+    in_pytorch = partial(turns, crowd.alone_in_pytorch, SMALL_PRODUCT)
+    yield Row("small-local", "1 x 4096 x 4096, one C++ caller",
+              turns(small.one_cpp_caller, "local"), "us",
+              [best("CUDA, with a graph or mapped memory", one["best"]),
+               ordinary("CUDA, with copies", one["plain"], at_most(1.5))])
+    yield Row("small-python", "1 x 4096 x 4096, one Python caller",
+              turns(crowd.alone_through_remul, SMALL_PRODUCT), "us",
+              [best(GRAPH, in_pytorch(pytorch.graphed)),
+               ordinary("PyTorch, plain", in_pytorch(pytorch.plain), at_most(1.5))])
+    for name, clients, count in (("in-flight", "one C++ client", 1),
+                                 ("four-clients", "four C++ clients", 4)):
+        yield Row(f"small-{name}", f"1 x 4096 x 4096, 256 in flight from {clients}",
+                  turns(small.in_flight, count, 256), "calls/s",
+                  [best("CUDA, one product of 256 rows", batch["best rate"]),
+                   ordinary("CUDA, with copies", one["plain rate"], at_least(5))])
 
-    Row("sharing-neighbour", "Small, p99 beside another tenant's f32 16384 products",
-        bind(sharing.neighbour, "beside", 16384),
-        "Alone", bind(sharing.neighbour, "alone", 16384), "ms", under(10, "ms")),
-    *(Row(f"sharing-weights-{light}-{heavy}", f"Device time of weight 3, f32 {heavy}",
-          bind(sharing.share, "heavy", (light, heavy)),
-          f"Weight 1, f32 {light}", bind(sharing.share, "light", (light, heavy)),
-          "%", within(0.1, 3))
-      for light, heavy in ((4096, 4096), (6144, 3072))),
-    *(Row(f"overload-{name}-{what}", f"{title} at 10x overload, f32 {how[2]}, {how[1]} lane",
-          bind(sharing.overload, what, *how),
-          "At its peak", bind(sharing.overload, before, *how), unit, target, name == "gpu")
-      for name, how in OVERLOADS.items()
-      for what, title, before, unit, target in (
-          ("rate", "Throughput", "peak", "calls/s", at_least(0.8)),
-          ("memory", "Daemon's memory", "memory before", "MiB", at_most_plus(32, "MiB")))),
-    Row("idle", "An idle daemon's share of a core, with 16 open clients",
-        bind(sharing.idle_percent, 16),
-        "No client", bind(sharing.idle_percent, 0), "%", under(1, "%"), needs_gpu=False),
 
-    *(Row(f"cpu-{dtype}", f"{dtype} 2048 on the CPU, arrays from empty()",
-          bind(square.on_cpu, dtype, 2048),
-          "OpenBLAS", bind(square.openblas, dtype, 2048), "ms", as_fast(0.85), needs_gpu=False)
-      for dtype in ("f32", "f64")),
-]
+def square_rows():
+    def xt(dtype, n, factor):
+        return ordinary("cuBLASXt", side(square.cublasxt, dtype, n), as_fast(factor))
+
+    def panels(dtype, n):
+        return best("CUDA, overlapped panels", side(square.panels, dtype, n))
+
+    for dtype, n in SQUARES:
+        yield Row(f"square-shared-{dtype}-{n}", f"Square {dtype} {n}, arrays from `empty()`",
+                  turns(square.shared, dtype, n), "ms",
+                  [panels(dtype, n),
+                   ordinary("PyTorch, pinned", side(pytorch.square_pinned, dtype, n),
+                            as_fast(1.25)),
+                   *[xt(dtype, n, 1.4)] * (dtype != "bf16")])
+    for dtype, n in SQUARES:
+        yield Row(f"square-plain-{dtype}-{n}", f"Square {dtype} {n}, plain arrays",
+                  turns(square.plain, dtype, n), "ms",
+                  [best("PyTorch, staged", side(pytorch.square_staged, dtype, n)),
+                   ordinary("PyTorch, plain", side(pytorch.square_plain, dtype, n), as_fast(3))])
+    yield Row("square-capped", "Square f32 16384 within 1 GiB of device memory",
+              turns(square.shared, "f32", 16384, *CAPPED), "ms",
+              [panels("f32", 16384), xt("f32", 16384, 1)])
+
+
+def stored_rows():
+    for dtype, title in (("bf16", "bf16"), ("int8", "int8 to int32"), ("fp8", "fp8 to bf16")):
+        both = side(stored.beside, "cublaslt", dtype, *CUBE)
+        yield Row(f"stored-{dtype}", f"{title} 8192", both["remul"], "us",
+                  [best("cuBLASLt", both["baseline"], as_fast(0.95))])
+    for axis, shape in (("n", (2048, 50257, 768)), ("k", (4096, 4096, 4095))):
+        in_pytorch = partial(side, pytorch.on_device, "bf16", *shape)
+        yield Row(f"stored-odd-{axis}", "bf16 {} x {} x {}".format(*shape),
+                  side(stored.beside, "none", "bf16", *shape)["remul"], "us",
+                  [best("PyTorch, padded by hand", in_pytorch(8)),
+                   ordinary("PyTorch, on the device", in_pytorch(), as_fast(3))])
+    for dtype, m, n, k in (*(("bf16", m, 4096, 4096) for m in (1, 16, 512)),
+                           ("bf16", *CUBE), ("int8", *CUBE)):
+        both = side(stored.tuned, dtype, m, n, k)
+        yield Row(f"tuned-{dtype}-{m}x{n}x{k}", f"{dtype} {m} x {n} x {k}, tuned", both["remul"],
+                  "us", [reference("First plan", both["baseline"], as_fast(0.97))])
+
+
+def search_rows():
+    million, five, batched = search.Search(1), search.Search(5), "PyTorch, one batched search"
+    yield Row("search-top10", "Top 10 of 1,000,000 x 768 f16, 64 queries in one call",
+              side(search.many_queries, million, 64), "ms",
+              [best(batched, side(search.batched_by_pytorch, million, 64)["time"], as_fast(1))])
+    rates = side(search.by_processes, five, 32)
+    yield Row("search-crowd", "Top 10 of 5,000,000 x 768 f16, 32 processes", rates[32], "queries/s",
+              [best(batched, side(search.batched_by_pytorch, five, 32)["rate"]),
+               reference("One of the processes alone", rates[1], at_least(8))])
+
+
+def remote_rows():
+    yield Row("small-grpc", "1 x 4096 x 4096, one C++ caller", turns(small.one_cpp_caller, "grpc"),
+              "us", [best("CUDA on the caller's own GPU", side(small.bare_cuda, 1)["best"]),
+                     reference("Empty RPC", side(small.empty_rpc), at_most_plus(100, "us"))])
+    for n in (1024, 4096):
+        yield Row(f"remote-f32-{n}", f"Square f32 {n}, Python",
+                  turns(square.plain, "f32", n, "grpc"), "ms",
+                  [best("NumPy on the caller's cores", side(square.by_numpy, "f32", n))])
+    cpp = side(stream.from_cpp)
+    for language, title, ours, factor, tcp_target in (
+            ("cpp", "C++", cpp, 10, at_least(0.4)),
+            ("python", "Python", side(stream.from_python), 3, None)):
+        for way in ("up", "down"):
+            yield Row(f"stream-{language}-{way}", f"1 GiB {way}, {title}", ours[way], "GB/s",
+                      [best("Bare TCP", cpp["bare tcp"], tcp_target),
+                       ordinary("Unary echo", side(stream.echo, language), at_least(factor))],
+                      needs_gpu=False)
+        yield Row(f"stream-{language}-memory", f"The client's extra memory for 1 GiB, {title}",
+                  ours["extra"], "MiB",
+                  [reference("For 256 MiB", ours["quarter extra"], at_most_plus(48, "MiB"))],
+                  needs_gpu=False)
+
+
+def blas_rows():
+    yield Row("blas-large", "Unchanged NumPy, f64 8192", side(blas.large, 8192, True), "ms",
+              [best("Rewritten for PyTorch, staged", side(pytorch.square_staged, "f64", 8192)),
+               ordinary("Its own BLAS", side(blas.large, 8192, False), as_fast(8))])
+    for n in (4, 32):
+        both = side(blas.small, n)
+        yield Row(f"blas-small-{n}", f"Unchanged NumPy, f64 {n}", both["preloaded"], "ns",
+                  [best("Its own BLAS", both["own"], at_most(1.05))], needs_gpu=False)
+
+
+def sharing_rows():
+    yield Row("sharing-pinning", "1 x 4096 x 4096, worst wait while 4 GiB is pinned and freed",
+              side(small.worst_wait_beside_region, 4 << 30), "ms",
+              [reference("Undisturbed", side(small.worst_wait_alone), under(10, "ms"))])
+
+    def beside(name, title, work, *hog, on_gpu=True):
+        """`work` is the small calls' type, shape and rate."""
+        devices = DEVICES if on_gpu else "cpu"
+        return Row(f"sharing-{name}", f"{work[1].replace('x', ' x ')}{title}",
+                   side(sharing.beside, devices, work, *hog), "ms",
+                   [reference("Alone", side(sharing.alone, devices, work), under(10, "ms"))],
+                   needs_gpu=on_gpu)
+
+    yield beside("large", ", p99 beside f32 16384 products", ("bf16", "1x4096x4096", 1000),
+                 sharing.large_products, 16384)
+    for name, title, hog in (
+            ("search", "top 10 of 1000 x 200,000 x 3", sharing.narrow_search),
+            ("ascending", "top 1000 of 32 x 2,000,000 ascending scores", sharing.ascending_scores),
+            ("tiny", "batches of 4,000,000 3 x 3 matrices", sharing.tiny_matrices),
+            ("appends", "appends and drops", sharing.appends_and_drops)):
+        yield beside(name, f", p99 beside {title}", ("f32", "8x8x8", 1000), hog)
+    for light, heavy in ((4096, 4096), (6144, 3072)):
+        shares = side(sharing.shares, light, heavy)
+        yield Row(f"sharing-weights-{light}-{heavy}", f"Device time of weight 3, f32 {heavy}",
+                  shares["heavy"], "%",
+                  [reference(f"Weight 1, f32 {light}", shares["light"], within(0.1, 3))])
+    yield beside("cpu", " on the CPU, p99 beside f32 4096 products", ("f32", "32x256x256", 400),
+                 sharing.large_products, 4096, on_gpu=False)
+
+
+def overload_rows():
+    lanes, peak = {"local": "local lane", "grpc": "gRPC"}, partial(reference, "At its peak")
+    for name, devices, work in (("cpu", "cpu", overload.Search(16, 240_000)),
+                                ("gpu", DEVICES, overload.Search(64, 4_000_000))):
+        both = side(overload.goodput, devices, work)
+        for lane, title in lanes.items():
+            yield Row(f"goodput-{name}-{lane}",
+                      f"Searches answered in time, {name.upper()}, {title}",
+                      both[lane, "flood"], "calls/s", [peak(both[lane, "peak"], at_least(0.8))],
+                      needs_gpu=name == "gpu")
+    for name, devices, lane, shape, depth in (("gpu", DEVICES, "local", "512x8192x8192", 32),
+                                              ("cpu", "cpu", "local", "1x8192x8192", 64),
+                                              ("cpu", "cpu", "grpc", "1x8192x8192", 64)):
+        both = side(overload.full_queue, devices, lane, shape, depth)
+        work = f"f32 {shape.replace('x', ' x ')} without deadlines, {name.upper()}, {lanes[lane]}"
+        yield Row(f"overload-{name}-{lane}-rate", work, both["rate"], "calls/s",
+                  [peak(both["peak"], at_least(0.8))], needs_gpu=name == "gpu")
+        yield Row(f"overload-{name}-{lane}-memory", "The daemon's memory meanwhile", both["memory"],
+                  "MiB", [peak(both["memory before"], at_most_plus(32, "MiB"))],
+                  needs_gpu=name == "gpu")
+    idle = side(overload.idle_percent, 16)
+    yield Row("idle", "An idle daemon's share of a core, with 16 open clients", idle[16], "%",
+              [reference("No client", idle[0], under(1, "%"))], needs_gpu=False)
+
+
+def cpu_rows():
+    for dtype in ("f32", "f64"):
+        both = side(square.on_cpu, dtype, 2048)
+        yield Row(f"cpu-{dtype}", f"{dtype} 2048 on the CPU, arrays from `empty()`", both["remul"],
+                  "ms", [best("OpenBLAS", both["direct"], as_fast(0.85))], needs_gpu=False)
+
+
 # fmt: on
+
+# docs/performance.md has a table for each group.
+GROUPS = {
+    "models": [*model_rows()],
+    "crowd": [*crowd_rows()],
+    "small": [*small_rows()],
+    "square": [*square_rows()],
+    "stored": [*stored_rows()],
+    "search": [*search_rows()],
+    "remote": [*remote_rows()],
+    "blas": [*blas_rows()],
+    "sharing": [*sharing_rows()],
+    "overload": [*overload_rows()],
+    "cpu": [*cpu_rows()],
+}
+ROWS = [row for group in GROUPS.values() for row in group]
+
+# The README shows these, each against its strongest baseline.
+HEADLINES = [
+    *("model-40-minilm", "model-40-bert-128", "model-memory", "model-alone-minilm", "text-memory"),
+    *("crowd-small", "crowd-chain", "small-python", "small-in-flight", "search-crowd"),
+    *("square-plain-f32-8192", "square-shared-f32-8192", "blas-large"),
+    *("small-grpc", "remote-f32-1024", "remote-f32-4096"),
+]

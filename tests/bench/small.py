@@ -1,6 +1,6 @@
-"""The small product against stored weights, from one process."""
+"""The small product against stored weights, from C++."""
 
-import functools
+import contextlib
 import json
 import subprocess
 import time
@@ -9,23 +9,12 @@ import numpy as np
 
 import remul
 
-from .figures import Figure, median_seconds
-from .operands import SMALL, check_small, small_queries, small_weights
-from .programs import command, daemon, run, server_info, serving
+from .figures import Figure, median_figure
+from .operands import SMALL
+from .programs import command, daemon, run, serving
 
-
-def load(lane, concurrency, *flags):
-    """Returns the runs of remul-load, which fails on a wrong result or a failed call."""
-    arguments = (
-        *("remul-load", "--address", daemon.address(), "--lane", lane, "--format", "json"),
-        *("--shape", f"1x{SMALL}x{SMALL}", "--dtype", "bf16", "--b", "stored"),
-        *("--memory", "shared" if lane == "local" else "plain"),
-        *("--concurrency", concurrency, *flags),
-    )
-    # A short pass makes the shapes hot, those of merged calls included.
-    run(*arguments, "--warmup", 0.05, "--duration", 0.1, "--samples", 1)
-    daemon.wait_for_tuning()
-    return run(*arguments, "--warmup", 0.3, "--duration", 0.7)["runs"]
+# In a turn. Each run has new threads, and the cores that they get move its figure.
+RUNS = 5
 
 
 def where_time_went(load_run):
@@ -34,41 +23,48 @@ def where_time_went(load_run):
     return f"mean us: {', '.join(stages)}; p99 {tail:.0f}; merged {load_run['mean_merged']:.1f}"
 
 
+@contextlib.contextmanager
+def loading(lane, concurrency, connections):
+    """Gives a function for runs of remul-load, which fails on a wrong result or failed call."""
+    arguments = (
+        *("remul-load", "--address", daemon.address(), "--lane", lane, "--format", "json"),
+        *("--shape", f"1x{SMALL}x{SMALL}", "--dtype", "bf16", "--b", "stored"),
+        *("--memory", "shared" if lane == "local" else "plain", "--connections", connections),
+        *("--concurrency", ",".join([str(concurrency)] * RUNS), "--warmup", 0.02),
+    )
+    # A short pass makes the shapes hot, those of merged calls included.
+    run(*arguments, "--duration", 0.01, "--samples", 1)
+    daemon.wait_for_tuning()
+    yield lambda: run(*arguments, "--duration", 0.04, "--samples", 2)["runs"]
+
+
+@contextlib.contextmanager
 def one_cpp_caller(lane):
-    [only] = load(lane, 1)
-    return Figure(only["latency_us"]["p50"], where_time_went(only))
+    def turn():
+        return median_figure([Figure(r["latency_us"]["p50"], where_time_went(r)) for r in load()])
+
+    with loading(lane, concurrency=1, connections=1) as load:
+        yield turn
 
 
-def in_flight(connections, *concurrencies):
-    """The calls a second at the last of `concurrencies`, and the sweep over all."""
-    runs = load("local", ",".join(map(str, concurrencies)), "--connections", connections)
-    sweep = [(r["concurrency"], r["calls_per_s"], r["latency_us"]["p50"]) for r in runs]
-    return Figure(runs[-1]["calls_per_s"], where_time_went(runs[-1]), sweep)
+@contextlib.contextmanager
+def in_flight(connections, concurrency):
+    def turn():
+        return median_figure([Figure(r["calls_per_s"], where_time_went(r)) for r in load()])
+
+    with loading("local", concurrency, connections) as load:
+        yield turn
 
 
-def one_python_caller():
-    [(x, expected)] = small_queries(1)
-    with remul.connect(daemon.address(), transport="local") as client:
-        w = client.put(small_weights())
-        for _ in range(100):
-            client.matmul(x, w)
-        daemon.wait_for_tuning()
-        seconds, d = median_seconds(lambda: client.matmul(x, w), warm_ups=2000, runs=5000)
-        check_small(d, expected)
-        report = client.last_report
-        return Figure(
-            seconds * 1e6, f"queue {report.queue_ns / 1e3:.0f}, run {report.run_ns / 1e3:.0f}"
-        )
-
-
-@functools.cache
-def bare_cuda():
-    figures = run("bench_bare_cuda")
-    return Figure(figures["seconds"] * 1e6, f"first plan {figures['first_plan_seconds'] * 1e6:.1f}")
-
-
-def bare_cuda_rate():
-    return Figure(1e6 / bare_cuda().value)
+def bare_cuda(rows):
+    """Times for that many rows at once, and the rows a second."""
+    seconds = run("bench_bare_cuda", rows)
+    return {
+        "plain": Figure(seconds["seconds"] * 1e6),
+        "best": Figure(seconds["best_seconds"] * 1e6),
+        "plain rate": Figure(rows / seconds["seconds"]),
+        "best rate": Figure(rows / seconds["best_seconds"]),
+    }
 
 
 def empty_rpc():
@@ -92,13 +88,13 @@ def worst_wait(during):
 
 def worst_wait_beside_region(size):
     def register_and_free(address):
-        before = server_info(address).pinned_bytes
+        before = daemon.info().pinned_bytes
         with remul.connect(address, transport="local") as client:
             region = client.empty((size // 4,), np.float32)
-            if server_info(address).pinned_bytes < size:
+            if daemon.info().pinned_bytes < size:
                 raise RuntimeError("the region was not pinned")
             del region
-        while server_info(address).pinned_bytes > before + size // 8:
+        while daemon.info().pinned_bytes > before + size // 8:
             time.sleep(0.02)
         # The count may drop before the last pages are handed back.
         time.sleep(0.5)

@@ -1,6 +1,8 @@
 """Large square products, from host memory to host memory."""
 
-import functools
+import contextlib
+
+import numpy as np
 
 import remul
 
@@ -15,24 +17,45 @@ def server_times(client):
     return ", ".join(f"{stage} {getattr(report, stage + '_ns') / 1e6:.2f}" for stage in stages)
 
 
-@functools.cache
+@contextlib.contextmanager
+def multiplying(client, a, b, **options):
+    """A turn is as many products as fit a twentieth of a second, after one that is not counted."""
+
+    def call():
+        return client.matmul(a, b, **options)
+
+    def turn():
+        seconds, _ = median_seconds(call, warm_ups=1, runs=runs)
+        return Figure(seconds * 1e3, server_times(client))
+
+    runs = max(1, round(0.05 / median_seconds(call, warm_ups=1, runs=1)[0]))
+    yield turn
+    check_product(a, b, call())
+
+
+@contextlib.contextmanager
 def shared(dtype, n, *flags):
     with remul.connect(daemon.address(*flags), transport="local") as client:
         a, b, d = (client.empty((n, n), DTYPES[dtype]) for _ in range(3))
-        fill_random(a, seed=1)
-        fill_random(b, seed=2)
-        warm_ups, runs = (3, 9) if n <= 8192 else (1, 3)
-        seconds, _ = median_seconds(lambda: client.matmul(a, b, out=d), warm_ups, runs)
-        check_product(a, b, d)
-        return Figure(seconds * 1e3, server_times(client))
+        with multiplying(client, fill_random(a, seed=1), fill_random(b, seed=2), out=d) as turn:
+            yield turn
 
 
-def plain(dtype, n):
+@contextlib.contextmanager
+def plain(dtype, n, lane="local"):
     a, b = (random_array((n, n), dtype, seed) for seed in (1, 2))
-    with remul.connect(daemon.address(), transport="local") as client:
-        seconds, d = median_seconds(lambda: client.matmul(a, b), warm_ups=2, runs=5)
-        check_product(a, b, d)
-        return Figure(seconds * 1e3, server_times(client))
+    with (
+        remul.connect(daemon.address(), transport=lane) as client,
+        multiplying(client, a, b) as turn,
+    ):
+        yield turn
+
+
+def by_numpy(dtype, n):
+    a, b, d = (random_array((n, n), dtype, seed) for seed in (1, 2, 3))
+    seconds, _ = median_seconds(lambda: np.matmul(a, b, out=d), warm_ups=2, runs=7)
+    check_product(a, b, d)
+    return Figure(seconds * 1e3)
 
 
 def cublasxt(dtype, n):
@@ -40,15 +63,12 @@ def cublasxt(dtype, n):
     return Figure(figures["seconds"] * 1e3, f"best block {figures['block']:.0f}")
 
 
-@functools.cache
-def cpu_in_turns(dtype, n):
-    return run("bench_openblas", daemon.address(devices="cpu"), dtype, n)
+def panels(dtype, n):
+    figures = run("bench_panels", dtype, n)
+    return Figure(figures["seconds"] * 1e3, f"{figures['panels']:.0f} panels")
 
 
 def on_cpu(dtype, n):
-    return Figure(cpu_in_turns(dtype, n)["seconds"] * 1e3)
-
-
-def openblas(dtype, n):
-    figures = cpu_in_turns(dtype, n)
-    return Figure(figures["direct_seconds"] * 1e3, f"{figures['threads']:.0f} threads")
+    figures = run("bench_openblas", daemon.address(devices="cpu"), dtype, n)
+    direct = Figure(figures["direct_seconds"] * 1e3, f"{figures['threads']:.0f} threads")
+    return {"remul": Figure(figures["seconds"] * 1e3), "direct": direct}

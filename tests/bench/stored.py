@@ -6,22 +6,16 @@ from .figures import Figure
 from .programs import daemon, run
 
 
-@functools.cache
-def measure(baseline, dtype, m, n, k):
-    return run("bench_stored", daemon.address(), baseline, dtype, m, n, k)
-
-
-def ours(baseline, dtype, m, n, k):
-    figures = measure(baseline, dtype, m, n, k)
+def beside(baseline, dtype, m, n, k):
+    figures = run("bench_stored", daemon.address(), baseline, dtype, m, n, k)
     plan = "another plan" if figures["plan_changed"] else "the first plan"
     teraflops = 2e-12 * m * n * k / figures["seconds"]
     run_us = figures["run_seconds"] * 1e6
     note = f"{teraflops:.1f} TFLOP/s; median run {run_us:.0f} us; tuning chose {plan}"
-    return Figure(figures["seconds"] * 1e6, note)
-
-
-def theirs(baseline, dtype, m, n, k):
-    return Figure(measure(baseline, dtype, m, n, k)["baseline_seconds"] * 1e6)
+    sides = {"remul": Figure(figures["seconds"] * 1e6, note)}
+    if baseline != "none":
+        sides["baseline"] = Figure(figures["baseline_seconds"] * 1e6)
+    return sides
 
 
 @functools.cache
@@ -32,9 +26,4 @@ def forget_plans():
 
 def tuned(*product):
     forget_plans()
-    return ours("untuned", *product)
-
-
-def untuned(*product):
-    forget_plans()
-    return theirs("untuned", *product)
+    return beside("untuned", *product)

@@ -1,10 +1,8 @@
 """A large tensor up and down over loopback TCP."""
 
-import functools
+import contextlib
 import multiprocessing
-import re
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 import remul
 from remul.v1 import gemm_service_pb2 as service
 
+from . import host
 from .figures import Figure, median_seconds
 from .operands import WrongResult, random_array
 from .programs import CHANNEL_OPTIONS, daemon, run, serving
@@ -21,43 +20,74 @@ ECHO_BYTES = 64 << 20
 COLUMNS = 4096
 
 
-def peak_resident_bytes():
-    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
+def random_matrix(size):
+    return random_array((size // 4 // COLUMNS, COLUMNS), "f32", seed=1)
+
+
+def require_equal(back, source):
+    if back.shape != source.shape or not all(map(np.array_equal, back, source)):
+        raise WrongResult("the tensor changed on its way")
+
+
+def rates(size, up_seconds, down_seconds):
+    return {"up": Figure(size / up_seconds / 1e9), "down": Figure(size / down_seconds / 1e9)}
 
 
 def python_there_and_back(address, size):
-    source = random_array((size // 4 // COLUMNS, COLUMNS), "f32", seed=1)
+    source = random_matrix(size)
     with remul.connect(address, transport="grpc") as client:
         # Nothing large has been freed yet, so the peak is also the present size.
-        before = peak_resident_bytes()
+        before = host.status_mib("VmHWM")
         up, stored = median_seconds(lambda: client.put(source), warm_ups=0, runs=3)
-        up_extra = peak_resident_bytes() - before
+        up_extra = host.status_mib("VmHWM") - before
         down, back = median_seconds(stored.numpy, warm_ups=0, runs=3)
-        down_extra = peak_resident_bytes() - before - size
-    if back.shape != source.shape or not all(map(np.array_equal, back, source)):
-        raise WrongResult("the tensor changed on its way")
-    return {"up_seconds": up, "down_seconds": down, "extra_bytes": max(up_extra, down_extra)}
+        down_extra = host.status_mib("VmHWM") - before - size / 2**20
+    require_equal(back, source)
+    return rates(size, up, down) | {"extra": Figure(max(up_extra, down_extra))}
 
 
-@functools.cache
-def measure(language):
-    address = daemon.address()
-    if language == "cpp":
-        return run("bench_stream", address, BYTES)
+def from_python():
     # Each size gets a process in which no earlier result's memory lies ready for reuse.
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        quarter, whole = pool.map(python_there_and_back, [address] * 2, [BYTES // 4, BYTES])
-    return whole | {"quarter_extra_bytes": quarter["extra_bytes"]}
+    context, addresses = multiprocessing.get_context("spawn"), [daemon.address()] * 2
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        quarter, whole = pool.map(python_there_and_back, addresses, [BYTES // 4, BYTES])
+    return whole | {"quarter extra": quarter["extra"]}
 
 
-def rate(language, direction):
-    return Figure(BYTES / measure(language)[f"{direction}_seconds"] / 1e9)
+def from_cpp():
+    figures = run("bench_stream", daemon.address(), BYTES)
+    connections = round(figures["connections"])
+    bare_seconds = run("bench_bare_tcp", BYTES, connections)["seconds"]
+    return rates(BYTES, figures["up_seconds"], figures["down_seconds"]) | {
+        "extra": Figure(figures["extra_bytes"] / 2**20),
+        "quarter extra": Figure(figures["quarter_extra_bytes"] / 2**20),
+        "bare tcp": Figure(BYTES / bare_seconds / 1e9, f"{connections} connections"),
+    }
 
 
-def mebibytes(language, figure):
-    return Figure(measure(language)[figure] / 2**20)
+@contextlib.contextmanager
+def python_turns(size):
+    source = random_matrix(size)
+
+    def turn():
+        up, stored = median_seconds(lambda: client.put(source), warm_ups=0, runs=1)
+        down, _ = median_seconds(stored.numpy, warm_ups=0, runs=1)
+        stored.delete()
+        return rates(size, up, down)
+
+    with remul.connect(daemon.address(), transport="grpc") as client:
+        require_equal(client.put(source).numpy(), source)
+        yield turn
+
+
+@contextlib.contextmanager
+def cpp_turns(size):
+    def turn():
+        figures = run("bench_stream", address, size)
+        return rates(size, figures["up_seconds"], figures["down_seconds"])
+
+    address = daemon.address()
+    yield turn
 
 
 def python_echo_seconds(address):
@@ -76,7 +106,6 @@ def python_echo_seconds(address):
     return seconds
 
 
-@functools.cache
 def echo(language):
     """Counts the bytes of both directions, since each takes about half of the round trip."""
     with serving("bench_echo") as address:
@@ -85,10 +114,3 @@ def echo(language):
         else:
             seconds = python_echo_seconds(address)
     return Figure(2 * ECHO_BYTES / seconds / 1e9, f"round trip {seconds * 1e3:.0f} ms")
-
-
-@functools.cache
-def bare_tcp():
-    connections = round(measure("cpp")["connections"])
-    seconds = run("bench_bare_tcp", BYTES, connections)["seconds"]
-    return Figure(BYTES / seconds / 1e9, f"{connections} connections")

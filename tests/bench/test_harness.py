@@ -1,17 +1,36 @@
 """The benchmarks notice wrong results, outlive failures and report truthfully."""
 
 import contextlib
-import functools
 import os
+import re
+import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
+import remuld
 
-from . import report
-from .figures import Figure, as_fast, at_least, at_most, at_most_plus, under
+import remul
+
+from . import against, report
+from .figures import (
+    Baseline,
+    Figure,
+    Kind,
+    Row,
+    as_fast,
+    at_least,
+    at_most,
+    at_most_plus,
+    side,
+    under,
+    within,
+)
 from .operands import DTYPES, TOP, WrongResult, check_matches, check_product, random_array
-from .worker import Worker
+from .rows import GROUPS, HEADLINES
+from .worker import Failure, Worker
+from .workloads import Products
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -63,12 +82,24 @@ def test_the_check_passes_either_order_of_a_tie_and_notices_wrong_matches(value_
         (at_least(5), 50, 49),
         (at_most(1.5), 15, 16),
         (at_most_plus(100, "us"), 110, 111),
+        (at_most_plus(50, "us", factor=1.25), 62.5, 63),
         (under(3, "ms"), 2.9, 3),
+        (within(0.1, 3), 27.1, 33.1),
     ],
 )
 def test_a_target_is_met_up_to_its_bound(target, meets, misses):
-    assert target.judge(meets, 10)["met"] is True
-    assert target.judge(misses, 10)["met"] is False
+    assert target.holds(meets, 10)
+    assert not target.holds(misses, 10)
+
+
+def test_the_check_of_a_chain_notices_another_callers_result():
+    chain = Products("chain", 64, 64, layers=8)
+    [x, _], expected = chain.inputs(2), chain.expected(2)
+    for w in chain.matrices():
+        x = (x.astype(np.float32) @ w.astype(np.float32)).astype(x.dtype)
+    chain.check(x, expected[0])
+    with pytest.raises(WrongResult):
+        chain.check(x, expected[1])
 
 
 def fail():
@@ -88,29 +119,78 @@ def hang():
 )
 def test_a_broken_measurement_does_not_lose_the_next(broken, error):
     with contextlib.closing(Worker(timeout=2)) as worker:
-        assert error in worker.measure(broken)["error"]
-        assert worker.measure(functools.partial(Figure, 7))["value"] == 7
+        with pytest.raises(Failure, match=error):
+            worker.call(broken)
+        assert worker.call(Figure, 7).value == 7
 
 
-def result(name, milliseconds, card):
-    ours = {"value": milliseconds, "note": "", "sweep": [], "device": f"{card} (library)"}
-    row = {"name": name, "work": name, "baseline": "Other", "unit": "ms", "host": "h", "date": "d"}
-    return row | {"ours": ours, "theirs": {"value": 12}} | as_fast(2).judge(milliseconds, 12)
+def origins():
+    return Path(remul.__file__).resolve().parents[3], remuld.BIN_DIR.parent
 
 
-def test_docs_change_only_in_the_rows_that_were_measured(tmp_path):
-    page = tmp_path / "performance.md"
-    page.write_text(f"Above\n{report.BEGIN}\n{report.END}\nBelow\n")
-    names = ["square-a", "b", "c"]
-    report.rewrite_docs(tmp_path, [result("square-a", 3, "Old"), result("b", 4, "Old")], names)
-    broken = result("b", 1, "New") | {"theirs": {"error": "no"}}
-    report.rewrite_docs(tmp_path, [result("square-a", 8, "New"), broken], names)
+def test_the_worker_of_a_release_uses_its_client_and_programs(tmp_path):
+    shutil.copytree(Path(remul.__file__).parent, tmp_path / "client/python/remul")
+    with contextlib.closing(Worker(remuld.PATIENCE, release=tmp_path)) as worker:
+        assert worker.call(origins) == (tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize(("unit", "factor"), [("us", 1.1), ("calls/s", 1 / 1.1)])
+def test_a_slowdown_is_seen_through_a_drift_and_a_disturbed_turn(unit, factor):
+    theirs = np.linspace(100, 200, 10)
+    ours = theirs * factor
+    ours[3] *= 5
+    assert against.slowdown(unit, ours, theirs) == pytest.approx((1.1, 0), abs=1e-9)
+
+
+def row(name):
+    baselines = [
+        Baseline(Kind.BEST, "Careful", side(Figure), as_fast(2)),
+        Baseline(Kind.ORDINARY, "Usual", side(Figure)),
+    ]
+    return Row(name, f"Work {name}", side(Figure), "ms", baselines)
+
+
+def result(name, milliseconds, card, usual=48):
+    return {"name": name, "device": f"{card} (library)", "host": "h", "date": "d"} | {
+        "ours": {"value": milliseconds},
+        "baselines": {"Careful": {"value": 12}, "Usual": {"value": usual}},
+    }
+
+
+def test_docs_change_only_in_the_rows_that_were_measured_and_show_losses(tmp_path):
+    def marks(*names):
+        part = "<!-- ./dev bench writes {} from here -->\n<!-- to here -->\n"
+        return "Above\n" + "".join(map(part.format, names)) + "Below\n"
+
+    def rewrite(*results):
+        groups = {"near": [row("a"), row("c")], "remote": [row("b")]}
+        report.rewrite_docs(tmp_path, results, groups, headlines=["a", "b"])
+
+    (tmp_path / "docs").mkdir()
+    page, readme = tmp_path / "docs/performance.md", tmp_path / "README.md"
+    page.write_text(marks("near", "remote", "machines"))
+    readme.write_text(marks("headlines"))
+    rewrite(result("a", 3, "Old"), result("b", 4, "Old", usual=8))
+    rewrite(result("a", 24, "New"), result("b", 1, "New") | {"ours": {"error": "no"}})
 
     lines = page.read_text().splitlines()
     assert (lines[0], lines[-1]) == ("Above", "Below")
-    assert [line for line in lines if "Other" in line] == [
-        "| square-a | 8 ms | Other: 12 ms | 1.50x as fast | >= 2x, **MISSED** | New (1) |",
-        "| b | 4 ms | Other: 12 ms | 3.00x as fast | >= 2x, met | Old (2) |",
+    assert [line for line in lines if re.search("Work [abc]|Usual", line)] == [
+        "| Work a | 24 ms | Careful: 12 ms | **2.00x slower** | at least 2x as fast: **MISSED** |",
+        "|  |  | Usual (ordinary): 48 ms | 2.00x faster |  |",
+        "| Work c | not measured |  |  |  |",
+        "| Work b | 4 ms | Careful: 12 ms | 3.00x faster | at least 2x as fast: met |",
+        "|  |  | Usual (ordinary): 8 ms | 2.00x faster |  |",
     ]
-    assert "Rows not measured: 1 of 3." in lines
-    assert "1.50x, missed" in (tmp_path / "performance.svg").read_text()
+    assert "- `b`: Old (library); h; d" in lines
+    assert [line for line in readme.read_text().splitlines() if re.search("Work [ab]", line)] == [
+        "| Work a | local | 24 ms | Careful: 12 ms | **2.00x slower** |",
+        "| Work b | remote | 4 ms | Usual (ordinary): 8 ms | 2.00x faster |",
+    ]
+    assert ">0.50<" in (tmp_path / "docs/performance.svg").read_text()
+
+
+def test_the_published_tables_are_those_of_the_saved_results():
+    saved = {each["name"]: each for each in report.load(remuld.ROOT / "docs/performance.json")}
+    for page, text in report.pages(remuld.ROOT, saved, GROUPS, HEADLINES).items():
+        assert page.read_text() == text, "run ./dev bench --render docs/performance.json"
