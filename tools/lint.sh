@@ -15,6 +15,7 @@ fi
 
 step clang-format clang-format-16 --dry-run --Werror "${cpp[@]}"
 step "include rules" "$PYTHON" tools/check_includes.py "${cpp[@]}"
+step "import layers" "${PYTHON%/*}/lint-imports" --no-cache
 step "ruff check" "$PYTHON" -m ruff check .
 step "ruff format" "$PYTHON" -m ruff format --check .
 step mypy "$PYTHON" -m mypy --strict client/python examples tools

@@ -4,30 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Protocol, Unpack
 
 import numpy.typing as npt
 
 from remul._base.arrays import Array
-from remul._base.deadline import after
 from remul._base.progress import Progress
-from remul._cluster.call import Call
-from remul._request import ops as _ops
-from remul._request import products as _products
+from remul._cluster.call import PendingCall
+from remul._cluster.cluster import Cluster
+from remul._request import ops, products
+from remul._request.cache import Op
 from remul._request.options import (
     GradientOptions,
     MatmulOptions,
     ProductOptions,
     gradient_arguments,
 )
-from remul._request.plan import Earlier, Results
-from remul._request.signature import Op
+from remul._request.prepared import Earlier, Results
 from remul._request.viewable import Viewable
 from remul._request.views import Step
 from remul.errors import InvalidArgument
 
-if TYPE_CHECKING:
-    from remul.client import Client
+
+class _Client(Protocol):
+    _cluster: Cluster
 
 
 class Pending(Viewable):
@@ -53,15 +53,15 @@ class Pending(Viewable):
 class Steps:
     """Builds a chain. Nothing is checked or sent until it runs. Not for several threads at once."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: _Client) -> None:
+        self._cluster = client._cluster
         self._ops: list[Op] = []
 
     def matmul(
         self, a: npt.ArrayLike, b: npt.ArrayLike, /, **options: Unpack[MatmulOptions]
     ) -> Pending:
         """Adds a `Client.matmul`."""
-        return self._add(_products.matmul, {**options, "a": a, "b": b}, 1)[0]
+        return self._add(products.matmul, {**options, "a": a, "b": b}, 1)[0]
 
     def matmul_backward(
         self,
@@ -76,17 +76,17 @@ class Steps:
     ) -> tuple[Any, Any]:
         """Adds a `Client.matmul_backward`. Each gradient is a Pending, or None if not wanted."""
         arguments = {**options, "a": a, "b": b, "grad": grad, **gradient_arguments(da=da, db=db)}
-        first, second = self._add(_products.matmul_backward, arguments, 2)
+        first, second = self._add(products.matmul_backward, arguments, 2)
         return first if arguments["da"] else None, second if arguments["db"] else None
 
     def top_k(self, tensor: npt.ArrayLike, k: int, /) -> tuple[Pending, Pending]:
         """Adds a `Client.top_k`."""
-        values, indices = self._add(_ops.top_k, {"tensor": tensor, "k": k}, 2)
+        values, indices = self._add(ops.top_k, {"tensor": tensor, "k": k}, 2)
         return values, indices
 
     def copy(self, tensor: npt.ArrayLike, /) -> Pending:
         """Adds a packed copy: of a view, to reshape it, or of an array, to keep it."""
-        return self._add(_ops.copy, {"tensor": tensor}, 1)[0]
+        return self._add(ops.copy, {"tensor": tensor}, 1)[0]
 
     def _add(
         self, kind: Callable[..., Results], arguments: dict[str, Any], outputs: int
@@ -119,7 +119,7 @@ class Steps:
         device: int | None,
         timeout: float | None,
         progress: Progress | None,
-    ) -> Call:
+    ) -> PendingCall:
         if not self._ops:
             raise InvalidArgument("the chain has no steps")
         kept = [keep] if isinstance(keep, Pending) else keep
@@ -127,7 +127,7 @@ class Steps:
             *((self._place_of(result), False) for result in results),
             *((self._place_of(result), True) for result in kept),
         )
-        return Call(self._client, self._ops.copy(), device, after(timeout), progress, wanted)
+        return PendingCall(self._cluster, self._ops.copy(), device, timeout, progress, wanted)
 
 
 class Chain(Steps):
@@ -145,8 +145,7 @@ class Chain(Steps):
 
         No other result leaves the device, unless its step has an `out`.
         """
-        call = self._call(results, keep, device, timeout, progress)
-        return tuple(self._client._run(call)[0])
+        return tuple(self._call(results, keep, device, timeout, progress).answers()[0])
 
     def submit(
         self,

@@ -5,8 +5,6 @@ from __future__ import annotations
 import builtins
 import operator
 import os
-import threading
-import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, Self, Unpack, overload
@@ -14,15 +12,18 @@ from typing import Any, Literal, Self, Unpack, overload
 import numpy as np
 import numpy.typing as npt
 
-from remul._base import addresses as _addresses
+from remul._base import addresses
 from remul._base.arrays import Array, element_type
-from remul._base.deadline import Deadline, after
+from remul._base.credentials import Credentials
+from remul._base.deadline import after
 from remul._base.progress import Progress
-from remul._cluster import names as _names
-from remul._cluster.call import Call, hold
-from remul._cluster.cluster import Fleet
-from remul._request import ops as _ops
+from remul._cluster import names
+from remul._cluster.call import PendingCall
+from remul._cluster.cluster import Cluster
+from remul._cluster.endpoints import Endpoint, Endpoints
+from remul._request import ops
 from remul._request import products as _products
+from remul._request.cache import Op
 from remul._request.options import (
     CallOptions,
     GradientOptions,
@@ -30,14 +31,13 @@ from remul._request.options import (
     checked_name,
     gradient_arguments,
 )
-from remul._request.signature import Op
-from remul._request.views import Stored
-from remul._session.session import Link
+from remul._request.references import Source
+from remul._session.session import Lane, Settings
 from remul._transport.local.lane import LocalLane
 from remul.chain import Chain
-from remul.credentials import Credentials, Tls
+from remul.credentials import Tls
 from remul.errors import InvalidArgument
-from remul.tensor import RemoteTensor, _Source
+from remul.tensor import RemoteTensor
 from remul.v1 import gemm_service_pb2 as messages
 from remul.v1.tensor_pb2 import TensorInfo
 
@@ -75,23 +75,18 @@ def connect(
         raise InvalidArgument(f"transport is {transport!r}; give 'auto', 'grpc' or 'local'")
     if not timeout > 0:
         raise InvalidArgument(f"timeout is {timeout}; give seconds above 0")
-    path, credentials = None if socket is None else os.fspath(socket), Credentials(token, tls)
-
-    def open_link(each: _addresses.Address | None) -> Link:
-        return Link(each, transport, path, credentials, timeout)
-
+    path = None if socket is None else os.fspath(socket)
+    settings = Settings(transport, path, Credentials(token, tls), timeout)
     one_socket = transport == "local" and path is not None
-    addresses = [] if one_socket and address is None else _addresses.parse(address)
-    if one_socket or (len(addresses) == 1 and not addresses[0].is_name):
-        fleet = Fleet([], open_link, timeout, fixed=open_link(next(iter(addresses), None)))
-    else:
-        fleet = Fleet(addresses, open_link, timeout)
+    given = [] if one_socket and address is None else addresses.parse(address)
+    fixed = one_socket or (len(given) == 1 and not given[0].is_name)
+    cluster = Cluster(Endpoints(given, settings, fixed=fixed), RemoteTensor)
     try:
-        fleet.available(None)[0].lane(None)
+        cluster.endpoints.available(None)[0].lane(None)
     except BaseException:
-        fleet.close()
+        cluster.close()
         raise
-    return Client(fleet)
+    return Client(cluster)
 
 
 def matmul(
@@ -123,10 +118,9 @@ class Client:
     called with the bytes moved so far and the bytes to move in all.
     """
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._last = threading.local()
-        weakref.finalize(self, fleet.close_soon).atexit = False
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._endpoints = cluster.endpoints
 
     @overload
     def matmul(
@@ -208,8 +202,8 @@ class Client:
             TypeError: A type is not offered, or a stored tensor would have to be widened.
         """
         options["a"], options["b"] = a, b
-        call = Call(self, [(_products.matmul, options)], device, after(timeout), progress)
-        return self._run(call)[0]
+        call = PendingCall(self._cluster, [(_products.matmul, options)], device, timeout, progress)
+        return call.answers()[0]
 
     def matmul_many(
         self,
@@ -224,10 +218,8 @@ class Client:
         Each is `(a, b)` or `(a, b, options)`, with a dict of the options of `matmul`. All read
         their operands as they were before the call.
         """
-        ops = [_product(index, product) for index, product in enumerate(products)]
-        if not ops:
-            return []
-        return self._run(Call(self, ops, device, after(timeout), progress))
+        each = [_product(index, product) for index, product in enumerate(products)]
+        return PendingCall(self._cluster, each, device, timeout, progress).answers() if each else []
 
     def matmul_backward(
         self,
@@ -253,10 +245,8 @@ class Client:
         """
         arguments = {**options, "a": a, "b": b, "grad": grad, **gradient_arguments(da=da, db=db)}
         op: Op = _products.matmul_backward, arguments
-        gradients: tuple[Any, Any] = self._run(Call(self, [op], device, after(timeout), progress))[
-            0
-        ]
-        return gradients
+        da, db = PendingCall(self._cluster, [op], device, timeout, progress).answers()[0]
+        return da, db
 
     def top_k(
         self,
@@ -273,9 +263,9 @@ class Client:
 
         Ties go to the lower index, and NaN ranks first. `keep` leaves both on the server.
         """
-        op: Op = _ops.top_k, {"tensor": tensor, "k": k, "keep": keep}
-        best: tuple[Any, Any] = self._run(Call(self, [op], device, after(timeout), progress))[0]
-        return best
+        op: Op = ops.top_k, {"tensor": tensor, "k": k, "keep": keep}
+        values, indices = PendingCall(self._cluster, [op], device, timeout, progress).answers()[0]
+        return values, indices
 
     def chain(self) -> Chain:
         """Returns an empty chain: ops that read each other's results, sent as one request."""
@@ -300,9 +290,8 @@ class Client:
         arguments: dict[str, Any] = {**options, "a": a, "b": b, "keep": keep}
         if save or top_k is not None:
             arguments.update(top_k=top_k, save=save)
-        device, progress = arguments.pop("device", None), arguments.pop("progress", None)
-        deadline = after(arguments.pop("timeout", None))
-        return Call(self, [(_products.matmul, arguments)], device, deadline, progress).submit()
+        shared = [arguments.pop(name, None) for name in ("device", "timeout", "progress")]
+        return PendingCall(self._cluster, [(_products.matmul, arguments)], *shared).submit()
 
     def put(
         self,
@@ -327,8 +316,8 @@ class Client:
             remul.FailedPrecondition: The name holds another generation.
         """
         arguments = {"tensor": tensor, "name": name, "ttl": ttl, "if_generation": if_generation}
-        results, _ = Call(self, [(_ops.put, arguments)], device, after(timeout), progress).run()
-        stored: RemoteTensor = results[0]
+        call = PendingCall(self._cluster, [(ops.put, arguments)], device, timeout, progress)
+        stored: RemoteTensor = call.run()[0][0]
         return stored
 
     def append(
@@ -340,32 +329,28 @@ class Client:
         progress: Progress | None = None,
     ) -> RemoteTensor:
         """Atomically adds rows, of its own type, to a named tensor. Only they are sent."""
-        op: Op = _ops.append, {"name": name, "rows": rows}
-        call = Call(self, [op], None, after(timeout), progress)
+        op: Op = ops.append, {"name": name, "rows": rows}
+        call = PendingCall(self._cluster, [op], None, timeout, progress)
         _, response = call.run()
-        return self._following(response.tensor, call.link)
+        return self._following(response.tensor, call.daemon)
 
     def get(self, name: str, *, timeout: float | None = None) -> RemoteTensor:
         """Returns a tensor that follows `name`. No values are fetched."""
-        return self._following(*_names.find(self._fleet, checked_name(name), after(timeout)))
+        return self._following(*names.find(self._endpoints, checked_name(name), after(timeout)))
 
     def list(
         self, prefix: str = "", *, timeout: float | None = None
     ) -> builtins.list[RemoteTensor]:
         """Returns the tensors whose names begin with `prefix`, in order of name."""
-        found = _names.listing(self._fleet, prefix, after(timeout))
+        found = names.listing(self._endpoints, prefix, after(timeout))
         return [self._following(*each) for each in found]
 
     def delete(self, tensor: str | RemoteTensor, /, *, timeout: float | None = None) -> None:
         """Deletes a name, or frees an unnamed tensor. Calls in flight are not affected."""
-        deadline = after(timeout)
-        if not isinstance(tensor, RemoteTensor):
-            _names.delete(self._fleet, checked_name(tensor), deadline)
-        elif tensor._follows:
-            _names.delete(self._fleet, tensor._source.stored.name, deadline)
+        if isinstance(tensor, RemoteTensor):
+            self._cluster.delete(tensor._source, after(timeout))
         else:
-            request = messages.DeleteTensorRequest(tensor=tensor._source.key())
-            self._holder(tensor._source, deadline).call("delete_tensor", request, deadline)
+            names.delete(self._endpoints, checked_name(tensor), after(timeout))
 
     def empty(self, shape: int | Iterable[int], dtype: npt.DTypeLike = np.float64) -> Array:
         """Returns an uninitialised array that, on the local lane, the server uses in place.
@@ -377,14 +362,16 @@ class Client:
             raise InvalidArgument(f"shape is {sizes}; sizes must be 0 or more")
         element = element_type("dtype", dtype)
 
-        def make(link: Link) -> Array:
-            # Any daemon on this host can use what another has pinned.
-            local = (each for each in self._fleet.serving if isinstance(each.current, LocalLane))
-            maker = next(local, link)
-            array: Array = maker.attempt(None, lambda lane: lane.empty(sizes, element, None))
-            return array
+        def make(lane: Lane) -> Array:
+            return (
+                lane.empty(sizes, element)
+                if isinstance(lane, LocalLane)
+                else np.empty(sizes, element)
+            )
 
-        return self._fleet.on_one(None, make)
+        # Any daemon on this host can use what another has pinned.
+        local = [each for each in self._endpoints.serving if isinstance(each.current, LocalLane)]
+        return self._endpoints.on_one(None, lambda each: (*local, each)[0].attempt(None, make))
 
     def info(self, *, timeout: float | None = None) -> messages.GetServerInfoResponse:
         """Returns the server's version, devices, limits and use of memory, and the tenant.
@@ -392,36 +379,36 @@ class Client:
         Of several daemons, it describes the one that takes the client's tensors, else the first.
         """
         deadline = after(timeout)
-        return self._fleet.on_one(deadline, lambda link: _info(link, deadline))
+        return self._endpoints.on_one(deadline, lambda daemon: daemon.info(deadline))
 
     def daemons(self, *, timeout: float | None = None) -> dict[str, messages.GetServerInfoResponse]:
         """Returns the `info` of each daemon that answers, by address."""
         deadline = after(timeout)
-        self._fleet.refresh(deadline)
-        answers = self._fleet.on_all(deadline, lambda link: _info(link, deadline))
-        return {link.address: info for link, info in answers.items()}
+        self._endpoints.refresh(deadline)
+        answers = self._endpoints.on_all(deadline, lambda daemon: daemon.info(deadline))
+        return {daemon.address: info for daemon, info in answers.items()}
 
     @property
     def transport(self) -> str:
         """The lane in use: "local" or "grpc". Of several daemons, that of `info`'s."""
-        return self._fleet.on_one(None, lambda link: link.lane(None).transport)
+        return self._endpoints.on_one(None, lambda daemon: daemon.lane(None).transport)
 
     @property
     def last_report(self) -> messages.Report | None:
         """How this thread's last product, list, gradient, top-k or chain ran. Futures set none."""
-        response, _ = getattr(self._last, "call", (None, ()))
+        response, _ = getattr(self._cluster.last, "call", (None, ()))
         return None if response is None else response.report
 
     @property
     def last_algorithms(self) -> builtins.list[str]:
         """A token for `algorithm=` from each product and gradient of the `last_report`'s call."""
         response: Any
-        response, products = getattr(self._last, "call", (None, ()))
+        response, products = getattr(self._cluster.last, "call", (None, ()))
         return [response.results[op].outputs[number].algorithm for op, number in products]
 
     def close(self) -> None:
         """Frees the client's unnamed tensors, and fails its unfinished calls. Arrays stay valid."""
-        self._fleet.close()
+        self._cluster.close()
 
     def __enter__(self) -> Self:
         return self
@@ -429,45 +416,8 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, call: Call) -> builtins.list[Any]:
-        answers, response = call.run()
-        self._last.call = response, call.plan.products
-        return answers
-
-    def _following(self, info: TensorInfo, link: Link | None) -> RemoteTensor:
-        return RemoteTensor(_Source(self, info, link))
-
-    def _refresh(self, source: _Source, deadline: Deadline) -> None:
-        info, source.link = _names.find(self._fleet, source.stored.name, deadline)
-        source.stored, source.preloaded = Stored.of(info), info.preloaded
-
-    def _holder(self, source: _Source, deadline: Deadline) -> Link:
-        """Returns the daemon that has it, or if all have, the one that takes the client's own."""
-        fleet = self._fleet
-        if (sole := fleet.sole) is not None:
-            return sole
-        if not source.stored.handle:
-            self._refresh(source, deadline)
-        link = source.link
-        return _names.place(fleet, deadline, named=False) if link is None else fleet.own(link)
-
-    def _hold(self, source: _Source, timeout: float | None) -> _Source:
-        deadline = after(timeout)
-        return hold(self, self._holder(source, deadline), source, deadline)
-
-    def _fetch(
-        self, tensor: RemoteTensor, timeout: float | None, progress: Progress | None
-    ) -> Array:
-        op: Op = _ops.copy, {"tensor": tensor}
-        results, _ = Call(self, [op], None, after(timeout), progress).run()
-        return np.asarray(results[0])
-
-
-def _info(link: Link, deadline: Deadline) -> messages.GetServerInfoResponse:
-    link.janitor.sweep(deadline)
-    request = messages.GetServerInfoRequest()
-    response: messages.GetServerInfoResponse = link.call("get_server_info", request, deadline)
-    return response
+    def _following(self, info: TensorInfo, daemon: Endpoint | None) -> RemoteTensor:
+        return RemoteTensor(Source(self._cluster, info, daemon))
 
 
 def _product(index: int, product: Product) -> Op:

@@ -1,40 +1,22 @@
 """Tensors that live on the server."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
 from remul._base.arrays import Array, DType, Shape
+from remul._base.deadline import after
 from remul._base.progress import Progress
+from remul._cluster.call import PendingCall
+from remul._request import ops, products
+from remul._request.references import TensorRef
 from remul._request.viewable import Viewable
-from remul._request.views import Recipe, Step, Stored, View
-from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
-
-if TYPE_CHECKING:
-    from remul._session.session import Link
-    from remul.client import Client
+from remul._request.views import Step, View
 
 
-class _Source:
-    """What a tensor shares with its views. An unnamed tensor is freed with this object."""
-
-    def __init__(self, client: Client, info: TensorInfo, link: Link | None) -> None:
-        self.client = client
-        self.link = link  # Of the daemon that has it. None if all have.
-        self.preloaded = info.preloaded and not info.handle
-        self.stored = Stored.of(info)
-        self.generation = info.generation
-
-    def key(self) -> StoredTensor:
-        handle, name, *_ = self.stored
-        return StoredTensor(handle=handle) if handle else StoredTensor(name=name)
-
-
-class RemoteTensor(Viewable):
+class RemoteTensor(TensorRef, Viewable):
     """A tensor on the server, or a view of one. Use it wherever an operand goes.
 
     One from `Client.get`, or from `Client.put` with a name, follows the name: it and its views
@@ -42,13 +24,8 @@ class RemoteTensor(Viewable):
     freed when the last object that refers to it is dropped.
     """
 
-    __slots__ = ("_known", "_recipe", "_source")
+    __slots__ = ()
     __array_ufunc__ = None  # Makes `ndarray @ tensor` come here.
-
-    def __init__(self, source: _Source, recipe: Recipe = ()) -> None:
-        self._source = source
-        self._recipe = recipe
-        self._known = View.of(source.stored, recipe)
 
     @property
     def name(self) -> str | None:
@@ -68,8 +45,7 @@ class RemoteTensor(Viewable):
     @property
     def address(self) -> str | None:
         """The daemon that has it, as last seen. None if it is preloaded on all."""
-        link = self._source.link
-        return None if link is None else link.address
+        return None if self._source.daemon is None else str(self._source.daemon.address)
 
     @property
     def shape(self) -> Shape:
@@ -90,27 +66,30 @@ class RemoteTensor(Viewable):
         return math.prod(view.shape) * view.dtype.itemsize
 
     def __matmul__(self, other: npt.ArrayLike) -> Array:
-        return self._source.client.matmul(self, other)
+        return self._product(self, other)
 
     def __rmatmul__(self, other: npt.ArrayLike) -> Array:
-        return self._source.client.matmul(other, self)
+        return self._product(other, self)
 
     def numpy(self, *, timeout: float | None = None, progress: Progress | None = None) -> Array:
         """Fetches the values into a new array."""
-        return self._source.client._fetch(self, timeout, progress)
+        call = PendingCall(
+            self._source.cluster, [(ops.copy, {"tensor": self})], None, timeout, progress
+        )
+        return np.asarray(call.run()[0][0])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a RemoteTensor cannot become an array without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def snapshot(self, *, timeout: float | None = None) -> RemoteTensor:
+    def snapshot(self, *, timeout: float | None = None) -> Self:
         """Returns a tensor that keeps the present values, whatever becomes of the name."""
-        return RemoteTensor(self._source.client._hold(self._source, timeout), self._recipe)
+        return type(self)(self._source.cluster.hold(self._source, after(timeout)), self._recipe)
 
     def delete(self, *, timeout: float | None = None) -> None:
         """Deletes the name that it follows, or else frees it. For a view, the whole tensor."""
-        self._source.client.delete(self, timeout=timeout)
+        self._source.cluster.delete(self._source, after(timeout))
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}, generation={self.generation}"
@@ -119,28 +98,22 @@ class RemoteTensor(Viewable):
     def __reduce__(self) -> Any:
         raise TypeError("a RemoteTensor cannot be pickled; store it under a name and pass that")
 
-    @property
-    def _follows(self) -> bool:
-        return not self._source.stored.handle
-
-    def _view(self) -> View:
-        """Returns the view over the tensor as it was last seen."""
-        known, stored = self._known, self._source.stored
-        if known.base is not stored:
-            known = self._known = View.of(stored, self._recipe)
-        return known
+    def _product(self, a: object, b: object) -> Array:
+        call = PendingCall(self._source.cluster, [(products.matmul, {"a": a, "b": b})])
+        result: Array = call.answers()[0]
+        return result
 
     def _present(self) -> View:
         if self._follows:
-            self._source.client._refresh(self._source, None)
+            self._source.cluster.locate(self._source, None)
         return self._view()
 
-    def _after(self, step: Step) -> RemoteTensor:
+    def _after(self, step: Step) -> Self:
         recipe = (*self._recipe, step)
         try:
-            return RemoteTensor(self._source, recipe)
+            return type(self)(self._source, recipe)
         except (IndexError, ValueError):
             if not self._follows:
                 raise
-        self._source.client._refresh(self._source, None)  # It may hold a larger tensor by now.
-        return RemoteTensor(self._source, recipe)
+        self._source.cluster.locate(self._source, None)  # It may hold a larger tensor by now.
+        return type(self)(self._source, recipe)

@@ -28,11 +28,11 @@ class Backoff:
         self._limit = time.monotonic() + _PATIENCE_SECONDS if deadline is None else deadline
         self._last = 0.0
 
-    def wait(self, refusal: ResourceExhausted) -> bool:
+    def wait(self, retry_after: float | None) -> bool:
         """Sleeps until the next try. False, at once, if there is to be none."""
-        if refusal.retry_after is None:
+        if not retry_after:
             return False
-        self._last = max(refusal.retry_after, min(2 * self._last, _LONGEST_SECONDS))
+        self._last = max(retry_after, min(2 * self._last, _LONGEST_SECONDS))
         pause = self._last * _random.uniform(1, 1.5)
         if time.monotonic() + pause + min(pause, _ROOM_SECONDS) > self._limit:
             return False
@@ -40,7 +40,7 @@ class Backoff:
         return True
 
 
-def patiently(deadline: Deadline, send: Callable[..., _T], *arguments: Any) -> _T:
+def call_with_retries(deadline: Deadline, send: Callable[..., _T], *arguments: Any) -> _T:
     """Returns `send(*arguments)`, which must make just one call to the server."""
     backoff = None
     while True:
@@ -48,5 +48,5 @@ def patiently(deadline: Deadline, send: Callable[..., _T], *arguments: Any) -> _
             return send(*arguments)
         except ResourceExhausted as refusal:
             backoff = backoff or Backoff(deadline)
-            if not backoff.wait(refusal):
+            if not backoff.wait(refusal.retry_after):
                 raise

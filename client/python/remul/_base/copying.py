@@ -2,15 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from remul._base import fork as _fork
 from remul._base.arrays import Array, DType, Shape
 from remul._base.progress import Meter
+from remul._base.threads import Pool
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -20,13 +19,7 @@ _THREADS = min(CORES, 8)
 _LEAST_PART_BYTES = 2 << 20
 _MOST_PART_BYTES = 64 << 20
 
-_pool = ThreadPoolExecutor(_THREADS, "remul-copy")
-
-
-@_fork.in_child
-def _replace_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(_THREADS, "remul-copy")
+_pool = Pool("remul-copy", _THREADS)
 
 
 def copy(target: Array, source: Array, meter: Meter | None = None) -> None:
@@ -39,22 +32,14 @@ def copy(target: Array, source: Array, meter: Meter | None = None) -> None:
         return
     target = np.asarray(target)
     parts = max(min(_THREADS, nbytes // _LEAST_PART_BYTES), nbytes // _MOST_PART_BYTES)
-    bounds = [size * part // parts for part in range(parts + 1)]
 
-    def copy_part(part: int) -> int:
-        for index in _blocks(target.shape, bounds[part], bounds[part + 1]):
+    def copy_part(part: int, report: Callable[[int], None]) -> None:
+        start, stop = size * part // parts, size * (part + 1) // parts
+        for index in _blocks(target.shape, start, stop):
             _assign(target[index], source[index])
-        return bounds[part + 1] - bounds[part]
+        report((stop - start) * max(target.itemsize, source.itemsize))
 
-    futures = [_pool.submit(copy_part, part) for part in range(parts)]
-    try:
-        for future in futures:
-            done = future.result()
-            if meter is not None:
-                meter.add(done * max(target.itemsize, source.itemsize))
-    except BaseException:
-        wait([future for future in futures if not future.cancel()])
-        raise
+    _pool.run_all(copy_part, parts, (meter or Meter(None, 0)).add)
 
 
 def gather(source: Array, start: int, stop: int, dtype: DType) -> memoryview:

@@ -3,19 +3,23 @@
 import bisect
 import ctypes
 import functools
+import io
 import itertools
 import mmap
 import os
 import sys
 import threading
 import weakref
+from typing import Self
 
-from remul._base import fork as _fork
+from remul._base import fork
 from remul._base.arrays import Array
 from remul.errors import ResourceExhausted, Unavailable
 
+if sys.platform == "linux":
+    import fcntl
+
 _MAP_FIXED = 0x10
-_MAP_FAILED = ctypes.c_void_p(-1).value
 _serials = itertools.count(1)
 
 
@@ -25,95 +29,98 @@ def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.restype = ctypes.c_void_p
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     return libc
-
-
-def _map(fd: int, size: int, flags: int, address: int | None = None) -> int:
-    mapped: int = _libc().mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
-    if mapped == _MAP_FAILED:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return mapped
 
 
 def check_supported() -> None:
     """Raises unless this Python can make regions. One built for an old C library cannot."""
-    if sys.platform != "linux":
-        raise Unavailable("the local lane needs Linux; use transport='grpc'")
-    import fcntl
-
-    if not hasattr(os, "memfd_create") or not hasattr(fcntl, "F_ADD_SEALS"):
+    if sys.platform != "linux" or not (
+        hasattr(os, "memfd_create") and hasattr(fcntl, "F_ADD_SEALS")
+    ):
         raise Unavailable(
-            "the local lane needs a Python with os.memfd_create and file seals; use "
+            "the local lane needs Linux, and a Python with os.memfd_create and file seals; use "
             "transport='grpc'"
         )
 
 
-class Region:
-    """A sealed memfd, mapped. `np.asarray(region)` gives its bytes and keeps it alive."""
+class _File(io.FileIO):
+    __del__ = io.FileIO.close
+
+
+class Region(mmap.mmap):
+    """A sealed memfd, mapped over the addresses that this object owns."""
+
+    def __new__(cls, size: int) -> Self:
+        return super().__new__(cls, -1, size, mmap.MAP_PRIVATE)
 
     def __init__(self, size: int) -> None:
-        import fcntl  # Windows has none.
-
-        self.size = size
         self.serial = next(_serials)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self))
+        # May be closed once no daemon is left to be given it.
+        self.file = _File(os.memfd_create("remul", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+")
+        self.file.truncate(size)
+        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+        fcntl.fcntl(self.file, fcntl.F_ADD_SEALS, seals)
+        self._map(mmap.MAP_SHARED, self.file.fileno())
+        fork.watch(self)
+
+    @classmethod
+    def create(cls, size: int) -> Self:
         try:
-            self.fd = os.memfd_create("remul", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-            self.close_fd = weakref.finalize(self, os.close, self.fd)
-            self.close_fd.atexit = False
-            os.ftruncate(self.fd, size)
-            seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-            fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, seals)
-            self.address = _map(self.fd, size, mmap.MAP_SHARED)
+            return cls(size)
         except OSError as error:
             raise ResourceExhausted(
                 f"cannot make {size} bytes of shared memory: {error.strerror}"
             ) from None
-        weakref.finalize(self, _libc().munmap, self.address, size).atexit = False
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (size,),
-            "data": (self.address, False),
-        }
+
+    def after_fork(self) -> None:
+        """Makes the memory private, so that the child never writes the parent's."""
+        if self.file.closed:
+            self._map(mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        else:
+            self._map(mmap.MAP_PRIVATE, self.file.fileno())
+            self.file.close()
+        fork.unwatch(self)
+
+    def _map(self, flags: int, fd: int) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        if _libc().mmap(self.address, len(self), access, flags | _MAP_FIXED, fd, 0) != self.address:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-# The regions behind users' arrays, in order of address. Replaced whole, so read without the lock.
-_published: tuple[list[int], list[weakref.ref[Region]]] = ([], [])
-_publishing = threading.Lock()
+class _SharedArrays:
+    """The regions behind users' arrays."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        fork.watch(self)
+
+    def after_fork(self) -> None:
+        self._adding = threading.RLock()
+        # In order. Those of dead regions stay until another region covers them.
+        self._addresses: list[int] = []
+        self._regions: dict[int, weakref.ref[Region]] = {}
+
+    def add(self, region: Region) -> None:
+        addresses, start = self._addresses, region.address
+        with self._adding:
+            first, last = (bisect.bisect_left(addresses, start + at) for at in (0, len(region)))
+            for covered in addresses[first:last]:
+                self._regions.pop(covered, None)
+            self._regions[start] = weakref.ref(region)
+            addresses[first:last] = [start]
+
+    def locate(self, array: Array) -> tuple[Region, int] | None:
+        """Returns the region that holds the first element of `array`, and at which byte."""
+        if not self._addresses:
+            return None
+        address = array.ctypes.data
+        try:  # Another thread may be adding one, and then this may miss.
+            start = self._addresses[bisect.bisect_right(self._addresses, address) - 1]
+            region = self._regions[start]()
+        except LookupError:
+            return None
+        return (region, address - start) if region and 0 <= address - start < len(region) else None
 
 
-def _live_regions() -> list[Region]:
-    return [region for ref in _published[1] if (region := ref()) is not None]
-
-
-def publish(region: Region) -> None:
-    """Lets `locate` find `region` for as long as it lives."""
-    global _published
-    with _publishing:
-        regions = sorted([*_live_regions(), region], key=lambda each: each.address)
-        _published = [each.address for each in regions], [weakref.ref(each) for each in regions]
-
-
-def locate(array: Array) -> tuple[Region, int] | None:
-    """Returns the published region that holds the first element of `array`, and at which byte."""
-    addresses, regions = _published
-    if not addresses:
-        return None
-    address = array.ctypes.data
-    at = bisect.bisect_right(addresses, address)
-    region = regions[at - 1]() if at else None
-    if region is None or address >= region.address + region.size:
-        return None
-    return region, address - region.address
-
-
-@_fork.in_child
-def _unshare() -> None:
-    """Turns inherited arrays into plain ones, so that the child never writes the parent's."""
-    global _published, _publishing
-    regions = _live_regions()
-    _published, _publishing = ([], []), threading.Lock()
-    for region in regions:
-        _map(region.fd, region.size, mmap.MAP_PRIVATE | _MAP_FIXED, region.address)
-        region.close_fd()
+shared_arrays = _SharedArrays()

@@ -1,110 +1,91 @@
-"""A client's daemons: which one takes a call."""
+"""All that a client has. It stays connected while the client, a tensor or a call holds it."""
 
 import atexit
-import itertools
-import random
+import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any
 
-from remul._base import fork as _fork
 from remul._base.deadline import Deadline
-from remul._cluster.endpoints import Roster
-from remul._session.session import Link
-from remul.errors import Error, NotFound, Unavailable
+from remul._base.futures import Executor
+from remul._cluster import names
+from remul._cluster.endpoints import Endpoint, Endpoints
+from remul._request.cache import CallCache
+from remul._request.references import Source
+from remul._request.views import Recipe, Stored
+from remul._session.session import Lane
+from remul._transport.release_queue import deletion
+from remul.v1.gemm_service_pb2 import DeleteTensorRequest, StatTensorRequest
+from remul.v1.tensor_pb2 import TensorInfo
 
-_T = TypeVar("_T")
-
-_WORKERS = 64
-
-_fleets: "weakref.WeakSet[Fleet]" = weakref.WeakSet()
+_clusters: "weakref.WeakSet[Cluster]" = weakref.WeakSet()
 
 
-class Fleet(Roster):
-    _home: Link | None = None
-
-    def _begin(self) -> None:
-        super()._begin()
-        self.workers = ThreadPoolExecutor(_WORKERS, "remul-call")
-        # Clients start at different daemons.
-        self._turn = itertools.count(random.SystemRandom().getrandbits(30)).__next__
-        _fleets.add(self)
-
-    def _publish(self) -> None:
-        super()._publish()
-        self._home = self.sole or self._home  # What the only daemon gets, it gets unasked.
-
-    def next(self) -> Link | None:
-        """Returns each serving daemon in turn, or None if there is none. Never waits."""
-        serving = self.serving
-        return serving[self._turn() % len(serving)] if serving else None
-
-    def any(self, deadline: Deadline) -> Link:
-        return self.next() or self.available(deadline)[0]
-
-    @property
-    def home(self) -> Link | None:
-        """The daemon that takes what the client stores, if one is chosen and answers."""
-        home = self._home
-        return home if home in self.healthy else None
-
-    def settle(self, link: Link) -> Link:
-        """Makes `link` the home unless there is one. Returns the home."""
-        with self._changed:
-            home = self._home = self.home or link
-            return home
-
-    def own(self, link: Link) -> Link:
-        """Returns the member that is the daemon of `link`, which may be another client's."""
-        if link in self.members:
-            return link
-        for member in self.members:
-            if member.instance == link.instance:
-                return member
-        raise NotFound(f"the tensor was on {link.address}, which is not among the client's daemons")
-
-    def on_one(self, deadline: Deadline, work: Callable[[Link], _T]) -> _T:
-        """Returns `work` of the home or else the first daemon. It may be repeated on another."""
-        link = self.sole or self.home or self.available(deadline)[0]
-        try:
-            return work(link)
-        except Error as error:
-            self.note(link, error)
-            if not isinstance(error, Unavailable) or self.fixed:
-                raise
-        return work(self.available(deadline)[0])
-
-    def on_all(self, deadline: Deadline, work: Callable[[Link], _T]) -> dict[Link, _T]:
-        """Returns `work` of each daemon that answers, in order of address: one at the least."""
-        for last in self.fixed, True:
-            answers = {}
-            for link in self.healthy or self.available(deadline):
-                try:
-                    answers[link] = work(link)
-                except Error as error:
-                    self.note(link, error)
-                    if not isinstance(error, Unavailable):
-                        raise
-                    loss = str(error)
-            if answers:
-                return answers
-            if last:
-                break
-        raise Unavailable(loss)
+class Cluster:
+    def __init__(self, endpoints: Endpoints, tensor: Callable[[Source, Recipe], Any]) -> None:
+        """`tensor` makes the object that a caller gets for a stored tensor."""
+        self.endpoints = endpoints
+        self.tensor = tensor
+        self.cache = CallCache()
+        self.executor = Executor()
+        # Has each thread's last response, and the places of its products, as `call`.
+        self.last = threading.local()
+        weakref.finalize(self, _close, endpoints, self.cache, self.executor, False).atexit = False
+        _clusters.add(self)
 
     def close(self) -> None:
-        super().close()
-        self.workers.shutdown(wait=False)
+        _close(self.endpoints, self.cache, self.executor, True)
+
+    def own(self, daemon: Endpoint, lane: Lane, info: TensorInfo) -> Source:
+        """Returns the source for a tensor. Dropping it frees the handle, if there is one."""
+        source = Source(self, info, daemon)
+        if info.handle:
+            daemon.releases.post_on_drop(source, lane.peer, *deletion(info.handle))
+        return source
+
+    def locate(self, source: Source, deadline: Deadline) -> None:
+        """Finds out what the name of `source` holds now, and where."""
+        info, source.daemon = names.find(self.endpoints, source.stored.name, deadline)
+        source.stored, source.preloaded = Stored.of(info), info.preloaded
+
+    def hold(self, source: Source, deadline: Deadline, daemon: Endpoint | None = None) -> Source:
+        """Returns a source that keeps the values which `source` has now."""
+        holder = daemon or self._holder(source, deadline)
+
+        def stat(lane: Lane) -> Source:
+            request = StatTensorRequest(tensor=source.key(), hold=True, lease=lane.lease(deadline))
+            return self.own(holder, lane, lane.peer.call("stat_tensor", request, deadline).tensor)
+
+        held = self.endpoints.on(holder, lambda _: holder.attempt(deadline, stat))
+        if source.stored.handle:  # The server knows no name for a handle.
+            held.stored = held.stored._replace(name=source.stored.name)
+            held.generation = source.generation
+        return held
+
+    def delete(self, source: Source, deadline: Deadline) -> None:
+        if not source.stored.handle:
+            return names.delete(self.endpoints, source.stored.name, deadline)
+        holder, request = self._holder(source, deadline), DeleteTensorRequest(tensor=source.key())
+        self.endpoints.on(holder, lambda _: holder.call("delete_tensor", request, deadline))
+
+    def _holder(self, source: Source, deadline: Deadline) -> Endpoint:
+        """Returns the daemon that has it, or if all have, the one that takes the client's own."""
+        if (sole := self.endpoints.sole) is not None:
+            return sole
+        if not source.stored.handle:
+            self.locate(source, deadline)
+        if source.daemon is None:
+            return names.place(self.endpoints, deadline, named=False)
+        return self.endpoints.member(source.daemon)
 
 
-@_fork.in_child
-def _drop_parents_threads() -> None:
-    for fleet in list(_fleets):
-        fleet._begin()
+def _close(endpoints: Endpoints, cache: CallCache, executor: Executor, wait: bool) -> None:
+    endpoints.close(wait=wait)
+    executor.close()
+    cache.clear()
 
 
 @atexit.register
 def _close_all() -> None:
-    for fleet in list(_fleets):
-        fleet.close()
+    for cluster in list(_clusters):
+        cluster.close()

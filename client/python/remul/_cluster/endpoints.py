@@ -1,17 +1,20 @@
-"""Which daemons stand behind a client's addresses, and which of them answer."""
+"""Which daemons stand behind a client's addresses, which of them answer, and which takes a call."""
 
-import dataclasses
+import itertools
 import math
-import queue
-import threading
+import random
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from typing import TypeVar
 
+from remul._base import fork
 from remul._base.addresses import Address
-from remul._base.deadline import Deadline, remaining, sooner
-from remul._session.session import Link
-from remul.errors import DeadlineExceeded, Error, FailedPrecondition, Unavailable
+from remul._base.deadline import Deadline, after, sooner
+from remul._base.threads import Loop, spawn, wait_until
+from remul._session.session import Session, Settings
+from remul.errors import DeadlineExceeded, Error, FailedPrecondition, NotFound, Unavailable
+
+_T = TypeVar("_T")
 
 # The pause between surveys doubles from the first to the second, and a loss sets it back.
 _SOONEST_SECONDS = 1.0
@@ -22,240 +25,232 @@ _SURVEY_SECONDS = 1.0
 _MEMORY_SECONDS = 60.0
 
 
-@dataclasses.dataclass
-class _Entry:
-    """What is known of one address."""
+class Endpoint(Session):
+    """A session, and what is known of its daemon."""
 
-    link: Link
-    # Whether it has answered, and no other entry is the same daemon.
-    member: bool = False
-    # Whether the user's addresses lead to it.
-    listed: bool = True
+    listed = True  # Whether the user's addresses lead to it.
     failure: Error | None = None
-    probe: Future[None] | None = None
-    answered_at: float = -math.inf
+    answered_at = -math.inf
 
-    @property
-    def rank(self) -> tuple[bool, bool]:
-        return not self.member, self.failure is not None
+    def after_fork(self) -> None:
+        super().after_fork()
+        self.probing = False
+        # The calls in flight, where there are several daemons, each with the time of its start.
+        self.calls: dict[object, float] = {}
 
 
-class Roster:
-    """A thread surveys the addresses, unless one `fixed` daemon takes their place.
+class Endpoints:
+    """A thread surveys the addresses, unless they are `fixed` to one daemon.
 
-    The public attributes are replaced whole, so they are read without the lock.
+    That thread alone changes the list of daemons, and replaces it whole, so there is no lock.
     """
 
-    def __init__(
-        self,
-        addresses: list[Address],
-        open_link: Callable[[Address], Link],
-        timeout: float,
-        fixed: Link | None = None,
-    ) -> None:
+    def __init__(self, addresses: list[Address], settings: Settings, *, fixed: bool) -> None:
+        self.fixed = fixed
+        self.closed = False
         self._addresses = addresses
-        self._open_link = open_link
-        self._timeout = timeout
-        self._closed = False
+        self._settings = settings
         self._resolved: dict[Address, list[Address]] = {}
-        self._entries: dict[str, _Entry] = {}
-        self.fixed = fixed is not None
-        if fixed is not None:
-            self._entries[fixed.address] = _Entry(fixed, member=True)
-        self._begin()
-        self._publish()
-
-    def _begin(self) -> None:
-        self._changed = threading.Condition()  # Guards the entries and the next five.
-        self._surveyor: threading.Thread | None = None
-        self._begun = self._ended = 0
-        self._fresh_until = 0.0
-        self._pause = _SOONEST_SECONDS
         self._unresolved: list[Error] = []
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for entry in self._entries.values():
-            entry.probe = None
-
-    def _publish(self) -> None:
-        members = [entry for _, entry in sorted(self._entries.items()) if entry.member]
-        healthy = [entry for entry in members if entry.failure is None]
-        # Each daemon once, in order of address.
-        self.members = tuple(entry.link for entry in members)
-        self.healthy = tuple(entry.link for entry in healthy)
-        # Those that take new work. One that a name no longer leads to is about to stop.
-        self.serving = tuple(entry.link for entry in healthy if entry.listed) or self.healthy
+        # Each daemon that has answered, once and in order of address.
+        self.members = [Endpoint(next(iter(addresses), None), settings)] if fixed else []
+        self._all = {each.address: each for each in self.members}
         # The only daemon, if there is just one. Calls go there with no more thought.
-        self.sole = self.members[0] if len(members) == 1 else None
+        self.sole = self._home = self.members[0] if self.members else None
+        self.after_fork()
+        fork.watch(self)
 
-    def available(self, deadline: Deadline) -> tuple[Link, ...]:
+    def after_fork(self) -> None:
+        self._surveyor = Loop("remul-survey", self._survey)
+        self._begun = self._ended = 0
+        self._fresh_until, self._pause = 0.0, _SOONEST_SECONDS
+        # Clients start at different daemons.
+        self._turn = itertools.count(random.SystemRandom().getrandbits(30)).__next__
+
+    @property
+    def healthy(self) -> list[Endpoint]:
+        return [each for each in self.members if each.failure is None]
+
+    @property
+    def serving(self) -> list[Endpoint]:
+        """Those that take new work. One that a name no longer leads to is about to stop."""
+        healthy = self.healthy
+        return [each for each in healthy if each.listed] or healthy
+
+    def least_busy(self) -> Endpoint | None:
+        """Returns the serving daemon with the fewest calls in flight, ties in turn. Never waits."""
+        loads = [(len(each.calls), each) for each in self.serving]
+        fewest = min((load for load, _ in loads), default=0)
+        tied = [each for load, each in loads if load == fewest]
+        return tied[self._turn() % len(tied)] if tied else None
+
+    def available(self, deadline: Deadline) -> list[Endpoint]:
         """Returns `serving`, after a new survey if that is empty. Raises if it stays so."""
+        if not self.serving:
+            self._await_survey(deadline, to_the_end=True)
         if serving := self.serving:
             return serving
-        with self._changed:
-            self._await_survey(deadline, to_the_end=True)
-            if self.serving:
-                return self.serving
-            failures = [*self._unresolved, *(each.failure for each in self._entries.values())]
+        failures = [*self._unresolved, *(each.failure for each in self._all.values())]
         errors = [error for error in failures if error is not None]
         kind = next((type(e) for e in errors if not isinstance(e, Unavailable)), Unavailable)
-        raise kind("; ".join(dict.fromkeys(map(str, errors))) or self._silence())
+        where = ", ".join(map(str, self._addresses))
+        silence = f"no remuld answered at {where} within {self._settings.timeout} s"
+        raise kind("; ".join(dict.fromkeys(map(str, errors))) or silence)
 
-    def refresh(self, deadline: Deadline) -> bool:
-        """Surveys, unless that has just been done. Returns whether `healthy` has changed."""
-        before = self.healthy
-        with self._changed:
-            if not self.fixed and time.monotonic() > self._fresh_until:
-                self._await_survey(deadline, to_the_end=False)
-        return self.healthy != before
+    @property
+    def home(self) -> Endpoint | None:
+        """The daemon that takes what the client stores, if one is chosen and answers."""
+        home = self._home
+        return home if home in self.healthy else None
 
-    def note(self, link: Link, error: Error) -> None:
+    def set_home(self, daemon: Endpoint) -> Endpoint:
+        """Makes `daemon` the home unless there is one. Returns the home."""
+        old = self._home
+        if old not in self.healthy and self._home is old:
+            self._home = daemon
+        return self._home or daemon
+
+    def member(self, daemon: Endpoint) -> Endpoint:
+        """Returns this client's way to `daemon`, which may be another client's."""
+        for each in self.members:
+            if each is daemon or (each.instance == daemon.instance and daemon not in self.members):
+                return each
+        raise NotFound(
+            f"the tensor was on {daemon.address}, which is not among the client's daemons"
+        )
+
+    def on_one(self, deadline: Deadline, work: Callable[[Endpoint], _T]) -> _T:
+        """Returns `work` of the home or else the first daemon. It may be repeated on another."""
+        try:
+            return self.on(self.sole or self.home or self.available(deadline)[0], work)
+        except Unavailable:
+            if self.fixed:
+                raise
+        return self.on(self.available(deadline)[0], work)
+
+    def on_all(self, deadline: Deadline, work: Callable[[Endpoint], _T]) -> dict[Endpoint, _T]:
+        """Returns `work` of each daemon that answers, in order of address: one at the least."""
+        answers = {}
+        for _ in range(1 if self.fixed else 2):
+            for daemon in self.healthy or self.available(deadline):
+                try:
+                    answers[daemon] = self.on(daemon, work)
+                except Unavailable as error:
+                    loss = str(error)
+            if answers:
+                return answers
+        raise Unavailable(loss)
+
+    def on(self, daemon: Endpoint, work: Callable[[Endpoint], _T]) -> _T:
+        """Returns `work(daemon)`, which counts as a call in flight."""
+        try:
+            daemon.calls[work] = time.monotonic()
+            return work(daemon)
+        except Error as error:
+            self.note(daemon, error)
+            raise
+        finally:
+            daemon.calls.pop(work, None)
+
+    def refresh(self, deadline: Deadline) -> None:
+        """Surveys, unless that has just been done."""
+        if not self.fixed and time.monotonic() > self._fresh_until:
+            self._await_survey(deadline, to_the_end=False)
+
+    def note(self, daemon: Endpoint, error: Exception) -> None:
         """Learns from the failure of a call."""
-        if self.fixed or not isinstance(error, Unavailable | DeadlineExceeded):
+        if self.fixed:
             return
-        with self._changed:
-            entry = self._entries.get(link.address)
-            if isinstance(error, DeadlineExceeded):  # Only a probe can tell stuck from slow.
-                if time.monotonic() > self._fresh_until:
-                    self._ring()
-            elif entry is not None and entry.failure is None:
-                entry.failure = Unavailable(str(error))  # Its traceback holds the caller's arrays.
-                self._fresh_until, self._pause = 0.0, _SOONEST_SECONDS
-                self._publish()
-                self._ring()
+        if isinstance(error, Unavailable) and daemon.failure is None:
+            daemon.failure = Unavailable(str(error))  # Its traceback holds the caller's arrays.
+            self._fresh_until, self._pause = 0.0, _SOONEST_SECONDS
+            self._surveyor.wake()
+        elif isinstance(error, DeadlineExceeded) and time.monotonic() > self._fresh_until:
+            self._surveyor.wake()  # Only a probe can tell stuck from slow.
 
     def check_open(self) -> None:
-        if self._closed:
+        if self.closed:
             raise FailedPrecondition("the client is closed")
 
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            entries = list(self._entries.values())
-            self._changed.notify_all()
-        self._bell.put(None)
-        for entry in entries:
-            if entry.probe is None or entry.probe.done() or entry.link.current is not None:
-                entry.link.close()
-            else:  # It may be connecting for a long time yet.
-                entry.link.close_soon()
-
-    def close_soon(self) -> None:
-        """Closes on other threads, so a finalizer may call it."""
-        self._closed = True
-        self._bell.put(None)
-        for link in self.members:
-            link.close_soon()
-
-    def _silence(self) -> str:
-        where = ", ".join(map(str, self._addresses))
-        return f"no remuld answered at {where} within {self._timeout} s"
-
-    def _ring(self) -> None:
-        self._bell.put(None)
-        if self._surveyor is None:
-            self._surveyor = threading.Thread(target=self._work, name="remul-survey", daemon=True)
-            self._surveyor.start()
+    def close(self, *, wait: bool = True) -> None:
+        """Without `wait`, other threads do it, so a finalizer may call it."""
+        self.closed = True
+        self._surveyor.stop()
+        for daemon in self._all.values():
+            daemon.close() if wait else daemon.close_soon()
 
     def _await_survey(self, deadline: Deadline, *, to_the_end: bool) -> None:
         """Waits for one that begins now, and `to_the_end` for a daemon or the last probe."""
-        wanted, limit = self._begun + 1, sooner(deadline, self._timeout)
+        wanted, limit = self._begun + 1, sooner(deadline, self._settings.timeout)
 
         def over() -> bool:
-            probing = any(each.probe and not each.failure for each in self._entries.values())
-            return self._closed or (
-                self._ended >= wanted and not (to_the_end and probing and not self.serving)
-            )
+            unjudged = any(not each.failure for each in self._all.values()) and not self.serving
+            return self.closed or (self._ended >= wanted and not (to_the_end and unjudged))
 
-        self._ring()
-        if not self._changed.wait_for(over, remaining(limit)) and limit == deadline:
+        self._surveyor.wake()
+        if not wait_until(over, limit) and limit == deadline:
             raise DeadlineExceeded("the timeout passed while the client looked for a daemon")
         self.check_open()
 
-    def _work(self) -> None:
-        while True:
-            try:
-                self._bell.get(timeout=self._pause)
-                while True:
-                    self._bell.get_nowait()
-            except queue.Empty:
-                pass
-            if self._closed:
-                self.close()
-                return
-            self._survey()
-
-    def _survey(self) -> None:
-        with self._changed:
+    def _survey(self) -> float:
+        if not self.closed:
             self._begun += 1
+            started = self._start_probes()
+            wait_until(lambda: not any(each.probing for each in started), after(_SURVEY_SECONDS))
+            self._judge()
+            self._fresh_until = time.monotonic() + _SOONEST_SECONDS
+            self._pause = min(2 * self._pause, _LATEST_SECONDS)
+            self._ended += 1
+        if self.closed:  # Also those that this survey has added.
+            self.close(wait=False)
+        return self._pause
+
+    def _start_probes(self) -> list[Endpoint]:
         unresolved = []
         for address in self._addresses:
             try:
                 self._resolved[address] = address.resolve()
             except Error as error:  # What it led to before still stands.
                 unresolved.append(error)
-        with self._changed:
-            if self._closed:
-                return
-            self._unresolved = unresolved
-            probes = self._start_probes()
-        _, late = wait(probes, _SURVEY_SECONDS)
-        for probe in late:
-            probe.add_done_callback(lambda _: self._bell.put(None))
-        with self._changed:
-            self._judge()
-            self._publish()
-            self._ended += 1
-            self._fresh_until = time.monotonic() + _SOONEST_SECONDS
-            self._pause = min(2 * self._pause, _LATEST_SECONDS)
-            self._changed.notify_all()
-
-    def _start_probes(self) -> list[Future[None]]:
         listed = {str(each): each for found in self._resolved.values() for each in found}
-        for key, address in listed.items():
-            if key not in self._entries:
-                self._entries[key] = _Entry(self._open_link(address))
-        probes = []
-        for key, entry in self._entries.items():
-            entry.listed = key in listed
-            if entry.probe is None:
-                entry.probe = _probe(entry.link)
-                probes.append(entry.probe)
-        return probes
+        new = {key: Endpoint(listed[key], self._settings) for key in listed.keys() - self._all}
+        self._all, self._unresolved = self._all | new, unresolved
+        for key, daemon in self._all.items():
+            daemon.listed = key in listed
+        started = [each for each in self._all.values() if not each.probing]
+        for daemon in started:
+            daemon.probing = True
+            spawn("remul-probe", self._probe, daemon, time.monotonic() + _SURVEY_SECONDS)
+        return started
+
+    def _probe(self, daemon: Endpoint, late: float) -> None:
+        try:
+            daemon.probe()
+            daemon.answered_at, daemon.failure = time.monotonic(), None
+        except Exception as error:
+            daemon.failure = error if isinstance(error, Error) else Unavailable(repr(error))
+        daemon.probing = False
+        if time.monotonic() >= late:
+            self._surveyor.wake()
 
     def _judge(self) -> None:
-        """Takes in the probes that have ended."""
-        now = time.monotonic()
-        daemons: set[str] = set()
-        # Of two addresses of one daemon, the one in use is kept.
-        for key, entry in sorted(self._entries.items(), key=lambda item: item[1].rank):
-            if entry.probe is not None and entry.probe.done():
-                error, entry.probe = entry.probe.exception(), None
-                entry.failure = None
-                if error is None:
-                    entry.answered_at, entry.member = now, entry.link.instance not in daemons
-                else:
-                    entry.failure = error if isinstance(error, Error) else Unavailable(repr(error))
-            if entry.member and entry.failure is None:
-                daemons.add(entry.link.instance)
-            elif entry.member and entry.link.instance in daemons:
-                entry.member = False
-            forgotten = not entry.listed and now - entry.answered_at > _MEMORY_SECONDS
-            if entry.probe is None and (forgotten or not (entry.member or entry.failure)):
-                del self._entries[key]
-                entry.link.close_soon()
-
-
-def _probe(link: Link) -> Future[None]:
-    """Probes on a thread of its own, which unlike a pool's does not hold up the program's exit."""
-    future: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            link.probe()
-        except Exception as error:
-            future.set_exception(error)
-        else:
-            future.set_result(None)
-
-    threading.Thread(target=run, name="remul-probe", daemon=True).start()
-    return future
+        """Takes in the probes' findings. Of two addresses of a daemon, the one in use stays."""
+        members, kept, instances = [], {}, set()
+        ranked = sorted(self._all.values(), key=lambda e: (e not in self.members, bool(e.failure)))
+        for daemon in ranked:
+            probing, failure = daemon.probing, daemon.failure
+            answers = failure is None and daemon.answered_at > -math.inf
+            member = (answers or daemon in self.members) and daemon.instance not in instances
+            forgotten = (
+                not daemon.listed and time.monotonic() > daemon.answered_at + _MEMORY_SECONDS
+            )
+            if not probing and (forgotten or not (member or failure)):
+                daemon.close_soon()
+                continue
+            kept[daemon.address] = daemon
+            if member:
+                members.append(daemon)
+                instances.update([daemon.instance] * answers)
+        self._all, self.members = kept, sorted(members, key=lambda each: each.address)
+        self.sole = members[0] if len(members) == 1 else None
+        self._home = self.sole or self._home  # What the only daemon gets, it gets unasked.

@@ -1,32 +1,33 @@
 """The kinds of call other than products: their checks, and the ops that they become.
 
-A kind is a function that adds ops to a `Plan` and returns what they give. Its arguments that
-`TENSOR_ARGUMENTS` names arrive as `Host` or `View`, never as values.
+A kind is a function that adds ops to a `PreparedCall` and returns what they give. Arguments that
+`TENSOR_ARGUMENTS` names, or with one of `TENSOR_PREFIXES`, arrive as `Host` or `View`.
 """
 
 import math
 
 from remul._base.arrays import I8, I32, I64, DType, element_type
 from remul._request.options import checked_name, counted, number
-from remul._request.plan import Operand, Output, Plan, Results, follow
+from remul._request.prepared import Operand, Output, PreparedCall, Results, follow
 from remul._request.types import FLOATS
 from remul._request.views import Made, View
 from remul.errors import InvalidArgument
 from remul.v1.gemm_service_pb2 import AppendRowsRequest
 
+TENSOR_PREFIXES = "inputs.", "constants."
 OUT_ARGUMENTS = frozenset({"out", "da.out", "db.out"})
 TENSOR_ARGUMENTS = OUT_ARGUMENTS.union(
     ("a", "b", "c", "bias", "scale_a", "scale_b", "grad", "da.c", "db.c", "tensor", "rows")
 )
 
 
-def copy(plan: Plan, *, tensor: Operand | None) -> Results:
+def copy(call: PreparedCall, *, tensor: Operand | None) -> Results:
     tensor = required("tensor", tensor)
-    return [copied(plan, tensor, element_type("tensor", tensor.dtype))]
+    return [copied(call, tensor, element_type("tensor", tensor.dtype))]
 
 
 def put(
-    plan: Plan,
+    call: PreparedCall,
     *,
     tensor: Operand | None,
     name: str | None,
@@ -34,15 +35,15 @@ def put(
     if_generation: int | None,
 ) -> Results:
     tensor = required("tensor", tensor)
-    output = copied(plan, tensor, element_type("tensor", tensor.dtype))._replace(keep=True)
+    output = copied(call, tensor, element_type("tensor", tensor.dtype))._replace(keep=True)
     if name is None:
         if ttl is not None or if_generation is not None:
             raise InvalidArgument("ttl and if_generation concern a name; give one")
         return [output]
     if output.conjugated:
         raise TypeError("a name cannot hold a conjugated view; put its .numpy() instead")
-    store = follow(plan.request, output.path).store
-    store.name = checked_name(name)
+    store = follow(call.request, output.path).store
+    store.name = call.written_name = checked_name(name)
     if if_generation is not None:
         store.if_generation = counted("if_generation", if_generation, 64)
     if ttl is not None:
@@ -52,31 +53,33 @@ def put(
     return [output]
 
 
-def append(plan: Plan, *, name: str, rows: Operand | None) -> Results:
-    """Makes the whole plan, since appending is a call of its own and not an op."""
+def append(call: PreparedCall, *, name: str, rows: Operand | None) -> Results:
+    """Makes the whole request, since appending is a method of its own and not an op."""
     rows = required("rows", rows)
-    plan.method, plan.request, plan.allocates = "append_rows", AppendRowsRequest(), True
-    plan.request.tensor.name = checked_name(name)
-    plan.read(("rows",), rows, element_type("rows", rows.dtype), rows.shape)
+    call.method, call.request, call.allocates = "append_rows", AppendRowsRequest(), True
+    call.request.tensor.name = call.written_name = checked_name(name)
+    call.read(("rows",), rows, element_type("rows", rows.dtype), rows.shape)
     return []
 
 
-def top_k(plan: Plan, *, tensor: Operand | None, k: int, keep: bool = False) -> Results:
-    return [*ranked(plan, required("tensor", tensor), "k", k, keep)]
+def top_k(call: PreparedCall, *, tensor: Operand | None, k: int, keep: bool = False) -> Results:
+    return [*ranked(call, required("tensor", tensor), "k", k, keep)]
 
 
-def copied(plan: Plan, tensor: Operand, dtype: DType) -> Output:
+def copied(call: PreparedCall, tensor: Operand, dtype: DType) -> Output:
     """Adds a Copy. The server copies bits, so the copy of a conjugated view is such a view."""
     conjugated = False
     if isinstance(tensor, View) and tensor.conjugated:
         tensor, conjugated = tensor.conjugate(), True
-    op, path = plan.add_op("copy")
+    op, path = call.add_op("copy")
     shape = tensor.shape
-    plan.read((*path, "source"), tensor, dtype, shape)
+    call.read((*path, "source"), tensor, dtype, shape)
     return Output(op, 0, (*path, "output"), dtype, shape, dtype, shape, conjugated=conjugated)
 
 
-def ranked(plan: Plan, tensor: Operand, k_name: str, k: int, keep: bool) -> tuple[Output, Output]:
+def ranked(
+    call: PreparedCall, tensor: Operand, k_name: str, k: int, keep: bool
+) -> tuple[Output, Output]:
     """Adds a TopK, and returns its values and indices."""
     dtype = element_type("the tensor to rank", tensor.dtype, (*FLOATS, I8, I32))
     shape = source = tensor.shape
@@ -90,9 +93,9 @@ def ranked(plan: Plan, tensor: Operand, k_name: str, k: int, keep: bool) -> tupl
         whole = tensor.base.shape
         if whole == (*shape[:-1], 1, shape[-1]):
             source = whole
-    op, path = plan.add_op("top_k")
-    follow(plan.request, path).k = k
-    plan.read((*path, "source"), tensor, dtype, source)
+    op, path = call.add_op("top_k", 2)
+    follow(call.request, path).k = k
+    call.read((*path, "source"), tensor, dtype, source)
     wire_shape, shape = (*source[:-1], k), (*shape[:-1], k)
     return (
         Output(op, 0, (*path, "values"), dtype, wire_shape, dtype, shape, keep=keep),

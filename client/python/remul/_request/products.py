@@ -1,4 +1,4 @@
-"""Products and their gradients, as kinds of call in the sense of `_ops`."""
+"""Products and their gradients, as kinds of call in the sense of `ops`."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ from remul._base.arrays import I8, I32, TO_WIRE, DType, Shape
 from remul._base.layout import swap_last
 from remul._request.ops import copied, ranked, required
 from remul._request.options import chosen, number
-from remul._request.plan import Echo, Host, Operand, Output, Path, Plan, Results, follow
+from remul._request.prepared import Echo, Host, Operand, Output, Path, PreparedCall, Results, follow
 from remul._request.shapes import Shapes, addend
 from remul._request.types import (
     COMPLEX,
@@ -64,7 +64,7 @@ class _Result:
 
     def add(
         self,
-        plan: Plan,
+        call: PreparedCall,
         path: Path,
         field: str,
         index: int,
@@ -72,7 +72,7 @@ class _Result:
         shapes: tuple[Shape, Shape],
     ) -> Output:
         """Fills the Gemm or Gradient at `path`, whose `field` is the last op's output `index`."""
-        prefix, message, (shape, wire_shape) = self.prefix, follow(plan.request, path), shapes
+        prefix, message, (shape, wire_shape) = self.prefix, follow(call.request, path), shapes
         message.output_type = TO_WIRE[types.wire]
         if self.beta is not None:
             beta = _write_scalar(message.beta, f"{prefix}beta", self.beta, types.wire)
@@ -80,7 +80,7 @@ class _Result:
                 raise InvalidArgument(f"{prefix}beta is {self.beta}, but there is no c to scale")
         if self.c is not None:
             c_shape = addend(f"{prefix}c", self.c.shape, shape, wire_shape)
-            plan.read((*path, "c"), self.c, types.wire, c_shape)
+            call.read((*path, "c"), self.c, types.wire, c_shape)
         if self.algorithm is not None:
             if not isinstance(self.algorithm, str):
                 raise TypeError(f"{prefix}algorithm is {self.algorithm!r}; give one token, a str")
@@ -89,14 +89,14 @@ class _Result:
             raise InvalidArgument(
                 f"both {prefix}out and keep are given; a result goes to one place"
             )
-        op = len(plan.request.ops) - 1
-        plan.products.append((op, index))
+        op = len(call.request.ops) - 1
+        call.products.append((op, index))
         output = Output(op, index, (*path, field), types.wire, wire_shape, types.result, shape)
         return output._replace(out=self.out, updates=(*path, "c"), keep=self.keep)
 
 
 def matmul(
-    plan: Plan,
+    call: PreparedCall,
     *,
     a: Operand | None,
     b: Operand | None,
@@ -121,38 +121,38 @@ def matmul(
         _check_exact(alpha, c=result.c, bias=bias, activation=activation, **scales)
     saved: Results = []
     if save:
-        a, b = _save(plan, "a", a, types.a, saved), _save(plan, "b", b, types.b, saved)
+        a, b = _save(call, "a", a, types.a, saved), _save(call, "b", b, types.b, saved)
 
-    _, path = plan.add_op("gemm")
-    gemm = follow(plan.request, path)
+    _, path = call.add_op("gemm")
+    gemm = follow(call.request, path)
     _write_shared(gemm, types.wire, alpha, precision, deterministic)
-    _read_operand(plan, path, "a", a, types.a, shapes.a, adjoint_a)
-    _read_operand(plan, path, "b", b, types.b, shapes.b, adjoint_b)
+    _read_operand(call, path, "a", a, types.a, shapes.a, adjoint_a)
+    _read_operand(call, path, "b", b, types.b, shapes.b, adjoint_b)
     if activation is not None:
         gemm.activation = chosen("activation", activation, _ACTIVATIONS)
     if bias is not None:
         as_it_is = bias.dtype == types.wire != I8
         dtype = types.wire if as_it_is else factor_type("bias", bias.dtype, types.wire)
-        plan.read((*path, "bias"), bias, dtype, shapes.bias(bias.shape))
+        call.read((*path, "bias"), bias, dtype, shapes.bias(bias.shape))
     for name, scale in scales.items():
         if scale is not None:
             if types.wire in COMPLEX:
                 raise InvalidArgument(f"{name} is given, but a complex product takes only alpha")
             dtype = factor_type(name, scale.dtype, types.wire)
-            plan.read((*path, name), scale, dtype, shapes.scale(name, scale.shape))
-    d = result.add(plan, path, "d", 0, types, (shapes.result, shapes.wire_result))
+            call.read((*path, name), scale, dtype, shapes.scale(name, scale.shape))
+    d = result.add(call, path, "d", 0, types, (shapes.result, shapes.wire_result))
     if top_k is None:
         return [d, *saved]
 
     if d.out is not None:
         raise InvalidArgument("both out and top_k are given; the product itself is not returned")
     scores = d._replace(dtype=d.wire_dtype).view()
-    values, indices = ranked(plan, scores, "top_k", top_k, d.keep)
+    values, indices = ranked(call, scores, "top_k", top_k, d.keep)
     return [values._replace(dtype=d.dtype), indices, *saved]
 
 
 def matmul_backward(
-    plan: Plan,
+    call: PreparedCall,
     *,
     a: Operand | None,
     b: Operand | None,
@@ -182,9 +182,9 @@ def matmul_backward(
     if grad.shape != shapes.result:
         raise InvalidArgument(f"grad has shape {grad.shape}, but the product {shapes.result}")
 
-    _, path = plan.add_op("gemm_backward")
-    _write_shared(follow(plan.request, path), dtype, alpha, precision, deterministic)
-    plan.read((*path, "grad"), grad, dtype, shapes.wire_result)
+    _, path = call.add_op("gemm_backward", 2)
+    _write_shared(follow(call.request, path), dtype, alpha, precision, deterministic)
+    call.read((*path, "grad"), grad, dtype, shapes.wire_result)
     gradients: Results = []
     sides = ("a", a, shapes.a, adjoint_a), ("b", b, shapes.b, adjoint_b)
     for index, (name, operand, matrices, adjoint) in enumerate(sides):
@@ -194,12 +194,12 @@ def matmul_backward(
                 f"{name} is a conjugated view, which has no gradient of its own; give the tensor "
                 f"itself and adjoint_{name}=True"
             )
-        wire_shape = _read_operand(plan, path, name, operand, dtype, matrices, adjoint)
+        wire_shape = _read_operand(call, path, name, operand, dtype, matrices, adjoint)
         if (result := wanted.get(field)) is None:
             gradients.append(None)
             continue
         types, both = result.types(dtype, dtype), (operand.shape, wire_shape)
-        gradients.append(result.add(plan, (*path, field), "output", index, types, both))
+        gradients.append(result.add(call, (*path, field), "output", index, types, both))
     return gradients
 
 
@@ -231,21 +231,27 @@ def _check_exact(alpha: complex, **options: object) -> None:
         )
 
 
-def _save(plan: Plan, name: str, operand: Operand, dtype: DType, saved: Results) -> Operand:
+def _save(call: PreparedCall, name: str, operand: Operand, dtype: DType, saved: Results) -> Operand:
     """Adds to `saved` a tensor that keeps the values of `operand`. Returns what to multiply."""
     if isinstance(operand, View):
         if operand.dtype != dtype:
             return operand  # Reading it fails, under its own name.
         if isinstance(operand.base, Stored) and operand.base.handle:
-            saved.append(Echo(len(plan.steps), name))
+            saved.append(Echo(len(call.steps), name))
             return operand
-    output = copied(plan, operand, dtype)._replace(keep=True)
+    output = copied(call, operand, dtype)._replace(keep=True)
     saved.append(output)
     return output.view()
 
 
 def _read_operand(
-    plan: Plan, path: Path, name: str, operand: Operand, dtype: DType, shape: Shape, adjoint: bool
+    call: PreparedCall,
+    path: Path,
+    name: str,
+    operand: Operand,
+    dtype: DType,
+    shape: Shape,
+    adjoint: bool,
 ) -> Shape:
     """Makes `operand` the op's "a" or "b", of `shape` after any adjoint. Returns its wire shape."""
     transpose = op_pb2.TRANSPOSE_CONJUGATE if adjoint else None
@@ -257,9 +263,9 @@ def _read_operand(
             transpose = op_pb2.TRANSPOSE_CONJUGATE
             operand = operand.swap_last() if len(operand.shape) > 1 else operand
     if transpose is not None:
-        setattr(follow(plan.request, path), f"op_{name}", transpose)
+        setattr(follow(call.request, path), f"op_{name}", transpose)
         shape = swap_last(shape)
-    plan.read((*path, name), operand, dtype, shape)
+    call.read((*path, name), operand, dtype, shape)
     return shape
 
 

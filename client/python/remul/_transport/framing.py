@@ -3,16 +3,15 @@
 
 def field_header(number: int, length: int) -> bytes:
     """Returns what precedes the `length` bytes of a bytes or message field."""
-    return _varint(number << 3 | 2) + _varint(length)
+    return varint(number << 3 | 2) + varint(length)
 
 
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
+def varint(value: int) -> bytes:
+    encoded = []
     while value > 0x7F:
         encoded.append(value & 0x7F | 0x80)
         value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
+    return bytes((*encoded, value))
 
 
 def sole_field(message: bytes, number: int) -> memoryview | None:

@@ -14,8 +14,8 @@ from remuld import PATIENCE, eventually
 from safetensors.numpy import save_file
 
 import remul
-from remul._cluster import endpoints as _roster
-from remul._session import session as _link
+from remul._cluster import endpoints
+from remul._session import session
 
 
 @pytest.fixture
@@ -69,6 +69,13 @@ def test_calls_are_spread(pair, lane, monkeypatch):
             assert_same(client.matmul(a, a, alpha=alpha, out=out), alpha * a @ a)
 
 
+def test_a_call_goes_where_fewest_are_in_flight(pair, lane):
+    with connect(pair, lane) as client, pair[0].frozen():
+        futures = [client.submit([2.0], [3.0]) for _ in pair]
+        eventually(lambda: sum(future.done() for future in futures), equals=1)
+        assert reaching_the_second(client.matmul) == 10
+
+
 def test_bad_addresses():
     for address in "localhost", "localhost:0", "localhost:65536", "http://localhost:1", "::1:5":
         with pytest.raises(remul.InvalidArgument, match=re.escape(address)):
@@ -110,7 +117,7 @@ def test_calls_in_flight_fail_over_and_apply_beta_once(pair, lane):
     with connect(pair, lane) as client:
         pair[0].freeze()
         futures = [client.submit(a, a, beta=2, c=out, out=out) for out in outs]
-        eventually(lambda: sum(future.done() for future in futures), equals=3)
+        eventually(lambda: sum(future.done() for future in futures) >= 3)
         pair[0].kill()
         for future in futures:
             assert_same(future.result(PATIENCE), a @ a + 2 * a)
@@ -146,8 +153,8 @@ def test_a_call_fails_over_only_once(start_daemon):
 
 
 def test_a_stuck_daemon_is_passed_by(pair, monkeypatch):
-    monkeypatch.setattr(_link, "_PROBE_SECONDS", 0.3)
-    monkeypatch.setattr(_roster, "_SOONEST_SECONDS", 0.05)
+    monkeypatch.setattr(session, "_PROBE_SECONDS", 0.3)
+    monkeypatch.setattr(endpoints, "_SOONEST_SECONDS", 0.05)
 
     def all_answer():
         with contextlib.suppress(remul.DeadlineExceeded):
@@ -249,8 +256,8 @@ def test_a_name_is_resolved_again(pair, start_daemon, name_server, monkeypatch):
         lost.kill()
         assert reaching_the_second(client.matmul) == 10
 
-    monkeypatch.setattr(_roster, "_SOONEST_SECONDS", 0.05)
-    monkeypatch.setattr(_roster, "_LATEST_SECONDS", 0.05)
+    monkeypatch.setattr(endpoints, "_SOONEST_SECONDS", 0.05)
+    monkeypatch.setattr(endpoints, "_LATEST_SECONDS", 0.05)
     with remul.connect("remul.test:1") as client:
         w = client.put([3.0])
         name_server[:] = pair

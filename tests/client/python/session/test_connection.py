@@ -12,7 +12,7 @@ from relay import Relay
 from remuld import PATIENCE, eventually, used_bytes
 
 import remul
-from remul._session import session as _link
+from remul._session import session
 from remul._transport.grpc import channels
 
 
@@ -154,7 +154,7 @@ def test_pings_end_a_call_to_a_silent_host(start_daemon, monkeypatch):
 
 
 def test_an_idle_client_gives_up_its_buffers_but_not_its_tensors(start_daemon, monkeypatch):
-    monkeypatch.setattr(_link, "_IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(session, "_IDLE_SECONDS", 0.1)
     daemon, a = start_daemon("--lease-grace-ms", "100"), whole((4, 4))
     with daemon.connect("grpc") as remote, daemon.connect("local") as local:
         tensors, pinned = [remote.put(a), local.put(a)], remote.info().pinned_bytes

@@ -13,7 +13,7 @@ from refuser import Refuser
 from remuld import PATIENCE
 
 import remul
-from remul._base import backoff as _backoff
+from remul._base import backoff
 
 
 @pytest.fixture
@@ -74,13 +74,13 @@ def test_a_refusal_is_raised_where_waiting_cannot_help(client, refuser, retry_ms
 def test_pauses_double_with_jitter_and_end_in_time(monkeypatch, deadline, limit):
     pauses = []
     clock = types.SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
-    monkeypatch.setattr(_backoff, "time", clock)
+    monkeypatch.setattr(backoff, "time", clock)
 
     def refuse():
         raise remul.errors.from_status(remul.ResourceExhausted.code, "full", 10)
 
     with pytest.raises(remul.ResourceExhausted):
-        _backoff.patiently(deadline, refuse)
+        backoff.call_with_retries(deadline, refuse)
     assert limit - 1.55 < sum(pauses) < limit
     for pause, doublings in zip(pauses, itertools.count()):
         assert 1 <= pause / min(0.01 * 2**doublings, 1) <= 1.5
@@ -88,8 +88,8 @@ def test_pauses_double_with_jitter_and_end_in_time(monkeypatch, deadline, limit)
 
 
 def test_a_flood_gets_through_a_short_queue(start_daemon, lane, monkeypatch):
-    refusals, wait = [], _backoff.Backoff.wait
-    monkeypatch.setattr(_backoff.Backoff, "wait", lambda *both: refusals.append(1) or wait(*both))
+    refusals, wait = [], backoff.Backoff.wait
+    monkeypatch.setattr(backoff.Backoff, "wait", lambda *both: refusals.append(1) or wait(*both))
     daemon = start_daemon("--queue-depth", "2")
     a, b = whole((32, 64, 512)), whole((512, 512))
     with daemon.connect(lane) as client, ThreadPoolExecutor(16) as pool:

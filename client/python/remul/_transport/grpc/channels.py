@@ -4,17 +4,16 @@ import ctypes
 import functools
 import os
 import re
-import threading
 import weakref
 from typing import Any
 
 import grpc
 from google.protobuf.message import Message
 
-from remul._base import fork as _fork
-from remul._base.backoff import patiently
+from remul._base import fork
+from remul._base.backoff import call_with_retries
+from remul._base.credentials import Credentials
 from remul._base.deadline import Deadline, remaining
-from remul.credentials import Credentials
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -57,7 +56,6 @@ _PLAIN_CAUSES = {"(?i)closed|reset|broken pipe|end of": "it hung up at once; it 
 
 # The process that first used gRPC. Its forked children cannot.
 _owner: int | None = None
-_instances: "weakref.WeakSet[Channels]" = weakref.WeakSet()
 
 
 class _Channel:
@@ -103,10 +101,9 @@ class Channels:
         self._tls = credentials.tls
         self._name = credentials.server_name or host
         self.ended = False
-        self._lock = threading.Lock()
         self._open: dict[int, _Channel] = {}
         self._all: weakref.WeakSet[_Channel] = weakref.WeakSet()
-        _instances.add(self)
+        fork.watch(self)
 
     @property
     def usable(self) -> bool:
@@ -124,7 +121,9 @@ class Channels:
         return channel.stubs[method]
 
     def call(self, method: str, request: Message, deadline: Deadline) -> Any:
-        return patiently(deadline, self._call_once, method, request.SerializeToString(), deadline)
+        return call_with_retries(
+            deadline, self._call_once, method, request.SerializeToString(), deadline
+        )
 
     def _call_once(self, method: str, payload: bytes, deadline: Deadline) -> Any:
         stub, timeout = self.stub(method), remaining(deadline)
@@ -159,12 +158,15 @@ class Channels:
 
     def close(self) -> None:
         """Cancels all calls and allows no more."""
-        with self._lock:
-            self.ended = True
-            channels = list(self._all)
-            self.disconnect()
+        self.ended = True
+        channels = list(self._all)
+        self.disconnect()
         for each in channels:
             each.channel.close()
+
+    def after_fork(self) -> None:
+        never_free(list(self._all))
+        self._open, self._all = {}, weakref.WeakSet()
 
     def _channel(self, connection: int) -> _Channel:
         global _owner
@@ -176,23 +178,14 @@ class Channels:
                 "gRPC cannot be used in a process that was forked after its parent had used it; "
                 "use the local lane, multiprocessing's 'spawn' method, or connect after the fork"
             )
-        with self._lock:
-            if self.ended:
-                raise Cancelled("the client was closed during the call")
-            _owner = os.getpid()
-            channel = _Channel(self.address, self._tls, self._name)
-            channel = self._open.setdefault(connection, channel)
-            self._all.add(channel)
-            return channel
+        _owner = os.getpid()
+        channel = _Channel(self.address, self._tls, self._name)
+        self._all.add(channel)
+        if self.ended:
+            raise Cancelled("the client was closed during the call")
+        return self._open.setdefault(connection, channel)
 
 
 def never_free(inherited: object) -> None:
     """Keeps a forked child from running gRPC's destructors, which would act for the parent."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
-
-
-@_fork.in_child
-def _disown() -> None:
-    for channels in _instances:
-        never_free(list(channels._all))
-        channels._lock, channels._open, channels._all = threading.Lock(), {}, weakref.WeakSet()

@@ -1,6 +1,8 @@
 """One call over gRPC: its uploads, its request and its downloads."""
 
+import collections
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -11,184 +13,184 @@ from remul._base.deadline import Deadline
 from remul._base.layout import write_layout
 from remul._base.progress import Meter, Progress
 from remul._base.results import ResultMemory
-from remul._request.plan import Outcome, Output, Packing, Path, Plan, follow
-from remul._transport.grpc import streams
+from remul._request.prepared import CallOutcome, Packing, Path, PreparedCall, follow
 from remul._transport.grpc.channels import Channels
-from remul._transport.release_queue import Janitor, deletion
+from remul._transport.grpc.streams import Streams
+from remul._transport.release_queue import ReleaseQueue, deletion
 from remul.errors import Error
-from remul.v1.gemm_service_pb2 import (
-    AbortUploadRequest,
-    BeginUploadRequest,
-    ExecuteResponse,
-    FinishUploadRequest,
-    StatTensorRequest,
-)
-from remul.v1.tensor_pb2 import Store, Tensor, TensorInfo
+from remul.v1 import gemm_service_pb2 as messages
+from remul.v1.tensor_pb2 import Store, TensorInfo
 
 # Up to this many bytes for `out` arrays are held back until all have arrived, so that a failure
 # leaves them untouched. Beyond it the memory matters more.
 HELD_BACK_BYTES = 128 << 20
+# From here on a stream beats one message, for all its extra round trips.
+_INLINE_BYTES = 4 << 20
+# More than the layout and framing of one tensor take.
+_FIELD_BYTES = 256
 
 
-@dataclasses.dataclass(kw_only=True)
+class Route:
+    """Which of a call's arrays travel inline, and its request but for their values."""
+
+    def __init__(self, call: PreparedCall, max_message_bytes: int) -> None:
+        fields = len(call.inputs) + len(call.kept) + call.output_count
+        room = max_message_bytes - call.request.ByteSize() - _FIELD_BYTES * (fields + 4)
+        self.request = call.new_request()
+        self.packings: dict[Any, int] = collections.Counter()
+        for each in call.inputs:
+            self.packings[each.packing] += each.packing.nbytes
+            each.write_packed(follow(self.request, each.path).layout)
+        # The inputs, and the paths of the outputs, that pass through unnamed tensors.
+        self.streamed: set[Packing | Path] = set()
+        for sizes in self.packings, {output.path: output.nbytes for output in call.outputs}:
+            total = 0
+            for key, nbytes in sorted(sizes.items(), key=lambda item: item[1]):
+                total += nbytes
+                if nbytes and (nbytes > _INLINE_BYTES or total > room):
+                    self.streamed.add(key)
+        for output in call.outputs:
+            if output.path in self.streamed:
+                follow(self.request, output.path).store.SetInParent()
+            else:
+                follow(self.request, output.path).inline_data = True
+        self.nbytes = sum(each.nbytes for each in (*self.packings, *call.outputs))
+
+    @classmethod
+    def of(cls, call: PreparedCall, max_message_bytes: int) -> "Route":
+        key, nbytes = (cls, max_message_bytes), 1024 * (len(call.inputs) + call.output_count)
+        return call.derived.get(key) or call.remember(key, cls(call, max_message_bytes), nbytes)
+
+
+@dataclasses.dataclass
 class Transfer:
     channels: Channels
-    janitor: Janitor
+    releases: ReleaseQueue
     results: ResultMemory
     lease: str
+    call: PreparedCall
+    route: Route
+    arrays: list[Array]
     deadline: Deadline
+    progress: Progress | None
     _temporaries: list[str] = dataclasses.field(default_factory=list)
 
-    def run(
-        self,
-        plan: Plan,
-        arrays: list[Array],
-        streamed: set[Packing | Path],
-        progress: Progress | None,
-    ) -> Outcome:
-        """Runs `plan`. What `streamed` names passes through unnamed tensors on the server."""
+    def run(self) -> CallOutcome:
+        call, ops = self.call, getattr(self.call.request, "ops", [])
         try:
-            if streamed and plan.method == "execute" and _is_one_copy(plan):
+            if self.route.streamed and len(ops) == 1 and ops[0].HasField("copy"):
                 # The streams are a copy in themselves, and the device need not hold two.
-                if not plan.outputs:
-                    return self._put(plan, arrays, progress)
-                strided = plan.request.ops[0].copy.source.layout.strides
-                if plan.stored and not plan.kept and not strided:
-                    return self._fetch(plan, progress)
-            return self._execute(plan, arrays, streamed, progress)
+                if not call.outputs:
+                    return self._put(ops[0].copy.output.store)
+                if call.stored and not call.kept and not ops[0].copy.source.layout.strides:
+                    return self._fetch(ops[0].copy.source)
+            return self._execute()
         finally:
             for handle in self._temporaries:
-                self.janitor.post(self.channels, *deletion(handle))
+                self.releases.post(self.channels, *deletion(handle))
 
-    def _put(self, plan: Plan, arrays: list[Array], progress: Progress | None) -> Outcome:
-        packing = plan.inputs[0].packing
-        source, store = arrays[packing.host.number], plan.request.ops[0].copy.output.store
-        meter = Meter(progress, source.size * packing.dtype.itemsize)
-        info = self._upload(source, packing.dtype, _named_device(plan), store, meter)
-        response = ExecuteResponse()
+    def _put(self, store: Store) -> CallOutcome:
+        packing = self.call.inputs[0].packing
+        source = self.arrays[packing.host.number]
+        meter = Meter(self.progress, source.size * packing.dtype.itemsize)
+        info = self._upload(source, packing.dtype, self._named_device(), store, meter)
+        response = messages.ExecuteResponse()
         response.results.add().outputs.add(stored=info)
         return [], response
 
-    def _fetch(self, plan: Plan, progress: Progress | None) -> Outcome:
-        source: Tensor = plan.request.ops[0].copy.source
-        output, handle = plan.outputs[0], source.stored.handle
+    def _fetch(self, source: Any) -> CallOutcome:
+        output, handle = self.call.outputs[0], source.stored.handle
         if not handle:  # All streams must read one generation of the name.
-            request = StatTensorRequest(tensor=source.stored, hold=True, lease=self.lease)
+            request = messages.StatTensorRequest(tensor=source.stored, hold=True, lease=self.lease)
             handle = self.channels.call("stat_tensor", request, self.deadline).tensor.handle
             self._temporaries.append(handle)
         result = self.results.empty(output.shape, output.dtype)
-        meter, offset = Meter(progress, output.nbytes), source.layout.offset
-        streams.read(self.channels, handle, offset, result, output.dtype, self.deadline, meter)
-        return [output.returned(result)], ExecuteResponse()
+        streams = Streams(self.channels, self.deadline, Meter(self.progress, output.nbytes))
+        streams.read(handle, source.layout.offset, result, output.dtype)
+        return [output.returned(result)], messages.ExecuteResponse()
 
-    def _execute(
-        self,
-        plan: Plan,
-        arrays: list[Array],
-        streamed: set[Packing | Path],
-        progress: Progress | None,
-    ) -> Outcome:
-        packings = dict.fromkeys(each.packing for each in plan.inputs)
-        moved: list[Packing | Output] = [*packings, *plan.outputs]
-        meter = Meter(progress, sum(each.nbytes for each in moved))
-        request = plan.new_request()
-        if plan.method == "execute":
+    def _execute(self) -> CallOutcome:
+        call, route, meter = self.call, self.route, Meter(self.progress, self.route.nbytes)
+        request = type(route.request)()
+        request.CopyFrom(route.request)
+        if self.lease and call.method == "execute":
             request.lease = self.lease
-
-        device = _named_device(plan)
-        if device is None and plan.stored:
-            device = max(plan.stored, key=lambda stored: np.prod(stored.shape)).device
-        handles = {}
-        for packing in packings:
-            if packing in streamed:
-                info = self._upload(packing.source(arrays), packing.dtype, device, Store(), meter)
+        device = self._named_device()
+        if device is None and call.stored and route.streamed:
+            device = max(call.stored, key=lambda stored: math.prod(stored.shape)).device
+        handles, inline_bytes = {}, 0
+        for packing in route.packings:
+            if packing in route.streamed:
+                source = packing.source(self.arrays)
+                info = self._upload(source, packing.dtype, device, Store(), meter)
                 self._temporaries.append(info.handle)
                 handles[packing], device = info.handle, info.devices[0]
-        for each in plan.inputs:
-            tensor = follow(request, each.path)
-            each.write_packed(tensor.layout)
-            if each.packing in handles:
-                tensor.stored.handle = handles[each.packing]
             else:
-                source = each.packing.source(arrays)
-                tensor.data = bytes(gather(source, 0, source.size, each.packing.dtype))
-        for output in plan.outputs:
-            if output.path in streamed:
-                follow(request, output.path).store.SetInParent()
+                inline_bytes += packing.nbytes
+        for path, packing, _ in call.inputs:
+            if packing in handles:
+                follow(request, path).stored.handle = handles[packing]
             else:
-                follow(request, output.path).inline_data = True
+                source = packing.source(self.arrays)
+                follow(request, path).data = bytes(gather(source, 0, source.size, packing.dtype))
 
-        response = self.channels.call(plan.method, request, self.deadline)
+        response = self.channels.call(call.method, request, self.deadline)
         try:
-            meter.add(sum(packing.nbytes for packing in packings if packing not in handles))
-            return self._receive(plan, arrays, streamed, response, meter), response
+            meter.add(inline_bytes)
+            return self._receive(response, meter), response
         except BaseException:
-            if plan.method == "execute":
-                self.janitor.post_stored(self.channels, response)
+            if call.method == "execute":
+                self.releases.post_stored(self.channels, response)
             raise
 
-    def _receive(
-        self,
-        plan: Plan,
-        arrays: list[Array],
-        streamed: set[Packing | Path],
-        response: Any,
-        meter: Meter,
-    ) -> list[Any]:
+    def _receive(self, response: Any, meter: Meter) -> list[Any]:
         results = []
         held_back: list[tuple[Array, Array]] = []
-        room = HELD_BACK_BYTES
-        touched = False
+        room, touched = HELD_BACK_BYTES, False
         try:
-            for output in plan.outputs:
+            for output in self.call.outputs:
                 given = response.results[output.op].outputs[output.number]
-                if output.out is None:
-                    result = target = self.results.empty(output.shape, output.dtype)
+                out = None if output.out is None else self.arrays[output.out.number]
+                if out is not None and out.nbytes > room:
+                    target, touched = np.asarray(out), True
                 else:
-                    result = arrays[output.out.number]
-                    if result.nbytes <= room:
-                        room -= result.nbytes
-                        target = self.results.empty(output.shape, output.dtype)
-                        held_back.append((result, target))
-                    else:
-                        target, touched = np.asarray(result), True
-                if output.path in streamed:
-                    handle, dtype = given.stored.handle, output.wire_dtype
-                    if output.path not in plan.kept:
-                        self._temporaries.append(handle)
-                    streams.read(self.channels, handle, 0, target, dtype, self.deadline, meter)
+                    target = self.results.empty(output.shape, output.dtype)
+                    if out is not None:
+                        room -= out.nbytes
+                        held_back.append((out, target))
+                if output.path in self.route.streamed:
+                    if output.path not in self.call.kept:
+                        self._temporaries.append(given.stored.handle)
+                    streams = Streams(self.channels, self.deadline, meter)
+                    streams.read(given.stored.handle, 0, target, output.wire_dtype)
                 else:
                     copy(target, np.frombuffer(given.data, output.wire_dtype).reshape(output.shape))
                     meter.add(output.nbytes)
-                results.append(output.returned(result))
+                results.append(output.returned(target if out is None else out))
         except Error as error:
             if touched:
-                raise type(error)(f"{error}; out is partly written") from None
+                raise type(error)(f"{error}; out may be partly written") from None
             raise
-        for result, target in held_back:
-            copy(result, target)
+        for out, target in held_back:
+            copy(out, target)
         return results
 
     def _upload(
         self, source: Array, dtype: DType, device: int | None, store: Store, meter: Meter
     ) -> TensorInfo:
-        begin = BeginUploadRequest(device=device, lease=self.lease)
+        begin = messages.BeginUploadRequest(device=device, lease=self.lease)
         write_layout(begin.layout, dtype, source.shape)
         upload = self.channels.call("begin_upload", begin, self.deadline).upload
         try:
-            streams.write(self.channels, upload, source, dtype, self.deadline, meter)
-            finish = FinishUploadRequest(upload=upload, store=store)
+            Streams(self.channels, self.deadline, meter).write(upload, source, dtype)
+            finish = messages.FinishUploadRequest(upload=upload, store=store)
             info: TensorInfo = self.channels.call("finish_upload", finish, self.deadline).tensor
         except BaseException:
-            self.janitor.post(self.channels, "abort_upload", AbortUploadRequest(upload=upload))
+            abort = messages.AbortUploadRequest(upload=upload)
+            self.releases.post(self.channels, "abort_upload", abort)
             raise
         return info
 
-
-def _is_one_copy(plan: Plan) -> bool:
-    return len(plan.request.ops) == 1 and plan.request.ops[0].HasField("copy")
-
-
-def _named_device(plan: Plan) -> int | None:
-    named = plan.method == "execute" and plan.request.HasField("device")
-    return plan.request.device if named else None
+    def _named_device(self) -> int | None:
+        named = self.call.method == "execute" and self.call.request.HasField("device")
+        return self.call.request.device if named else None

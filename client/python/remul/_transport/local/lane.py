@@ -1,4 +1,4 @@
-"""Runs plans over one local connection."""
+"""Runs prepared calls over one local connection."""
 
 import math
 import weakref
@@ -11,198 +11,201 @@ from remul._base.arrays import Array, DType, Shape
 from remul._base.copying import copy
 from remul._base.deadline import Deadline
 from remul._base.progress import Meter, Progress
-from remul._base.regions import Region, locate, publish
+from remul._base.regions import Region, shared_arrays
 from remul._base.results import ResultMemory
-from remul._request.plan import Host, Outcome, Plan
+from remul._request.prepared import CallOutcome, Host, PreparedCall
 from remul._transport.grpc.channels import Channels
 from remul._transport.grpc.lane import GrpcLane
-from remul._transport.local.connection import Connection, decode, release
-from remul._transport.local.parts import cut, packet_share
-from remul._transport.local.slots import Slot, SlotPool, slot_size
-from remul._transport.local.socket import NotSent
-from remul._transport.local.staging import Binding, Staging, staging_of
-from remul._transport.release_queue import Janitor
+from remul._transport.local.connection import Connection, decode, encode, release
+from remul._transport.local.parts import packet_share, send_in_parts
+from remul._transport.local.slots import SMALL_BYTES, Slot, SlotPool, slot_size
+from remul._transport.local.staging import Staging
+from remul._transport.release_queue import ReleaseQueue
 from remul.errors import Error, ResourceExhausted, Unavailable
-from remul.v1.gemm_service_pb2 import ExecuteRequest, ExecuteResponse, GetServerInfoRequest
-from remul.v1.local_pb2 import LocalResponse, RegisterRegionRequest
+from remul.v1.gemm_service_pb2 import GetServerInfoRequest
+from remul.v1.local_pb2 import LocalRequest, LocalResponse, RegisterRegionRequest
 
-_BINDINGS_PER_SLOT = 128
+_FORKED = "the process forked during the call"
 
 
 class LocalLane:
     transport = "local"
 
-    def __init__(self, connection: Connection, channels: Channels | None, janitor: Janitor) -> None:
+    def __init__(
+        self, connection: Connection, channels: Channels | None, releases: ReleaseQueue
+    ) -> None:
         """`channels`, if the server's address is known, carry what this lane cannot."""
         self.peer = connection
-        self._channels = channels
-        self._janitor = janitor
+        self._releases = releases
+        server, lease = connection.server, connection.lease
+        self._remote = GrpcLane(channels, server, releases, lease) if channels else None
         self._handles: weakref.WeakKeyDictionary[Region, str] = weakref.WeakKeyDictionary()
-        self._slots = SlotPool(self._register, connection.server.limits.max_pinned_bytes)
+        self._slots = SlotPool(self._register, server.limits.max_pinned_bytes)
         self._results = ResultMemory()
+        self._inherited = False
 
     def prove(self, deadline: Deadline) -> None:
         """Raises unless the server accepts this process's shared memory."""
         self._slots.give(self._slots.take(slot_size(0), deadline))
 
     def lease(self, deadline: Deadline) -> str:
-        return self.peer.lease
+        return str(self.peer.lease)
 
-    def empty(self, shape: Shape, dtype: DType, deadline: Deadline) -> Array:
-        region, _ = self._slots.new_region(max(math.prod(shape) * dtype.itemsize, 1), deadline)
-        publish(region)
-        return np.ndarray(shape, dtype, np.asarray(region))
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        region, _ = self._slots.new_region(max(math.prod(shape) * dtype.itemsize, 1), None)
+        shared_arrays.add(region)
+        # With an mmap as its base, libraries would take it for an np.memmap.
+        return np.ndarray(shape, dtype, np.frombuffer(region, np.uint8))
 
     def run(
-        self, plan: Plan, arrays: list[Array], deadline: Deadline, progress: Progress | None
-    ) -> Outcome:
-        staging, slots = staging_of(plan), self._slots
+        self,
+        call: PreparedCall,
+        arrays: list[Array],
+        deadline: Deadline,
+        progress: Progress | None,
+        admitted: bool = False,
+    ) -> CallOutcome:
+        staging = call.derived.get(Staging) or Staging.of(call)
+        slots, size = self._slots, staging.slot_size
+        if size > SMALL_BYTES and not admitted:
+            return slots.budget.run(
+                size, deadline, self.run, call, arrays, deadline, progress, True
+            )
         try:
-            slot = slots.take_ready(staging.slot_size) or slots.take(staging.slot_size, deadline)
+            slot = slots.take_idle(size) or slots.take(size, deadline)
+            body = call.derived.get(slot.key) or self._encode(call, staging, slot, arrays, deadline)
         except ResourceExhausted:
-            if self._channels is None or not self._channels.usable:
+            if self._remote is None or not self._remote.peer.usable:
                 raise
-            lane = GrpcLane(self._channels, self.peer.server, self._janitor, self.peer.lease)
-            return lane.run(plan, arrays, deadline, progress)
-        server_may_write = False
-        try:
-            meter = None if progress is None else Meter(progress, staging.copied_bytes)
-            binding = slot.bindings.get(staging) or self._bind(staging, slot, arrays, deadline)
-            _copy_in(binding, arrays, meter)
-            server_may_write = True
-            if binding.fits_packet:
-                reply = self.peer.exchange(binding.body, deadline)
-                if reply.HasField("error"):
-                    reply = self.peer.insist(reply, binding.body, deadline)
-                    server_may_write = False
-                    response = decode(plan.method, reply)
-                else:
-                    response = getattr(reply, plan.method)
-            else:
-                response = self._send_large(plan, binding, deadline)
-            server_may_write = False
-            return self._copy_out(binding, arrays, meter), response
-        finally:
-            if server_may_write:
-                slots.retire(slot)
-            else:
+            return self._remote.run(call, arrays, deadline, progress)
+        meter = None if progress is None else Meter(progress, staging.copied_bytes)
+        _copy_in(staging, slot, arrays, meter)
+        if len(body) > staging.max_body_bytes:
+            response = self._send_large(call, body, deadline)
+        else:
+            reply = self.peer.exchange(body, deadline)
+            if (
+                reply.HasField("error")
+                and (reply := self.peer.retry(reply, body, deadline)).error.code
+            ):
                 slots.give(slot)
+            response = decode(call.method, reply, deadline)
+        return self._copy_out(staging, slot, arrays, meter), response
 
     def start(
         self,
-        plan: Plan,
+        call: PreparedCall,
         arrays: list[Array],
         deadline: Deadline,
-        done: Callable[[Outcome | Exception], None],
+        done: Callable[[CallOutcome | Exception], None],
     ) -> bool:
         """Starts a call if that needs no waiting. Another thread then calls `done`, once."""
-        staging = staging_of(plan)
-        slot = self._slots.take_ready(staging.slot_size) if self.peer.has_room else None
-        if slot is None:
+        staging, peer = call.derived.get(Staging) or Staging.of(call), self.peer
+        # Some of the window is left to other calls.
+        if staging.slot_size > SMALL_BYTES or len(peer.awaited) >= peer.window * 3 // 4:
+            return False
+        if (slot := self._slots.take_idle(staging.slot_size)) is None:
             return False
 
         def finish(reply: LocalResponse | Error) -> None:
             if isinstance(reply, Error):
-                done(reply)
-                return
-            outcome: Outcome | Exception
+                return done(reply)
             try:
-                response = decode(plan.method, reply)
-                outcome = self._copy_out(binding, arrays, None), response
+                response = decode(call.method, reply, deadline)
+                outcome = self._copy_out(staging, slot, arrays, None), response
             except Exception as error:
-                outcome = error
-            self._slots.give(slot)
+                self._slots.give(slot)
+                return done(error)
             done(outcome)
 
         try:
             # With a deadline that has passed, a region that is new to the server fails at once.
-            binding = slot.bindings.get(staging) or self._bind(staging, slot, arrays, 0.0)
-            if binding.fits_packet:
-                _copy_in(binding, arrays, None)
-                self.peer.start(binding.body, deadline, finish)
+            body = call.derived.get(slot.key) or self._encode(call, staging, slot, arrays, 0.0)
+            if len(body) <= staging.max_body_bytes:
+                _copy_in(staging, slot, arrays, None)
+                peer.start(body, deadline, finish)
                 return True
         except Error:
             pass  # Nothing was sent, and `run` knows what to do about it.
         self._slots.give(slot)
         return False
 
-    def tidy(self, unused_since: float) -> None:
+    def tidy(self, unused_since: float) -> bool:
         self._slots.trim(unused_since)
         self._results.trim(unused_since)
+        return self._remote is None or self._remote.tidy(unused_since)
 
-    def close(self) -> None:
-        self.peer.close()
-        self._drop_memory()
-
-    def drop_after_fork(self) -> None:
-        self.peer.drop_after_fork()
-        self._drop_memory()
-
-    def _drop_memory(self) -> None:
+    def close(self, *, inherited: bool = False) -> None:
+        self._inherited = inherited
+        reason = Unavailable(_FORKED) if inherited else None
+        self.peer.close(reason, inherited=inherited)
         self._slots.close()
-        self._results = ResultMemory()
+        self.tidy(math.inf)
 
     def _register(self, region: Region, deadline: Deadline) -> str:
-        self._janitor.sweep(deadline)
-        response = self.peer.call("register_region", RegisterRegionRequest(), deadline, region.fd)
-        handle: str = response.region
+        self._releases.flush(deadline)
+        request, fd = RegisterRegionRequest(), region.file.fileno()
+        handle: str = self.peer.call("register_region", request, deadline, fd).region
+        self._releases.post_on_drop(region, self.peer, *release(handle))
         self._handles[region] = handle
-        weakref.finalize(region, self._janitor.post, self.peer, *release(handle)).atexit = False
         return handle
 
-    def _bind(
-        self, staging: Staging, slot: Slot, arrays: list[Array], deadline: Deadline
-    ) -> Binding:
+    def _encode(
+        self,
+        call: PreparedCall,
+        staging: Staging,
+        slot: Slot,
+        arrays: list[Array],
+        deadline: Deadline,
+    ) -> bytes:
         def handle_of(host: Host) -> str:
-            place = locate(arrays[host.number])
-            assert place is not None
+            while (place := shared_arrays.locate(arrays[host.number])) is None:
+                if self._inherited:  # Else another thread is adding one.
+                    raise Unavailable(_FORKED)
             # The array may be from another client, or from before the server's restart.
             return self._handles.get(place[0]) or self._register(place[0], deadline)
 
-        if len(slot.bindings) >= _BINDINGS_PER_SLOT:
-            del slot.bindings[next(iter(slot.bindings))]
-        binding = slot.bindings[staging] = staging.bind(slot, handle_of)
-        return binding
+        body = encode(call.method, staging.request(call, slot, handle_of))
+        return call.remember(slot.key, body, len(body))
 
-    def _copy_out(self, binding: Binding, arrays: list[Array], meter: Meter | None) -> list[Any]:
+    def _copy_out(
+        self, staging: Staging, slot: Slot, arrays: list[Array], meter: Meter | None
+    ) -> list[Any]:
+        """Returns the values of the outputs, and gives the slot back."""
         results = []
-        for output, staged in binding.outputs:
-            if output.out is not None:
-                result = arrays[output.out.number]
-            else:
-                result = self._results.empty(output.shape, output.dtype)
-            if staged is not None:
-                copy(result, staged, meter)
+        for output, at in staging.outputs:
+            result = None if output.out is None else arrays[output.out.number]
+            if at is not None:
+                staged = np.ndarray(output.shape, output.wire_dtype, slot.region, slot.offset + at)
+                if result is None and meter is None and slot.size <= SMALL_BYTES:
+                    result = staged.astype(output.dtype)
+                else:
+                    if result is None:
+                        result = self._results.empty(output.shape, output.dtype)
+                    copy(result, staged, meter)
+            assert result is not None
             results.append(output.returned(result))
+        if self._inherited:  # The slot has stayed with the parent.
+            raise Unavailable(_FORKED)
+        self._slots.give(slot)
         return results
 
-    def _send_large(self, plan: Plan, binding: Binding, deadline: Deadline) -> Any:
+    def _send_large(self, call: PreparedCall, body: bytes, deadline: Deadline) -> Any:
         """Sends a request that is too large for a packet: by gRPC, or failing that in parts."""
-        if plan.method != "execute":
-            return self.peer.call(plan.method, binding.request, deadline)
+        request = getattr(LocalRequest.FromString(body), call.method)
+        if call.method != "execute":
+            return self.peer.call(call.method, request, deadline)
         # A write finds out whether the connection, and so its regions, are still there.
         self.peer.call("get_server_info", GetServerInfoRequest(), deadline)
-        request = ExecuteRequest(lease=self.peer.lease)
-        request.MergeFrom(binding.request)
-        limit = self.peer.server.limits.max_message_bytes
-        size = packet_share(len(binding.body), plan.output_count, len(plan.kept))
-        if self._channels is not None and self._channels.usable and size < limit:
-            return self._channels.call("execute", request, deadline)
-        return self._send_in_parts(cut(plan, request), deadline)
-
-    def _send_in_parts(self, parts: list[ExecuteRequest], deadline: Deadline) -> ExecuteResponse:
-        response = ExecuteResponse()
-        try:
-            for part in parts:
-                response.MergeFrom(self.peer.call("execute", part, deadline))
-        except Error as error:
-            self._janitor.post_stored(self.peer, response)
-            if isinstance(error, NotSent):  # Earlier parts have run, so no second try.
-                raise Unavailable(str(error)) from None
-            raise
-        return response
+        size = packet_share(len(body), call.output_count, len(call.kept))
+        fits = size < self.peer.server.limits.max_message_bytes
+        if fits and self._remote is not None and self._remote.peer.usable:
+            request.lease = self.peer.lease
+            return self._remote.peer.call("execute", request, deadline)
+        return send_in_parts(call, request, self.peer, self._releases, deadline)
 
 
-def _copy_in(binding: Binding, arrays: list[Array], meter: Meter | None) -> None:
-    for packing, staged in binding.inputs:
+def _copy_in(staging: Staging, slot: Slot, arrays: list[Array], meter: Meter | None) -> None:
+    for packing, at in staging.inputs:
+        staged = np.ndarray(packing.shape, packing.dtype, slot.region, slot.offset + at)
         copy(staged, packing.source(arrays), meter)

@@ -3,10 +3,12 @@
 import collections
 import itertools
 
-from remul._request.plan import Plan, follow
-from remul._transport.local.socket import MAX_BODY_BYTES
-from remul.errors import FailedPrecondition, ResourceExhausted
-from remul.v1.gemm_service_pb2 import ExecuteRequest
+from remul._base.deadline import Deadline
+from remul._request.prepared import PreparedCall, follow
+from remul._transport.local.socket import MAX_BODY_BYTES, NotSent
+from remul._transport.release_queue import Peer, ReleaseQueue
+from remul.errors import Error, FailedPrecondition, ResourceExhausted, Unavailable
+from remul.v1.gemm_service_pb2 import ExecuteRequest, ExecuteResponse
 
 # More than a response says of one output, beyond what its request said: of any, of a stored one.
 _OUTPUT_BYTES = 32
@@ -20,19 +22,38 @@ def packet_share(request_bytes: int, outputs: int, stored: int) -> int:
     return request_bytes + outputs * _OUTPUT_BYTES + stored * _STORED_INFO_BYTES + _REPORT_BYTES
 
 
-def cut(plan: Plan, request: ExecuteRequest) -> list[ExecuteRequest]:
+def send_in_parts(
+    call: PreparedCall,
+    request: ExecuteRequest,
+    peer: Peer,
+    releases: ReleaseQueue,
+    deadline: Deadline,
+) -> ExecuteResponse:
+    response = ExecuteResponse()
+    try:
+        for part in _cut(call, request):
+            response.MergeFrom(peer.call("execute", part, deadline))
+    except Error as error:
+        releases.post_stored(peer, response)
+        if isinstance(error, NotSent):  # Earlier parts have run, so no second try.
+            raise Unavailable(str(error)) from None
+        raise
+    return response
+
+
+def _cut(call: PreparedCall, request: ExecuteRequest) -> list[ExecuteRequest]:
     """Returns requests that each fit a packet, and together are `request`, which this spoils."""
-    if not all(stored.handle for stored in plan.stored):
+    if not all(stored.handle for stored in call.stored):
         # The caller tries again with snapshots, so that all parts see one generation.
         raise FailedPrecondition("a request in several parts cannot follow names")
     ops = request.ops
     reach = list(range(len(ops)))  # The first op that each one reads, or a later one does.
-    for reader, made in plan.links:
+    for reader, made in call.links:
         reach[int(reader[1])] = min(reach[int(reader[1])], made.op)
     reach = list(itertools.accumulate(reversed(reach), min))[::-1]
     borders = [index for index, first in enumerate(reach) if first == index]
 
-    kept = collections.Counter(each.op for each in plan.kept.values())
+    kept = collections.Counter(each.op for each in call.kept.values())
     starts, used = [0], 0
     for start, stop in itertools.pairwise([*borders, len(ops)]):
         count, stored = stop - start, sum(kept[op] for op in range(start, stop))
@@ -48,7 +69,7 @@ def cut(plan: Plan, request: ExecuteRequest) -> list[ExecuteRequest]:
             used = 0
         used += share
 
-    for reader, made in plan.links:
+    for reader, made in call.links:
         follow(request, reader).op_output.op -= max(start for start in starts if start <= made.op)
     device = request.device if request.HasField("device") else None
     return [

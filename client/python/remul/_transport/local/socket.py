@@ -1,13 +1,15 @@
 """Many calls at once on one SEQPACKET socket, with no thread between a caller and its reply.
 
 Whichever waiting thread comes first reads the socket for all. It hands the others their replies,
-and once it has its own it wakes one of them to read on.
+and once it has its own it wakes one of them to read on. That role is no lock: two readers do no
+harm, so a thread takes it from one that has stalled, as in a signal handler.
 """
 
+import _socket
 import array
-import collections
 import contextlib
 import itertools
+import math
 import os
 import queue
 import select
@@ -19,21 +21,26 @@ from google.protobuf.message import DecodeError
 
 from remul._base.copying import CORES
 from remul._base.deadline import Deadline, remaining, sooner
+from remul._base.threads import TICK_SECONDS, Wakeup, sleep
+from remul._transport.framing import varint
 from remul.errors import DeadlineExceeded, Error, Unavailable
 from remul.v1.local_pb2 import CancelRequest, LocalRequest, LocalResponse
 
-MAX_PACKET_BYTES = 65536
+_MAX_PACKET_BYTES = 65536
 # What is left of a packet after its id and timeout.
-MAX_BODY_BYTES = MAX_PACKET_BYTES - 32
+MAX_BODY_BYTES = _MAX_PACKET_BYTES - 32
+# The tags of LocalRequest.id and LocalRequest.timeout_us.
+_ID, _TIMEOUT = b"\x08", b"\x10"
 
 # A core that sleeps can take half a millisecond to wake. So with cores to spare a caller polls for
 # a while, yielding to whatever else can run, and then naps, which keeps its core ready.
-_SPARE_CORES = CORES >= 6
+_SPARE_CORES = 6
 _SPIN_SECONDS = 200e-6
 _YIELD_SECONDS = 3e-3
 _NAP_SECONDS = 0.1
 _WINDOW_RECHECK_SECONDS = 0.002
-_CLOSE_SECONDS = 0.5
+_TICK_MS = round(TICK_SECONDS * 1000)
+_STALL_SECONDS = 3 * TICK_SECONDS
 
 
 class NotSent(Unavailable):
@@ -41,13 +48,31 @@ class NotSent(Unavailable):
 
 
 class Inbox:
-    """Where the replies for one waiting thread arrive."""
+    """Where the replies for one waiting thread arrive. A reply may arrive twice."""
 
-    __slots__ = ("bell", "replies")
+    __slots__ = ("call", "replies", "wakeup")
 
-    def __init__(self) -> None:
+    def __init__(self, call: int = 1 << 64) -> None:
+        self.call = call
         self.replies: list[LocalResponse] = []
-        self.bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.wakeup: Wakeup | None = None
+
+
+class _Socket(_socket.socket):
+    """Closes when the last thread lets go of it, so that none uses a descriptor that is reused."""
+
+    __del__ = _socket.socket.close
+
+
+def spin_seconds(server_uses_cpu: bool) -> float:
+    """Returns for how long a caller polls before it sleeps."""
+    return 0.0 if CORES < _SPARE_CORES else _SPIN_SECONDS if server_uses_cpu else _NAP_SECONDS
+
+
+def _readable(connected: _Socket) -> "select.poll":
+    poll = select.poll()
+    poll.register(connected, select.POLLIN)
+    return poll
 
 
 class PacketSocket:
@@ -55,182 +80,144 @@ class PacketSocket:
         self.path = path
         # How many calls may await their reply.
         self.window = 1
-        # Whether the server needs the cores itself.
-        self.server_uses_cpu = True
-        # Why the connection has ended, if it has.
+        self.spin_seconds = 0.0
+        self.ended = False
+        # The calls up to this id have failed, for this reason.
+        self.failed_through: float = 0
         self.failure: Error | None = None
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._socket.setblocking(False)
-        try:
-            self._socket.connect(path)
-        except OSError as error:
-            self._socket.close()
-            raise Unavailable(f"cannot connect to {path}: {error.strerror or error}") from None
-        self._readable = select.poll()
-        self._readable.register(self._socket, select.POLLIN)
         self.next_id = itertools.count(1).__next__
-        self._lock = threading.Lock()  # Guards the next two.
-        self._awaited: dict[int, Inbox] = {}
-        self._followers: collections.OrderedDict[Inbox, None] = collections.OrderedDict()
-        # The descriptor is closed only with both of these held.
-        self._reading = threading.Lock()
-        self._writing = threading.Lock()
-
-    @property
-    def in_flight(self) -> int:
-        return len(self._awaited)
+        self.awaited: dict[int, Inbox] = {}
+        self._followers: dict[Inbox, Wakeup] = {}
+        self._reader: int | None = None
+        self._read_at = 0.0
+        self._received: list[bytes] = []
+        connected = _Socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        connected.setblocking(False)
+        try:
+            connected.connect(path)
+        except OSError as error:
+            raise Unavailable(f"cannot connect to {path}: {error.strerror or error}") from None
+        self._socket: _Socket | None = connected
+        self._readable = _readable(connected)
 
     def send(self, call: int, body: bytes, inbox: Inbox, deadline: Deadline, fd: int = -1) -> None:
-        """Sends a call, once the window has room. Nothing was sent if this raises an `Error`."""
-        while True:
-            with self._lock:
-                if len(self._awaited) < self.window:
-                    self._awaited[call] = inbox
-                    break
-            self._check(deadline)
-            self.wait(Inbox(), sooner(deadline, _WINDOW_RECHECK_SECONDS))
-        header = LocalRequest(id=call)
+        """Sends a call, once the window has room. It is in `awaited` only if it has left."""
+        sent: list[int] = []
         try:
-            if deadline is not None:
-                self._check(deadline)
-                header.timeout_us = max(int((deadline - time.monotonic()) * 1e6), 1)
-            packet = header.SerializeToString() + body
-            while not self._write(packet, fd):
-                self._check(deadline)
-                self._await_room(sooner(deadline, 0.1))
-        except Error:
-            with self._lock:
-                self._awaited.pop(call, None)
+            while True:
+                header = _ID + varint(call)
+                if deadline is not None and (seconds := remaining(deadline)) is not None:
+                    if not seconds:
+                        raise DeadlineExceeded("the timeout passed before the call could be sent")
+                    header += _TIMEOUT + varint(math.ceil(seconds * 1e6))
+                if call <= self.failed_through:
+                    raise NotSent(str(self.failure))
+                self.awaited[call] = inbox
+                if len(self.awaited) <= self.window:
+                    self._write(header + body, fd, sent)
+                if sent:
+                    return
+                del self.awaited[call]
+                self.wait(Inbox(call), sooner(deadline, _WINDOW_RECHECK_SECONDS))
+        except BaseException:
+            if not sent:
+                self.awaited.pop(call, None)
             raise
 
     def cancel(self, call: int) -> None:
         """Asks the server to stop a call, if the socket has room for that."""
-        with contextlib.suppress(NotSent):
-            self._write(LocalRequest(id=call, cancel=CancelRequest()).SerializeToString(), -1)
-
-    def redirect(self, call: int, inbox: Inbox) -> bool:
-        """Makes a call's reply go to `inbox`. False if none is still to come."""
-        with self._lock:
-            if call in self._awaited:
-                self._awaited[call] = inbox
-                return True
-            return False
+        self._write(LocalRequest(id=call, cancel=CancelRequest()).SerializeToString(), -1, [])
 
     def wait(self, inbox: Inbox, until: Deadline, spin: bool = False) -> None:
-        """Returns when `inbox` has a reply, the connection has ended or `until` has passed."""
-        following = False
+        """Returns when `inbox` has a reply, its call has failed or `until` has passed."""
+        thread, followers, connected = threading.get_ident(), self._followers, self._socket
+        start = now = time.monotonic()
+        spin_until = start + self.spin_seconds if spin else 0.0
         try:
-            while not inbox.replies and self.failure is None:
-                if self._reading.acquire(False):
-                    try:
-                        self._read_for(inbox, until, spin and not following)
-                    finally:
-                        self._reading.release()
+            while not inbox.replies and inbox.call > self.failed_through and connected is not None:
+                if until is not None and now >= until:
                     return
-                if following:
+                if self._reader in (None, thread) or now - self._read_at > _STALL_SECONDS:
+                    self._reader, self._read_at = thread, now
+                    ms = _TICK_MS if until is None else min((until - now) * 1000, _TICK_MS)
+                    if now < spin_until and not followers:
+                        ms = 0
+                        if now - start > _YIELD_SECONDS:
+                            time.sleep(1e-6)
+                        elif now - start > _SPIN_SECONDS:
+                            os.sched_yield()
                     try:
-                        inbox.bell.get(timeout=remaining(until))
-                    except queue.Empty:
-                        return
-                else:
-                    # Try once more after this: the reader may have left without seeing it.
-                    following = True
-                    with self._lock:
-                        self._followers[inbox] = None
+                        if self._received or self._readable.poll(ms):
+                            self._read(connected)
+                    except RuntimeError:  # The reader that has stalled is in that very object.
+                        self._readable = _readable(connected)
+                elif inbox.wakeup is not None and inbox in followers:
+                    sleep(inbox.wakeup, until)
+                else:  # Look once more after this: the reader may have left without seeing it.
+                    inbox.wakeup, spin_until = inbox.wakeup or queue.SimpleQueue(), 0.0
+                    followers[inbox] = inbox.wakeup
+                now = time.monotonic()
         finally:
-            if self._followers:
-                with self._lock:
-                    self._followers.pop(inbox, None)
-                    if self._followers and not self._reading.locked():
-                        next(reversed(self._followers)).bell.put(None)
+            if self._reader == thread:
+                self._reader = None
+            if followers:
+                followers.pop(inbox, None)
+                if self._reader is None:
+                    with contextlib.suppress(KeyError):
+                        followers.popitem()[1].put(None)
 
-    def close(self, reason: Error) -> None:
-        self._fail(reason)
-        # A signal handler may have interrupted the reader itself. Collection then closes it.
-        if self._reading.acquire(timeout=_CLOSE_SECONDS):
-            with self._writing:
-                self._socket.close()
-            self._reading.release()
+    def fail_calls(self, reason: Error) -> None:
+        """Ends the waits for the calls so far, which the server may still run."""
+        if not self.ended:
+            self.failure, self.failed_through = reason, max(self.next_id(), self.failed_through)
 
-    def drop_after_fork(self) -> None:
-        """Closes the child's descriptor and leaves the parent's connection as it is."""
-        self.failure = Unavailable("the connection belongs to the parent process")
-        self._socket.close()
+    def close(self, reason: Error, *, inherited: bool = False) -> None:
+        """An `inherited` socket is closed for this process alone."""
+        if not self.ended:
+            self.failure, self.failed_through, self.ended = reason, math.inf, True
+        connected, self._socket = self._socket, None
+        if connected is not None and inherited:
+            connected.close()
+        elif connected is not None:
+            with contextlib.suppress(OSError):
+                connected.shutdown(socket.SHUT_RDWR)
 
-    def _check(self, deadline: Deadline) -> None:
-        if self.failure is not None:
-            raise NotSent(str(self.failure))
-        if remaining(deadline) == 0:
-            raise DeadlineExceeded("the timeout passed before the call could be sent")
+    # A signal handler can run after any call, but not within `extend(map(...))`. So these two
+    # never lose track of a packet that has left or arrived.
 
-    def _write(self, packet: bytes, fd: int) -> bool:
+    def _write(self, packet: bytes, fd: int, sent: list[int]) -> None:
+        connected, flags = self._socket, (socket.MSG_NOSIGNAL,)
         try:
-            with self._writing:
-                if fd < 0:
-                    self._socket.send(packet, socket.MSG_NOSIGNAL)
-                else:
-                    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [fd])
-                    self._socket.sendmsg([packet], [rights], socket.MSG_NOSIGNAL)
+            if connected is not None and fd < 0:
+                sent.extend(map(connected.send, (packet,), flags))
+            elif connected is not None:
+                rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [fd])
+                sent.extend(map(connected.sendmsg, [[packet]], [[rights]], flags))
         except BlockingIOError:
-            return False
+            pass
         except OSError as error:
             self._lose(error.strerror)
-            raise NotSent(str(self.failure)) from None
-        return True
 
-    def _await_room(self, until: float) -> None:
-        writable = select.poll()
-        with contextlib.suppress(ValueError):  # Closed meanwhile, which the next write reports.
-            writable.register(self._socket, select.POLLOUT)
-            writable.poll(max(until - time.monotonic(), 0) * 1000)
-
-    def _read_for(self, inbox: Inbox, until: Deadline, spin: bool) -> None:
-        poll, clock = self._readable.poll, time.monotonic
-        start = clock()
-        patience = _SPIN_SECONDS if self.server_uses_cpu else _NAP_SECONDS
-        spin_until = start + patience if spin and _SPARE_CORES else 0.0
-        while not inbox.replies and self.failure is None:
-            now = clock()
-            if until is not None and now >= until:
-                return
-            if now < spin_until and not self._followers:
-                if now - start > _YIELD_SECONDS:
-                    time.sleep(1e-6)
-                elif now - start > _SPIN_SECONDS:
-                    os.sched_yield()
-                ready = poll(0)
-            else:
-                ready = poll(None if until is None else (until - now) * 1000)
-            if ready:
-                self._read_one(inbox)
-
-    def _read_one(self, own: Inbox) -> None:
+    def _read(self, connected: _Socket) -> None:
+        received = self._received
         try:
-            packet = self._socket.recv(MAX_PACKET_BYTES)
-            reply = LocalResponse.FromString(packet)
+            if not received:
+                received.extend(map(connected.recv, (_MAX_PACKET_BYTES,)))
+            for packet in received[:1]:
+                reply = LocalResponse.FromString(packet)
+                if (inbox := self.awaited.get(call := reply.id)) is not None:
+                    inbox.replies.append(reply)
+                    if inbox.wakeup is not None:
+                        inbox.wakeup.put(None)
+                    self.awaited.pop(call, None)
+                elif not call:
+                    self._lose(reply.error.message or "the server closed it")
+                if packet in received:
+                    received.remove(packet)
         except BlockingIOError:
-            return
+            pass
         except (OSError, DecodeError) as error:
             self._lose(str(error))
-            return
-        with self._lock:
-            inbox = self._awaited.pop(reply.id, None)
-            if inbox is not None:
-                inbox.replies.append(reply)
-        if inbox is None:
-            self._lose(reply.error.message or "the server closed it")
-        elif inbox is not own:
-            inbox.bell.put(None)
 
     def _lose(self, why: str | None) -> None:
-        self._fail(Unavailable(f"the connection to {self.path} was lost: {why}"))
-
-    def _fail(self, reason: Error) -> None:
-        with self._lock:
-            if self.failure is not None:
-                return
-            self.failure = reason
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)  # Wakes the reader.
-            for follower in self._followers:
-                follower.bell.put(None)
+        self.close(Unavailable(f"the connection to {self.path} was lost: {why}"))

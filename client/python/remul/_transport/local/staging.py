@@ -1,16 +1,12 @@
-"""Decides which of a plan's arrays the server uses in place, and lays the rest out in a slot."""
+"""Decides which of a call's arrays the server uses in place, and lays the rest out in a slot."""
 
 import bisect
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from remul._base.arrays import Array, DType, Shape
+from remul._base.arrays import DType, Shape
 from remul._base.layout import extent, is_writable, write_layout
-from remul._request.plan import Host, Output, Packing, Path, Plan, follow
-from remul._transport.local.connection import encode
+from remul._request.prepared import Host, Path, PreparedCall, follow
 from remul._transport.local.parts import packet_share
 from remul._transport.local.slots import Slot, slot_size
 from remul._transport.local.socket import MAX_BODY_BYTES
@@ -55,80 +51,65 @@ class _Place(NamedTuple):
         write_layout(tensor.layout, self.dtype, wire_shape, self.shape, self.strides, self.offset)
 
 
-class Binding(NamedTuple):
-    """A call that is ready to send once its inputs have been copied into its slot."""
-
-    request: Any
-    body: bytes
-    fits_packet: bool
-    inputs: list[tuple[Packing, Array]]
-    outputs: list[tuple[Output, Array | None]]  # With None, the server writes `out` itself.
-
-
 class Staging:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._places = _in_place(plan)
-        self._offsets: dict[Packing | Path, int] = {}
-        staged: list[tuple[Packing | Path, int]] = [
-            *((i.packing, i.packing.nbytes) for i in plan.inputs if i.path not in self._places),
-            *((o.path, o.nbytes) for o in plan.outputs if o.path not in self._places),
-        ]
-        end = self.copied_bytes = 0
-        for key, nbytes in dict(staged).items():
-            self._offsets[key] = end if nbytes else 0
-            end += nbytes + -nbytes % _ALIGNMENT
-            self.copied_bytes += nbytes
-        self.slot_size = slot_size(end)
+    """Where a call's arrays lie in any slot that is large enough, in bytes from its start."""
 
-    def bind(self, slot: Slot, handle_of: Callable[[Host], str]) -> Binding:
+    def __init__(self, call: PreparedCall) -> None:
+        self._places = places = _in_place(call)
+        packings = dict.fromkeys(each.packing for each in call.inputs if each.path not in places)
+        self._end = self.copied_bytes = 0
+        self.inputs = [(packing, self._reserve(packing.nbytes)) for packing in packings]
+        # With None, the server writes `out` itself.
+        self.outputs = [
+            (output, None if output.path in places else self._reserve(output.nbytes))
+            for output in call.outputs
+        ]
+        self.slot_size = slot_size(self._end)
+        self.max_body_bytes = MAX_BODY_BYTES - packet_share(0, call.output_count, len(call.kept))
+
+    @classmethod
+    def of(cls, call: PreparedCall) -> "Staging":
+        return call.remember(cls, cls(call), 256 * (len(call.inputs) + len(call.outputs)))
+
+    def request(self, call: PreparedCall, slot: Slot, handle_of: Callable[[Host], str]) -> Any:
         """Completes the request. `handle_of` names the region of an array that stays in place."""
-        plan, request = self._plan, self._plan.new_request()
-        inputs: dict[Packing, Array] = {}
-        for each in plan.inputs:
+        request, offsets = call.new_request(), dict(self.inputs)
+        for each in call.inputs:
             tensor, packing = follow(request, each.path), each.packing
             if (place := self._places.get(each.path)) is not None:
                 place.write(tensor, handle_of(packing.host), each.wire_shape)
-                continue
-            at = self._offsets[packing]
-            tensor.region = slot.handle
-            each.write_packed(tensor.layout, (slot.offset + at) // packing.dtype.itemsize)
-            inputs[packing] = np.ndarray(packing.shape, packing.dtype, slot.memory, at)
-
-        outputs: list[tuple[Output, Array | None]] = []
-        for output in plan.outputs:
+            else:
+                tensor.region, start = slot.handle, slot.offset + offsets[packing]
+                each.write_packed(tensor.layout, start // packing.dtype.itemsize)
+        for output, at in self.outputs:
             tensor, dtype = follow(request, output.path).region, output.wire_dtype
-            if output.out is not None and (place := self._places.get(output.path)) is not None:
-                place.write(tensor, handle_of(output.out), output.wire_shape)
-                outputs.append((output, None))
-                continue
-            at = self._offsets[output.path]
-            tensor.region = slot.handle
-            offset = (slot.offset + at) // dtype.itemsize
-            write_layout(tensor.layout, dtype, output.wire_shape, offset=offset)
-            outputs.append((output, np.ndarray(output.shape, dtype, slot.memory, at)))
+            if at is not None:
+                tensor.region, offset = slot.handle, (slot.offset + at) // dtype.itemsize
+                write_layout(tensor.layout, dtype, output.wire_shape, offset=offset)
+            elif output.out is not None:
+                self._places[output.path].write(tensor, handle_of(output.out), output.wire_shape)
+        return request
 
-        body = encode(plan.method, request)
-        fits = packet_share(len(body), plan.output_count, len(plan.kept)) <= MAX_BODY_BYTES
-        return Binding(request, body, fits, list(inputs.items()), outputs)
-
-
-staging_of = functools.lru_cache(maxsize=512)(Staging)
+    def _reserve(self, nbytes: int) -> int:
+        at = self._end if nbytes else 0
+        self._end += nbytes + -nbytes % _ALIGNMENT
+        self.copied_bytes += nbytes
+        return at
 
 
-def _in_place(plan: Plan) -> dict[Path, _Place]:
+def _in_place(call: PreparedCall) -> dict[Path, _Place]:
     """Returns the fields whose arrays need no copy.
 
     An output's span may meet no other, but for that of the identical input which it updates.
     """
     places = {
         each.path: place
-        for each in plan.inputs
+        for each in call.inputs
         if (place := _Place.of(each.packing.host, each.packing.dtype)) is not None
     }
     outputs = [
         (output, place)
-        for output in plan.outputs
+        for output in call.outputs
         if output.out is not None
         and (place := _Place.of(output.out, output.wire_dtype)) is not None
         and is_writable(place.shape, place.strides)

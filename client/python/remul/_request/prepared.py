@@ -1,12 +1,13 @@
-"""A call's request, complete but for where its host arrays go, which is the lane's choice.
+"""A prepared call: a request, complete but for where its host arrays go, which a lane chooses.
 
-A plan follows from the call's signature alone: types, layouts and options, but no values and no
+It follows from the call's signature alone: types, layouts and options, but no values and no
 addresses of plain arrays. So it is made once and serves every call that is alike.
 """
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
@@ -17,6 +18,8 @@ from remul._request.views import Made, Recipe, Stored, View
 from remul.errors import InvalidArgument
 from remul.v1.gemm_service_pb2 import ExecuteRequest
 from remul.v1.tensor_pb2 import Layout
+
+_T = TypeVar("_T")
 
 _SMALL_BYTES = 1 << 20
 
@@ -44,8 +47,8 @@ class Earlier(NamedTuple):
 Operand = Host | View
 # Leads from a request to one of its fields, by names and indices.
 Path = tuple[str | int, ...]
-# What a lane makes of a plan: a value for each of its `outputs`, and the server's response.
-Outcome = tuple[list[Any], Any]
+# What a lane makes of a call: a value for each of its `outputs`, and the server's response.
+CallOutcome = tuple[list[Any], Any]
 
 
 def follow(message: Message, path: Path) -> Any:
@@ -167,13 +170,13 @@ class Echo(NamedTuple):
 
 # What one step of a call gives.
 Results = list[Output | Echo | None]
-# Where the value of a result is found. An integer counts among the plan's `outputs`.
+# Where the value of a result is found. An integer counts among the call's `outputs`.
 Place = int | Kept | Echo | None
 
 
 @dataclasses.dataclass(eq=False)
-class Plan:
-    """Filled in by `_signature` and the kinds of call, and never changed afterwards."""
+class PreparedCall:
+    """Filled in by the kinds of call. Afterwards only `derived` changes."""
 
     method: str = "execute"
     request: Any = dataclasses.field(default_factory=ExecuteRequest)
@@ -193,17 +196,28 @@ class Plan:
     output_count: int = 0
     # Whether it may need the memory of tensors that the client has dropped.
     allocates: bool = False
+    # The name that it stores or changes, if any.
+    written_name: str = ""
+    # What the lanes have worked out from it, and how that is counted in the cache's bytes.
+    derived: dict[object, Any] = dataclasses.field(default_factory=dict)
+    charge: Callable[[int], None] | None = None
+
+    def remember(self, key: object, value: _T, nbytes: int) -> _T:
+        if self.charge is not None:
+            self.derived[key] = value
+            self.charge(nbytes + 256)
+        return value
 
     def new_request(self) -> Any:
         request = type(self.request)()
         request.CopyFrom(self.request)
         return request
 
-    def add_op(self, kind: str) -> tuple[int, Path]:
+    def add_op(self, kind: str, outputs: int = 1) -> tuple[int, Path]:
         """Returns the index of a new op, and the path to its fields."""
         index = len(self.request.ops)
         getattr(self.request.ops.add(), kind).SetInParent()
-        self.output_count += 1 if kind in ("gemm", "copy") else 2
+        self.output_count += outputs
         return index, ("ops", index, kind)
 
     def read(self, path: Path, operand: Operand, dtype: DType, wire_shape: Shape) -> None:

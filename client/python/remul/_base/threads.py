@@ -1,0 +1,197 @@
+"""Threads and waits that stay sound wherever a signal handler runs or raises.
+
+`threading.Condition`, and all that is built on it, can be left locked by a KeyboardInterrupt. So
+callers' threads use only steps that are atomic, such as `dict.pop` and `SimpleQueue.put`, and no
+wait outlasts a tick, which is then all that a lost wake-up costs.
+"""
+
+import _thread
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from remul._base import fork
+from remul._base.deadline import Deadline, passed, remaining, sooner
+from remul.errors import DeadlineExceeded
+
+_T = TypeVar("_T")
+Wakeup: TypeAlias = "queue.SimpleQueue[Any]"
+
+TICK_SECONDS = 0.05
+_DONE = object()
+
+
+def spawn(name: str, work: Callable[..., object], *arguments: Any) -> None:
+    """Starts a daemon thread, from a bare one since `Thread.start` waits on a Condition."""
+    _thread.start_new_thread(threading.Thread(None, work, name, arguments, daemon=True).start, ())
+
+
+def sleep(wakeup: Wakeup, deadline: Deadline = None) -> Any:
+    """Returns the next item, or None after a tick or at the deadline."""
+    try:
+        return wakeup.get(timeout=remaining(sooner(deadline, TICK_SECONDS)))
+    except queue.Empty:
+        return None
+
+
+def wait_until(condition: Callable[[], object], deadline: Deadline) -> bool:
+    """Polls for something rare. Returns False if the deadline came first."""
+    start = time.monotonic()
+    while not condition():
+        if passed(deadline):
+            return False
+        time.sleep(min(2e-4 + (time.monotonic() - start) / 8, TICK_SECONDS))
+    return True
+
+
+class Loop:
+    """A thread that repeats a step: when it is woken, and after the pause that the step returns."""
+
+    def __init__(self, name: str, step: Callable[[], float | None]) -> None:
+        self._name = name
+        self._step = step
+        self._spawned = self._stopped = False
+        self._running = threading.Lock()
+        # Putting anything wakes the thread once it has started, and is safe in a finalizer.
+        self.wakeup: Wakeup = queue.SimpleQueue()
+
+    def wake(self) -> None:
+        self.wakeup.put(None)
+        if not self._spawned:
+            spawn(self._name, self._run)
+            self._spawned = True
+
+    def stop(self) -> None:
+        """Ends the thread after one more step."""
+        self._stopped = True
+        self.wakeup.put(None)
+
+    def _run(self) -> None:
+        pause, last = None, not self._running.acquire(blocking=False)
+        while not last:
+            with contextlib.suppress(queue.Empty):
+                self.wakeup.get(timeout=pause)
+                while True:
+                    self.wakeup.get_nowait()
+            last = self._stopped
+            pause = self._step()
+
+
+class Limiter:
+    """A weighted semaphore. A thread never waits for itself, nor alone, whatever its weight."""
+
+    def __init__(self, limit: int, waiting_for: str) -> None:
+        self.limit = limit
+        self._waiting_for = waiting_for
+        self._weights: dict[int, int] = {}
+        self._wakeup: Wakeup = queue.SimpleQueue()
+
+    @property
+    def held(self) -> int:
+        return sum(self._weights.copy().values())
+
+    def run(self, weight: int, deadline: Deadline, work: Callable[..., _T], *arguments: Any) -> _T:
+        thread, weights = threading.get_ident(), self._weights
+        try:
+            while True:
+                weights[thread] = weight
+                if self.held <= max(self.limit, weight):
+                    return work(*arguments)
+                weights.pop(thread, None)
+                if passed(deadline):
+                    raise DeadlineExceeded(f"the timeout passed while {self._waiting_for}")
+                sleep(self._wakeup, deadline)
+        finally:
+            weights.pop(thread, None)
+            if self._wakeup.empty():
+                self._wakeup.put(None)
+
+
+class Pool:
+    """Daemon threads, started as they are needed."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._name = name
+        self._size = size
+        self.after_fork()
+        fork.watch(self)
+
+    def after_fork(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._places = [None] * self._size
+        self._idle: list[None] = []
+
+    def run(self, task: Callable[[], object]) -> None:
+        try:
+            self._idle.pop()
+        except IndexError:
+            if self._places:
+                spawn(self._name, self._serve)
+        self._tasks.put(task)
+
+    def close(self) -> None:
+        """Ends the threads after the tasks so far. Safe in a finalizer."""
+        self._tasks.put(None)
+
+    def run_all(
+        self,
+        work: Callable[[int, Callable[[int], None]], None],
+        count: int,
+        progress: Callable[[int], object],
+        cancel: Callable[[], object] | None = None,
+    ) -> None:
+        """Runs `work(index, report)` for each index. What it reports goes to `progress`, here.
+
+        The first failure stops the rest by `cancel`, and is raised once none is running.
+        """
+        events: Wakeup = queue.SimpleQueue()
+        waiting, running = [(work, index) for index in reversed(range(count))], set()
+
+        def task() -> None:
+            running.add(thread := threading.get_ident())
+            try:
+                _run_next(waiting, events.put)
+                events.put(_DONE)
+            except BaseException as error:
+                events.put(error)
+            running.remove(thread)
+
+        try:
+            for _ in range(count):
+                self.run(task)
+            while count:
+                event = sleep(events)
+                if isinstance(event, BaseException):
+                    raise event
+                if event is _DONE:
+                    count -= 1
+                elif event is not None:
+                    progress(event)
+        except BaseException:
+            waiting.clear()
+            if cancel is not None:
+                self.run(cancel)
+            wait_until(lambda: not running, None)
+            event = None  # Else the traceback would hold itself, and the arrays.
+            raise
+
+    def _serve(self) -> None:
+        try:
+            self._places.pop()
+        except IndexError:
+            return
+        while (task := self._tasks.get()) is not None:
+            task()
+            del task
+            if len(self._idle) < self._size:
+                self._idle.append(None)
+        self._tasks.put(None)
+
+
+def _run_next(waiting: list[Any], report: Callable[[int], None]) -> None:
+    """Holds the work only while it runs, so that its arrays are free when the caller goes on."""
+    work, index = waiting.pop()
+    work(index, report)
