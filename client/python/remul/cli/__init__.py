@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from remul._request.types import COMPLEX, FLOATS
 from remul.cli import commands
-from remul.cli.terminal import printable
+from remul.cli.terminal import printable, warn
 from remul.errors import Error
 
 
@@ -54,8 +54,14 @@ def _parser() -> argparse.ArgumentParser:
     add = command(commands.ls, "list the named tensors", connection)
     add("prefix", nargs="?", default="", metavar="PREFIX")
 
-    add = command(commands.put, "store the tensors of a file under names", connection)
-    add("file", metavar="FILE[:KEY]", help=".npy, .npz or .safetensors")
+    add = command(
+        commands.put, "store the tensors of a file or a checkpoint under names", connection
+    )
+    add(
+        "file",
+        metavar="FILE[:KEY]",
+        help=".npy, .npz, .safetensors, or a checkpoint's folder or index",
+    )
     add("name", nargs="?", metavar="NAME", help="default: the key, or an .npy file's stem")
     add("--prefix", default="", help="goes before each name")
     add("--ttl", type=float, metavar="SECONDS", help="after which the names are deleted")
@@ -93,9 +99,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        print("remul: interrupted", file=sys.stderr)
+        warn("interrupted")
         return 130
     except (Error, MemoryError, OSError, TypeError, ValueError) as error:
-        print(f"remul: {printable(str(error) or type(error).__name__)}", file=sys.stderr)
+        warn(str(error) or type(error).__name__)
         return 1
     return 0

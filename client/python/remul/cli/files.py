@@ -1,6 +1,7 @@
 """Reads and writes the files of NumPy and safetensors."""
 
 import contextlib
+import json
 import os
 import re
 import secrets
@@ -13,15 +14,32 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from remul._base.arrays import BF16, E4M3, E5M2, Array, element_type
+from remul._base.arrays import (
+    BF16,
+    C64,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    Array,
+    element_type,
+)
+from remul.cli import checkpoint
+from remul.cli.terminal import warn
 from remul.errors import InvalidArgument
 
-_SOURCE = re.compile(r"(?is)(.*\.(?:npy|npz|safetensors))(?::(.+))?")
-_FP8 = {"F8_E4M3": E4M3, "F8_E5M2": E5M2}
+_SOURCE = re.compile(r"(?is)(.*\.(?:npy|npz|safetensors|index\.json))(?::(.+))?")
+# The server's types, by their names in safetensors.
+_TYPES = {"F16": F16, "BF16": BF16, "F32": F32, "F64": F64, "C64": C64}
+_TYPES |= {"F8_E4M3": E4M3, "F8_E5M2": E5M2, "I8": I8, "I32": I32, "I64": I64}
 
 
 class Source(NamedTuple):
-    """A file, or one tensor of it."""
+    """A file or a checkpoint, or one tensor of it."""
 
     path: Path
     key: str | None = None
@@ -32,10 +50,15 @@ class Source(NamedTuple):
         parts = _SOURCE.fullmatch(text)
         return None if parts is None else cls(Path(parts[1]), parts[2])
 
-    def read(self) -> dict[str, Array]:
+    def read(self, *, one: bool = False) -> dict[str, Array]:
         """Returns the tensors by key, all of types that a server takes. Never unpickles."""
         try:
-            tensors = self._read_safetensors() if _is_safetensors(self.path) else self._read_numpy()
+            if self.path.is_dir() or self.path.suffix.lower() == ".json":
+                tensors = self._read_safetensors(checkpoint.shards(self.path), one)
+            elif _is_safetensors(self.path):
+                tensors = self._read_safetensors({self.path: set()}, one)
+            else:
+                tensors = self._read_numpy()
         except Exception as error:  # A damaged file can trip any parser that the libraries use.
             cause = getattr(error, "strerror", None) or str(error)
             if isinstance(error, ValueError) and re.search("pickle|Python objects", cause):
@@ -48,7 +71,7 @@ class Source(NamedTuple):
         return tensors
 
     def read_one(self) -> Array:
-        tensors = self.read()
+        tensors = self.read(one=True)
         if len(tensors) > 1:
             raise InvalidArgument(
                 f"{self.path} holds {len(tensors)} tensors; choose one, as in "
@@ -70,23 +93,51 @@ class Source(NamedTuple):
         if isinstance(loaded, np.ndarray):
             return dict.fromkeys(self._chosen([self.path.stem]), loaded)
         with loaded:
+            if self.key is None and {"format", "shape", "data"} <= set(loaded.files):
+                raise ValueError("it holds a sparse matrix of SciPy's; save its .toarray()")
             tensors = {key: loaded[key] for key in self._chosen(loaded.files)}
         if not all(isinstance(tensor, np.ndarray) for tensor in tensors.values()):
             raise ValueError("the archive holds something other than arrays, such as a pickle")
         return tensors
 
-    def _read_safetensors(self) -> dict[str, Array]:
-        with safetensors.safe_open(self.path, "numpy") as file:
-            keys = self._chosen(file.keys())
-            narrow = {key for key in keys if file.get_slice(key).get_dtype() in _FP8}
-            tensors = {key: file.get_tensor(key) for key in keys if key not in narrow}
-        if narrow:  # The library gives these only as bytes.
-            whole = self.path.read_bytes()
-            for key, raw in safetensors.deserialize(whole):  # type: ignore[no-untyped-call]
-                if key in narrow:
-                    flat = np.frombuffer(raw["data"], _FP8[raw["dtype"]])
-                    tensors[key] = flat.reshape(raw["shape"])
-        return {key: tensors[key] for key in keys}
+    def _read_safetensors(self, files: dict[Path, set[str]], one: bool) -> dict[str, Array]:
+        """Leaves out those of a type that the server lacks, unless `one` is wanted."""
+        found: dict[str, Array | str] = {}
+        for path, listed in files.items():
+            try:
+                tensors = _map_safetensors(path)
+                if missing := listed - tensors.keys():
+                    raise ValueError(f"it lacks {min(missing)!r}, which the index lists")
+                if twice := found.keys() & tensors:
+                    raise ValueError(f"{min(twice)!r} is in another file too")
+            except Exception as error:
+                raise error if path == self.path else ValueError(f"{path.name}: {error}") from None
+            found |= tensors
+        chosen = {key: found[key] for key in self._chosen(found)}
+        usable = {key: each for key, each in chosen.items() if not isinstance(each, str)}
+        for key in sorted(chosen.keys() - usable):
+            lacking = f"{key!r} is {chosen[key]}, a type that remul lacks"
+            if one or not usable:
+                raise ValueError(lacking)
+            warn(f"{lacking}, so it is left out")
+        return usable
+
+
+def _map_safetensors(path: Path) -> dict[str, Array | str]:
+    """Returns a file's tensors, unread, or the name of the type for one that cannot be stored."""
+    with safetensors.safe_open(
+        path, "numpy"
+    ) as file:  # It checks the header, but reads by copying.
+        keys = file.keys()
+    mapped = np.asarray(np.memmap(path, mode="r"))
+    start = 8 + int.from_bytes(mapped[:8], "little")
+    header = json.loads(mapped[8:start].tobytes())
+    tensors: dict[str, Array | str] = {key: header[key]["dtype"] for key in keys}
+    for key in keys:
+        if (dtype := _TYPES.get(header[key]["dtype"])) is not None:
+            offset = start + header[key]["data_offsets"][0]
+            tensors[key] = np.ndarray(header[key]["shape"], dtype, mapped, offset)
+    return tensors
 
 
 def check_output(path: Path) -> None:

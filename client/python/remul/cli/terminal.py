@@ -1,6 +1,7 @@
 """What the command shows: safe text, tables and progress bars."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
@@ -14,6 +15,10 @@ _BAR_DELAY_SECONDS = 0.5
 def printable(text: str) -> str:
     """Escapes whatever a terminal would obey, or would not show."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def warn(message: object) -> None:
+    print(f"remul: {printable(str(message))}", file=sys.stderr)
 
 
 def size(nbytes: int) -> str:
