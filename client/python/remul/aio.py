@@ -6,14 +6,19 @@ Cancelling a task stops the wait, but not a call that has started; `timeout` sto
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import functools
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import numpy.typing as npt
 
 from remul import client as blocking
+from remul._base import fork
 from remul._base.arrays import Array
+from remul._base.deadline import after
+from remul._base.futures import Executor, Future
 from remul._base.progress import Progress
 from remul._request.options import CallOptions
 from remul.chain import Pending, Steps
@@ -24,12 +29,29 @@ __all__ = ["Chain", "Client", "connect"]
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
+_executor = Executor()
+
+
+async def _in_thread(work: Callable[..., _T], /, **options: Any) -> _T:
+    """As `asyncio.to_thread`, but a `timeout` among the options covers the wait for a thread."""
+    fork.check()
+    deadline, context, future = after(options.get("timeout")), contextvars.copy_context(), Future()
+
+    def run() -> _T:
+        if deadline is not None:
+            options["timeout"] = max(deadline - time.monotonic(), 0)
+        return context.run(work, **options)
+
+    _executor.submit(future, run, deadline)
+    result: _T = await asyncio.wrap_future(future)
+    return result
+
 
 def _on_thread(
     method: Callable[Concatenate[blocking.Client, _P], _T],
 ) -> Callable[Concatenate[Client, _P], Coroutine[Any, Any, _T]]:
     async def call(self: Client, /, *arguments: _P.args, **options: _P.kwargs) -> _T:
-        return await asyncio.to_thread(method, self.blocking, *arguments, **options)
+        return await _in_thread(functools.partial(method, self.blocking, *arguments), **options)
 
     functools.update_wrapper(call, method)
     return call
@@ -98,11 +120,11 @@ class Client:
         progress: Progress | None = None,
     ) -> Array:
         """As `tensor.numpy()`."""
-        return await asyncio.to_thread(tensor.numpy, timeout=timeout, progress=progress)
+        return await _in_thread(tensor.numpy, timeout=timeout, progress=progress)
 
     async def snapshot(self, tensor: RemoteTensor, *, timeout: float | None = None) -> RemoteTensor:
         """As `tensor.snapshot()`."""
-        return await asyncio.to_thread(tensor.snapshot, timeout=timeout)
+        return await _in_thread(tensor.snapshot, timeout=timeout)
 
     @property
     def transport(self) -> str:
@@ -124,7 +146,7 @@ class _Connecting(Awaitable[Client]):
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Client:
-        self._client = Client(await asyncio.to_thread(self._open_client))
+        self._client = Client(await _in_thread(self._open_client))
         return self._client
 
     async def __aexit__(self, *_: object) -> None:

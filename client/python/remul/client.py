@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import math
 import operator
 import os
+import sys
+import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, Self, Unpack, overload
@@ -15,7 +18,7 @@ import numpy.typing as npt
 from remul._base import addresses
 from remul._base.arrays import Array, element_type
 from remul._base.credentials import Credentials
-from remul._base.deadline import after
+from remul._base.deadline import after, passed, seconds
 from remul._base.progress import Progress
 from remul._cluster import names
 from remul._cluster.call import PendingCall
@@ -36,7 +39,7 @@ from remul._session.session import Lane, Settings
 from remul._transport.local.lane import LocalLane
 from remul.chain import Chain
 from remul.credentials import Tls
-from remul.errors import InvalidArgument
+from remul.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, Unavailable
 from remul.tensor import RemoteTensor
 from remul.v1 import gemm_service_pb2 as messages
 from remul.v1.tensor_pb2 import TensorInfo
@@ -44,6 +47,8 @@ from remul.v1.tensor_pb2 import TensorInfo
 Transport = Literal["auto", "grpc", "local"]
 # (a, b) or (a, b, options).
 Product = Sequence[Any]
+
+_CONNECT_SECONDS = 20.0
 
 
 def connect(
@@ -53,7 +58,7 @@ def connect(
     socket: str | os.PathLike[str] | None = None,
     token: str | None = None,
     tls: bool | Tls | None = None,
-    timeout: float = 20.0,
+    timeout: float | None = _CONNECT_SECONDS,
 ) -> Client:
     """Connects to a server, or to several that share the work.
 
@@ -65,7 +70,7 @@ def connect(
             transport="local" it needs no address.
         token: The bearer token. Default: $REMUL_TOKEN.
         tls: True stands for `Tls()`. Default: that, if a $REMUL_TLS_ file is set, else False.
-        timeout: Seconds to wait for the server, now and on each reconnection.
+        timeout: Seconds to wait for the server, now and on each reconnection. None is no limit.
 
     Raises:
         remul.Unavailable: No server answers, or the TLS handshake fails.
@@ -73,10 +78,12 @@ def connect(
     """
     if transport not in ("auto", "grpc", "local"):
         raise InvalidArgument(f"transport is {transport!r}; give 'auto', 'grpc' or 'local'")
-    if not timeout > 0:
+    if not (patience := seconds(math.inf if timeout is None else timeout)):
         raise InvalidArgument(f"timeout is {timeout}; give seconds above 0")
+    if sys.is_finalizing():
+        raise FailedPrecondition("cannot connect while the interpreter is shutting down")
     path = None if socket is None else os.fspath(socket)
-    settings = Settings(transport, path, Credentials(token, tls), timeout)
+    settings = Settings(transport, path, Credentials(token, tls), patience)
     one_socket = transport == "local" and path is not None
     given = [] if one_socket and address is None else addresses.parse(address)
     fixed = one_socket or (len(given) == 1 and not given[0].is_name)
@@ -106,7 +113,13 @@ def matmul(
             raise InvalidArgument(
                 f"{name} needs a client that outlives the call; use remul.connect"
             )
-    with connect(address) as client:
+    deadline = after(timeout := options.get("timeout"))
+    try:
+        client = connect(address, timeout=min(seconds(timeout or math.inf), _CONNECT_SECONDS))
+    except Unavailable as error:
+        raise DeadlineExceeded(str(error)) if passed(deadline) else error from None
+    with client:
+        options["timeout"] = None if deadline is None else max(deadline - time.monotonic(), 0)
         result: Array = client.matmul(a, b, **options)
         return result
 
@@ -325,14 +338,23 @@ class Client:
         name: str,
         rows: npt.ArrayLike,
         *,
+        if_generation: int | None = None,
         timeout: float | None = None,
         progress: Progress | None = None,
     ) -> RemoteTensor:
-        """Atomically adds rows, of its own type, to a named tensor. Only they are sent."""
-        op: Op = ops.append, {"name": name, "rows": rows}
+        """Atomically adds rows, of its own type, to a named tensor. Only they are sent.
+
+        The result's `first_row` tells where they went, whoever else appends.
+
+        Raises:
+            remul.FailedPrecondition: The name holds another generation than `if_generation`.
+        """
+        op: Op = ops.append, {"name": name, "rows": rows, "if_generation": if_generation}
         call = PendingCall(self._cluster, [op], None, timeout, progress)
-        _, response = call.run()
-        return self._following(response.tensor, call.daemon)
+        info = call.run()[1].tensor
+        grown = self._following(info, call.daemon)
+        grown._source.first_row = info.layout.shape[0] - call.prepared.appended_rows
+        return grown
 
     def get(self, name: str, *, timeout: float | None = None) -> RemoteTensor:
         """Returns a tensor that follows `name`. No values are fetched."""

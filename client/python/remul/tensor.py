@@ -38,6 +38,11 @@ class RemoteTensor(TensorRef, Viewable):
         return self._source.generation or None
 
     @property
+    def first_row(self) -> int | None:
+        """Of a tensor from `Client.append`, the index of the first row that that call added."""
+        return self._source.first_row
+
+    @property
     def preloaded(self) -> bool:
         """Whether it follows a name that the server read from a file, and that cannot change."""
         return self._source.preloaded

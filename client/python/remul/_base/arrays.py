@@ -1,6 +1,5 @@
-"""The element types, and what users pass as arrays."""
+"""The element types."""
 
-import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -41,9 +40,6 @@ TO_WIRE = {
 }
 FROM_WIRE = {wire: dtype for dtype, wire in TO_WIRE.items()}
 
-# PyTorch's types that NumPy itself lacks.
-_FROM_TORCH = {f"torch.{dtype}": dtype for dtype in (BF16, E4M3, E5M2)}
-
 
 def element_type(name: str, dtype: npt.DTypeLike, offered: Collection[DType] = TO_WIRE) -> DType:
     """Returns `dtype` in native byte order, if that is `offered`. `name` is for the error."""
@@ -55,17 +51,3 @@ def element_type(name: str, dtype: npt.DTypeLike, offered: Collection[DType] = T
             "with .astype(np.float32)"
         )
     return native
-
-
-def as_array(name: str, value: object) -> Array:
-    """Returns `value` as a plain ndarray, over the same memory where it has any."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        if value.device.type != "cpu":
-            raise TypeError(f"{name} is on {value.device}; move it to the host with .cpu()")
-        tensor = value.detach().resolve_conj().resolve_neg()
-        if (dtype := _FROM_TORCH.get(str(tensor.dtype))) is not None:
-            bits = torch.int16 if dtype == BF16 else torch.int8
-            return np.asarray(tensor.view(bits).numpy()).view(dtype)
-        return np.asarray(tensor.numpy())
-    return np.asarray(value)

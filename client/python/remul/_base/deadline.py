@@ -10,27 +10,34 @@ Deadline = float | None
 _LONGEST_WAIT_SECONDS = 2e6
 
 
-def after(timeout: float | None) -> Deadline:
-    if timeout is None:
-        return None
-    if not timeout >= 0:
+def seconds(timeout: float) -> float:
+    """Returns a user's timeout, checked and as a finite float."""
+    try:
+        valid = timeout >= 0
+    except TypeError:
+        raise TypeError(f"timeout is {timeout!r}; give a number of seconds, or None") from None
+    if not valid:
         raise InvalidArgument(f"timeout is {timeout}; give seconds, 0 or more, or None")
-    return time.monotonic() + float(min(timeout, 1e18))
+    return float(min(timeout if isinstance(timeout, int) else float(timeout), 1e18))
+
+
+def after(timeout: float | None) -> Deadline:
+    return None if timeout is None else time.monotonic() + seconds(timeout)
 
 
 def remaining(deadline: Deadline) -> float | None:
     """Returns the seconds to wait for, or None to wait without a limit."""
     if deadline is None:
         return None
-    seconds = max(deadline - time.monotonic(), 0.0)
-    return seconds if seconds < _LONGEST_WAIT_SECONDS else None
+    left = max(deadline - time.monotonic(), 0.0)
+    return left if left < _LONGEST_WAIT_SECONDS else None
 
 
 def passed(deadline: Deadline) -> bool:
     return deadline is not None and time.monotonic() >= deadline
 
 
-def sooner(deadline: Deadline, seconds: float) -> float:
-    """Returns `deadline`, or the moment `seconds` from now if that comes first."""
-    moment = time.monotonic() + seconds
+def sooner(deadline: Deadline, delay: float) -> float:
+    """Returns `deadline`, or the moment `delay` seconds from now if that comes first."""
+    moment = time.monotonic() + delay
     return moment if deadline is None else min(deadline, moment)

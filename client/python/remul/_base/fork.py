@@ -1,9 +1,16 @@
-"""Keeps a forked child from using its parent's connections, threads and shared memory."""
+"""Keeps a forked child from using its parent's connections, threads and shared memory.
+
+A fork from C, as uWSGI's is, runs none of Python's hooks. So each way into the client calls
+`check`, which goes by the process id.
+"""
 
 import os
 import sys
+import threading
 import weakref
 from typing import Protocol
+
+from remul.errors import Unavailable
 
 
 class Inherited(Protocol):
@@ -12,13 +19,35 @@ class Inherited(Protocol):
 
 
 _watched: "weakref.WeakSet[Inherited]" = weakref.WeakSet()
-watch, unwatch = _watched.add, _watched.discard
+unwatch = _watched.discard
+_pid = os.getpid()
+# Whether the last fork ran the hooks, so that none of the program ran before the reset.
+noticed_at_once = True
+# One for each process, since a parent's may be held for ever.
+_resetting: "dict[int, threading.RLock]" = {}
 
 
-def _reset() -> None:
-    for each in list(_watched):
-        each.after_fork()
+def watch(inherited: Inherited) -> None:
+    check()
+    _watched.add(inherited)
+
+
+def check(*, hooked: bool = False) -> None:
+    """Resets all that is watched, if this process has been forked since the last time."""
+    global _pid, noticed_at_once
+    if (pid := os.getpid()) != _pid:
+        with _resetting.setdefault(pid, threading.RLock()):
+            if pid != _pid:
+                noticed_at_once = hooked
+                for each in list(_watched):
+                    each.after_fork()
+                _pid = pid
+
+
+def interrupted() -> Unavailable:
+    """Returns the error for a call that a child finds itself in, as from a signal handler."""
+    return Unavailable("the process forked during the call, which stays with the parent")
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_reset)
+    os.register_at_fork(after_in_child=lambda: check(hooked=True))

@@ -7,9 +7,11 @@ import io
 import itertools
 import mmap
 import os
+import re
 import sys
 import threading
 import weakref
+from pathlib import Path
 from typing import Self
 
 from remul._base import fork
@@ -50,6 +52,12 @@ class _File(io.FileIO):
 class Region(mmap.mmap):
     """A sealed memfd, mapped over the addresses that this object owns."""
 
+    # Whether it is a private copy, in a forked child.
+    inherited = False
+    # Whether that child used it earlier, as it can if the fork ran no hooks. Its writes then went
+    # to the memory of its parent and its siblings, and theirs to its own.
+    used_while_shared = False
+
     def __new__(cls, size: int) -> Self:
         return super().__new__(cls, -1, size, mmap.MAP_PRIVATE)
 
@@ -69,15 +77,21 @@ class Region(mmap.mmap):
         try:
             return cls(size)
         except OSError as error:
+            if error.errno is None:  # A signal handler's.
+                raise
             raise ResourceExhausted(
                 f"cannot make {size} bytes of shared memory: {error.strerror}"
             ) from None
 
     def after_fork(self) -> None:
         """Makes the memory private, so that the child never writes the parent's."""
+        self.inherited = True
         if self.file.closed:
             self._map(mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
         else:
+            self.used_while_shared |= not fork.noticed_at_once and self.address in _resident(
+                os.getpid()
+            )
             self._map(mmap.MAP_PRIVATE, self.file.fileno())
             self.file.close()
         fork.unwatch(self)
@@ -88,22 +102,33 @@ class Region(mmap.mmap):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+@functools.lru_cache(maxsize=1)
+def _resident(pid: int) -> set[int]:
+    """Returns where the regions begin that have pages in this process. A child starts with none."""
+    try:
+        maps = Path("/proc/self/smaps").read_text(errors="replace")
+    except OSError:
+        return set()
+    found = re.findall(r"(?m)^(\w+)-.*/memfd:remul.*\n(?:.*\n)*?Rss: +(\d+)", maps)
+    return {int(start, 16) for start, kilobytes in found if int(kilobytes)}
+
+
 class _SharedArrays:
     """The regions behind users' arrays."""
 
     def __init__(self) -> None:
-        self.after_fork()
-        fork.watch(self)
-
-    def after_fork(self) -> None:
-        self._adding = threading.RLock()
+        self.adding = threading.RLock()
         # In order. Those of dead regions stay until another region covers them.
         self._addresses: list[int] = []
         self._regions: dict[int, weakref.ref[Region]] = {}
+        fork.watch(self)
+
+    def after_fork(self) -> None:
+        self.adding = threading.RLock()
 
     def add(self, region: Region) -> None:
         addresses, start = self._addresses, region.address
-        with self._adding:
+        with self.adding:
             first, last = (bisect.bisect_left(addresses, start + at) for at in (0, len(region)))
             for covered in addresses[first:last]:
                 self._regions.pop(covered, None)

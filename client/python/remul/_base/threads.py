@@ -7,6 +7,7 @@ wait outlasts a tick, which is then all that a lost wake-up costs.
 
 import _thread
 import contextlib
+import os
 import queue
 import threading
 import time
@@ -15,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from remul._base import fork
 from remul._base.deadline import Deadline, passed, remaining, sooner
-from remul.errors import DeadlineExceeded
+from remul.errors import DeadlineExceeded, FailedPrecondition
 
 _T = TypeVar("_T")
 Wakeup: TypeAlias = "queue.SimpleQueue[Any]"
@@ -26,11 +27,27 @@ _DONE = object()
 
 def spawn(name: str, work: Callable[..., object], *arguments: Any) -> None:
     """Starts a daemon thread, from a bare one since `Thread.start` waits on a Condition."""
-    _thread.start_new_thread(threading.Thread(None, work, name, arguments, daemon=True).start, ())
+    thread = threading.Thread(None, work, name, arguments, daemon=True)
+    try:
+        _thread.start_new_thread(thread.start, ())
+    except RuntimeError as error:  # There are too many, or the interpreter is shutting down.
+        if "new thread" not in str(error):
+            raise
+        raise FailedPrecondition(f"the client needs a thread, but Python {error}") from None
 
 
-def sleep(wakeup: Wakeup, deadline: Deadline = None) -> Any:
-    """Returns the next item, or None after a tick or at the deadline."""
+def is_main() -> bool:
+    """Whether signal handlers run on this thread."""
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def sleep(wakeup: Wakeup, deadline: Deadline, pid: int) -> Any:
+    """Returns the next item, or None after a tick or at the deadline.
+
+    `pid` is the process in which the wait began. Its threads are not there in a child.
+    """
+    if os.getpid() != pid:
+        raise fork.interrupted()
     try:
         return wakeup.get(timeout=remaining(sooner(deadline, TICK_SECONDS)))
     except queue.Empty:
@@ -39,8 +56,10 @@ def sleep(wakeup: Wakeup, deadline: Deadline = None) -> Any:
 
 def wait_until(condition: Callable[[], object], deadline: Deadline) -> bool:
     """Polls for something rare. Returns False if the deadline came first."""
-    start = time.monotonic()
+    start, pid = time.monotonic(), os.getpid()
     while not condition():
+        if os.getpid() != pid:
+            raise fork.interrupted()
         if passed(deadline):
             return False
         time.sleep(min(2e-4 + (time.monotonic() - start) / 8, TICK_SECONDS))
@@ -60,7 +79,11 @@ class Loop:
 
     def wake(self) -> None:
         self.wakeup.put(None)
+        self.start()
+
+    def start(self) -> None:
         if not self._spawned:
+            self.wakeup.put(None)
             spawn(self._name, self._run)
             self._spawned = True
 
@@ -86,6 +109,7 @@ class Limiter:
     def __init__(self, limit: int, waiting_for: str) -> None:
         self.limit = limit
         self._waiting_for = waiting_for
+        self._pid = os.getpid()
         self._weights: dict[int, int] = {}
         self._wakeup: Wakeup = queue.SimpleQueue()
 
@@ -103,7 +127,7 @@ class Limiter:
                 weights.pop(thread, None)
                 if passed(deadline):
                     raise DeadlineExceeded(f"the timeout passed while {self._waiting_for}")
-                sleep(self._wakeup, deadline)
+                sleep(self._wakeup, deadline, self._pid)
         finally:
             weights.pop(thread, None)
             if self._wakeup.empty():
@@ -148,6 +172,7 @@ class Pool:
         The first failure stops the rest by `cancel`, and is raised once none is running.
         """
         events: Wakeup = queue.SimpleQueue()
+        pid = os.getpid()
         waiting, running = [(work, index) for index in reversed(range(count))], set()
 
         def task() -> None:
@@ -163,7 +188,7 @@ class Pool:
             for _ in range(count):
                 self.run(task)
             while count:
-                event = sleep(events)
+                event = sleep(events, None, pid)
                 if isinstance(event, BaseException):
                     raise event
                 if event is _DONE:
@@ -172,9 +197,10 @@ class Pool:
                     progress(event)
         except BaseException:
             waiting.clear()
-            if cancel is not None:
-                self.run(cancel)
-            wait_until(lambda: not running, None)
+            if os.getpid() == pid:
+                if cancel is not None:
+                    spawn(self._name, cancel)
+                wait_until(lambda: not running, None)
             event = None  # Else the traceback would hold itself, and the arrays.
             raise
 

@@ -1,13 +1,13 @@
 """The one path of every call that moves tensors: prepare it, run it on a lane, wrap the results."""
 
 import enum
-import time
-from concurrent.futures import Future
 from typing import Any
 
+from remul._base import fork
 from remul._base.arrays import Array
 from remul._base.backoff import Backoff
 from remul._base.deadline import after
+from remul._base.futures import Future
 from remul._base.progress import Progress
 from remul._cluster import routing
 from remul._cluster.cluster import Cluster
@@ -45,6 +45,7 @@ class PendingCall:
         progress: Progress | None = None,
         wanted: Wanted = None,
     ) -> None:
+        fork.check()
         self._cluster = cluster
         self._ops = ops
         self._device = device
@@ -52,11 +53,15 @@ class PendingCall:
         self._progress = progress
         self._wanted = wanted
 
+    @property
+    def prepared(self) -> PreparedCall:
+        assert self._prepared is not None
+        return self._prepared[0]
+
     def answers(self) -> list[Any]:
         """Runs it, as the thread's last call."""
         answers, response = self.run()
-        assert self._prepared is not None
-        self._cluster.last.call = response, self._prepared[0].products
+        self._cluster.last.call = response, self.prepared.products
         return answers
 
     def run(self, failure: Exception | None = None) -> CallOutcome:
@@ -81,7 +86,7 @@ class PendingCall:
             if action is RetryAction.SNAPSHOT:
                 self._take_snapshots()
 
-    def submit(self) -> Future[Any]:
+    def submit(self) -> Future:
         """Returns the future of the first answer, without waiting for anything."""
         cluster, endpoints = self._cluster, self._cluster.endpoints
         endpoints.check_open()
@@ -93,7 +98,7 @@ class PendingCall:
         except (*ARGUMENT_ERRORS, NotFound):
             daemon = None  # `run` raises it again, into the future.
         self.daemon, lane = daemon, daemon.current if daemon else None
-        future: Future[Any] = Future()
+        future = Future()
 
         def done(outcome: CallOutcome | Exception) -> None:
             assert daemon is not None
@@ -105,19 +110,25 @@ class PendingCall:
             refused = isinstance(outcome, ResourceExhausted) and outcome.retry_after
             if endpoints.closed or not (refused or self._retry_action(outcome)):
                 return future.set_exception(outcome)
-            cluster.executor.submit(future, lambda: self._resume(outcome))
+            cluster.executor.submit(future, lambda: self._resume(outcome), self._deadline)
 
-        if daemon is not None and not endpoints.fixed:
-            daemon.calls[self._attempt] = time.monotonic()
-        # grpcio's own futures pass through a thread too, and would gain nothing on a worker.
-        if isinstance(lane, LocalLane) and self._progress is None:
-            future.set_running_or_notify_cancel()
-            if lane.start(call, arrays, self._deadline, done):
-                return future
-        queued: Future[Any] = Future()  # Unlike the other, it can still be cancelled.
-        if daemon is not None and not endpoints.fixed:
-            queued.add_done_callback(lambda _: daemon.calls.pop(self._attempt, None))
-        cluster.executor.submit(queued, lambda: self._resume(None))
+        counted = None if endpoints.fixed else daemon
+        try:
+            if counted is not None:
+                endpoints.begin(counted, self._attempt)
+            # grpcio's own futures pass through a thread too, and would gain nothing on a worker.
+            if isinstance(lane, LocalLane) and self._progress is None:
+                future.set_running_or_notify_cancel()
+                if lane.start(call, arrays, self._deadline, done):
+                    return future
+            queued = Future()  # Unlike the other, it can still be cancelled.
+            if counted is not None:
+                queued.add_done_callback(lambda _: counted.calls.pop(self._attempt, None))
+            cluster.executor.submit(queued, lambda: self._resume(None), self._deadline)
+        except BaseException:
+            if counted is not None:
+                counted.calls.pop(self._attempt, None)
+            raise
         return queued
 
     def _resume(self, failure: Exception | None) -> Any:
@@ -144,10 +155,14 @@ class PendingCall:
         if call.allocates:
             self.daemon.releases.flush(self._deadline)
         outcome = lane.run(call, arrays, self._deadline, self._progress)
-        if self._snapshots and call.method == "execute":
-            for name, source in self._snapshots.items():
-                outcome[1].report.generations.add(name=name, generation=source.generation)
-        return outcome if call.answers is None else self._wrap(lane, call, outcome)
+        try:
+            if self._snapshots and call.method == "execute":
+                for name, source in self._snapshots.items():
+                    outcome[1].report.generations.add(name=name, generation=source.generation)
+            return outcome if call.answers is None else self._wrap(lane, call, outcome)
+        except BaseException:
+            self.daemon.releases.post_stored(lane.peer, outcome[1])
+            raise
 
     def _wrap(self, lane: Lane, call: PreparedCall, outcome: CallOutcome) -> CallOutcome:
         """Turns the values of the call's outputs into its answers."""
@@ -192,11 +207,10 @@ class PendingCall:
 
     def _move(self, error: Exception) -> bool:
         """Chooses another daemon. Returns False if there is none, or a second run could do harm."""
-        assert self._prepared is not None
         first, self._failed_over = self.daemon, True
         try:
             self._locate_names()  # Also for the sake of later calls.
-            if isinstance(error, NotConnected) or routing.is_repeatable(self._prepared[0]):
+            if isinstance(error, NotConnected) or routing.is_repeatable(self.prepared):
                 self.daemon = self._route()
         except Error:
             return False  # The first failure says more.

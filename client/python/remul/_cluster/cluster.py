@@ -1,13 +1,16 @@
 """All that a client has. It stays connected while the client, a tensor or a call holds it."""
 
 import atexit
+import os
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from remul._base import fork
 from remul._base.deadline import Deadline
 from remul._base.futures import Executor
+from remul._base.threads import wait_until
 from remul._cluster import names
 from remul._cluster.endpoints import Endpoint, Endpoints
 from remul._request.cache import CallCache
@@ -32,6 +35,12 @@ class Cluster:
         self.last = threading.local()
         weakref.finalize(self, _close, endpoints, self.cache, self.executor, False).atexit = False
         _clusters.add(self)
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a remul client cannot be pickled, since its connection belongs to this process; pass "
+            "the address, and call remul.connect in the other one"
+        )
 
     def close(self) -> None:
         _close(self.endpoints, self.cache, self.executor, True)
@@ -85,7 +94,24 @@ def _close(endpoints: Endpoints, cache: CallCache, executor: Executor, wait: boo
     cache.clear()
 
 
-@atexit.register
-def _close_all() -> None:
-    for cluster in list(_clusters):
-        cluster.close()
+class _Exit:
+    """Closes all clients once the program's exit handlers, earlier or later, have run.
+
+    That is when `atexit` drops its own.
+    """
+
+    _pid = 0
+
+    def begin(self) -> None:
+        self._pid = os.getpid()
+
+    def __del__(self) -> None:
+        if self._pid == os.getpid():
+            fork.check()
+            clusters = list(_clusters)
+            wait_until(lambda: all(each.executor.idle for each in clusters), None)
+            for cluster in clusters:
+                cluster.close()
+
+
+atexit.register(_Exit().begin)

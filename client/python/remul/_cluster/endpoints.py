@@ -11,8 +11,8 @@ from remul._base import fork
 from remul._base.addresses import Address
 from remul._base.deadline import Deadline, after, sooner
 from remul._base.threads import Loop, spawn, wait_until
-from remul._session.session import Session, Settings
-from remul.errors import DeadlineExceeded, Error, FailedPrecondition, NotFound, Unavailable
+from remul._session.session import Session, Settings, Unresponsive, closed
+from remul.errors import DeadlineExceeded, Error, NotFound, Unavailable
 
 _T = TypeVar("_T")
 
@@ -61,9 +61,9 @@ class Endpoints:
         fork.watch(self)
 
     def after_fork(self) -> None:
-        self._surveyor = Loop("remul-survey", self._survey)
+        self._surveyor = Loop("remul-survey", self._watch)
         self._begun = self._ended = 0
-        self._fresh_until, self._pause = 0.0, _SOONEST_SECONDS
+        self._fresh_until, self._due, self._pause = 0.0, 0.0, _SOONEST_SECONDS
         # Clients start at different daemons.
         self._turn = itertools.count(random.SystemRandom().getrandbits(30)).__next__
 
@@ -144,13 +144,20 @@ class Endpoints:
     def on(self, daemon: Endpoint, work: Callable[[Endpoint], _T]) -> _T:
         """Returns `work(daemon)`, which counts as a call in flight."""
         try:
-            daemon.calls[work] = time.monotonic()
+            self.begin(daemon, work)
             return work(daemon)
         except Error as error:
             self.note(daemon, error)
             raise
         finally:
             daemon.calls.pop(work, None)
+
+    def begin(self, daemon: Endpoint, call: object) -> None:
+        """Counts a call as in flight, until it is taken out of `daemon.calls`."""
+        fork.check()
+        daemon.calls[call] = time.monotonic()
+        if not self.fixed:
+            self._surveyor.start()
 
     def refresh(self, deadline: Deadline) -> None:
         """Surveys, unless that has just been done."""
@@ -164,16 +171,17 @@ class Endpoints:
         if isinstance(error, Unavailable) and daemon.failure is None:
             daemon.failure = Unavailable(str(error))  # Its traceback holds the caller's arrays.
             self._fresh_until, self._pause = 0.0, _SOONEST_SECONDS
-            self._surveyor.wake()
+            self._survey_now()
         elif isinstance(error, DeadlineExceeded) and time.monotonic() > self._fresh_until:
-            self._surveyor.wake()  # Only a probe can tell stuck from slow.
+            self._survey_now()  # Only a probe can tell stuck from slow.
 
     def check_open(self) -> None:
         if self.closed:
-            raise FailedPrecondition("the client is closed")
+            raise closed()
 
     def close(self, *, wait: bool = True) -> None:
         """Without `wait`, other threads do it, so a finalizer may call it."""
+        fork.check()
         self.closed = True
         self._surveyor.stop()
         for daemon in self._all.values():
@@ -181,29 +189,40 @@ class Endpoints:
 
     def _await_survey(self, deadline: Deadline, *, to_the_end: bool) -> None:
         """Waits for one that begins now, and `to_the_end` for a daemon or the last probe."""
+        fork.check()
+        self.check_open()
         wanted, limit = self._begun + 1, sooner(deadline, self._settings.timeout)
 
         def over() -> bool:
             unjudged = any(not each.failure for each in self._all.values()) and not self.serving
             return self.closed or (self._ended >= wanted and not (to_the_end and unjudged))
 
-        self._surveyor.wake()
+        self._survey_now()
         if not wait_until(over, limit) and limit == deadline:
             raise DeadlineExceeded("the timeout passed while the client looked for a daemon")
         self.check_open()
 
-    def _survey(self) -> float:
-        if not self.closed:
+    def _survey_now(self) -> None:
+        self._due = 0.0
+        self._surveyor.wake()
+
+    def _watch(self) -> float:
+        """Surveys if that is due, or if a call takes so long that its daemon may be stuck."""
+        now = time.monotonic()
+        starts = (start for each in self.members for start in each.calls.copy().values())
+        slow = now - min(starts, default=now) > _SOONEST_SECONDS and now > self._fresh_until
+        if not self.closed and (slow or now >= self._due):
+            self._pause = min(2 * self._pause, _LATEST_SECONDS)
+            self._due = now + self._pause
             self._begun += 1
             started = self._start_probes()
             wait_until(lambda: not any(each.probing for each in started), after(_SURVEY_SECONDS))
             self._judge()
             self._fresh_until = time.monotonic() + _SOONEST_SECONDS
-            self._pause = min(2 * self._pause, _LATEST_SECONDS)
             self._ended += 1
         if self.closed:  # Also those that this survey has added.
             self.close(wait=False)
-        return self._pause
+        return _SOONEST_SECONDS
 
     def _start_probes(self) -> list[Endpoint]:
         unresolved = []
@@ -229,9 +248,11 @@ class Endpoints:
             daemon.answered_at, daemon.failure = time.monotonic(), None
         except Exception as error:
             daemon.failure = error if isinstance(error, Error) else Unavailable(repr(error))
+            if isinstance(error, Unresponsive) and self.healthy:
+                daemon.fail_calls(Unavailable(str(error)))
         daemon.probing = False
         if time.monotonic() >= late:
-            self._surveyor.wake()
+            self._survey_now()
 
     def _judge(self) -> None:
         """Takes in the probes' findings. Of two addresses of a daemon, the one in use stays."""

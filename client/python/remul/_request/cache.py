@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from remul._base.arrays import Array, as_array
+from remul._base.arrays import Array
 from remul._base.regions import shared_arrays
+from remul._request.operands import as_array, check_labels, check_plain
 from remul._request.ops import OUT_ARGUMENTS, TENSOR_ARGUMENTS, TENSOR_PREFIXES, copied
-from remul._request.options import counted
+from remul._request.options import FLAGS, counted, warn_of_text
 from remul._request.prepared import Earlier, Host, Output, Place, PreparedCall, Results
 from remul._request.references import TensorRef
-from remul.errors import InvalidArgument
+from remul.errors import FailedPrecondition, InvalidArgument
 
 # A kind of call in the sense of `ops`, and the arguments that the user gave for it.
 Op = tuple[Callable[..., Results], dict[str, Any]]
@@ -62,6 +63,7 @@ class CallCache:
         signature: list[Any] = [device, wanted]
         for kind, arguments in ops:
             step: list[Any] = [kind]
+            foreign = 0
             for name, value in arguments.items():
                 if value is not None and (
                     name in TENSOR_ARGUMENTS or name.startswith(TENSOR_PREFIXES)
@@ -69,8 +71,13 @@ class CallCache:
                     if isinstance(value, TensorRef) and name not in OUT_ARGUMENTS:
                         value = value._view()
                     elif type(value) is not Earlier or name in OUT_ARGUMENTS:
+                        foreign += type(value) is not np.ndarray
                         value = _describe(name, value, arrays, hosts)
+                elif isinstance(value, str) and name in FLAGS:
+                    warn_of_text(name, value)
                 step += name, value
+            if foreign > 1:
+                check_labels(arguments)
             signature.append(tuple(step))
         return self.get(tuple(signature), _prepare), arrays
 
@@ -86,11 +93,21 @@ def _describe(name: str, value: Any, arrays: list[Array], hosts: dict[int, Host]
     if type(value) is not np.ndarray:
         if name not in OUT_ARGUMENTS:
             array = as_array(name, value)
-        elif not isinstance(value, np.ndarray):
+        elif isinstance(value, np.ndarray):
+            check_plain(name, value)
+        else:
             raise TypeError(f"{name} is of type {type(value).__name__}; give an ndarray")
     if (host := hosts.get(id(value))) is None:
-        place = None if array.base is None else shared_arrays.locate(array)
-        region, offset = (0, 0) if place is None else (place[0].serial, place[1])
+        region = offset = 0
+        if array.base is not None and (place := shared_arrays.locate(array)) is not None:
+            if not place[0].inherited:
+                region, offset = place[0].serial, place[1]
+            elif place[0].used_while_shared and name not in OUT_ARGUMENTS:
+                raise FailedPrecondition(
+                    f"{name} is from client.empty in the parent of this process, which was forked "
+                    "without Python's hooks, so other processes may have overwritten it; make it "
+                    "after the fork, or use a plain array"
+                )
         layout = array.dtype, array.shape, array.strides, array.flags.writeable, region, offset
         host = hosts[id(value)] = tuple.__new__(Host, (len(arrays), *layout))
         arrays.append(array)

@@ -6,7 +6,7 @@ A kind is a function that adds ops to a `PreparedCall` and returns what they giv
 
 import math
 
-from remul._base.arrays import I8, I32, I64, DType, element_type
+from remul._base.arrays import F16, I8, I32, I64, DType, element_type
 from remul._request.options import checked_name, counted, number
 from remul._request.prepared import Operand, Output, PreparedCall, Results, follow
 from remul._request.types import FLOATS
@@ -53,11 +53,18 @@ def put(
     return [output]
 
 
-def append(call: PreparedCall, *, name: str, rows: Operand | None) -> Results:
+def append(
+    call: PreparedCall, *, name: str, rows: Operand | None, if_generation: int | None
+) -> Results:
     """Makes the whole request, since appending is a method of its own and not an op."""
     rows = required("rows", rows)
     call.method, call.request, call.allocates = "append_rows", AppendRowsRequest(), True
     call.request.tensor.name = call.written_name = checked_name(name)
+    if if_generation is not None:
+        call.request.tensor.if_generation = counted("if_generation", if_generation, 64)
+        if not if_generation:
+            raise InvalidArgument("if_generation is 0, but only a name in use takes rows; use put")
+    call.appended_rows = rows.shape[0] if rows.shape else 0
     call.read(("rows",), rows, element_type("rows", rows.dtype), rows.shape)
     return []
 
@@ -97,8 +104,10 @@ def ranked(
     follow(call.request, path).k = k
     call.read((*path, "source"), tensor, dtype, source)
     wire_shape, shape = (*source[:-1], k), (*shape[:-1], k)
+    values = Output(op, 0, (*path, "values"), dtype, wire_shape, dtype, shape, keep=keep)
+    computed = isinstance(tensor, View) and isinstance(tensor.base, Made)
     return (
-        Output(op, 0, (*path, "values"), dtype, wire_shape, dtype, shape, keep=keep),
+        values._replace(may_overflow=computed and dtype == F16),
         Output(op, 1, (*path, "indices"), I64, wire_shape, I64, shape, keep=keep),
     )
 

@@ -2,6 +2,8 @@
 
 import numbers
 import operator
+import sys
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, TypeVar
 
@@ -10,9 +12,13 @@ import numpy.typing as npt
 
 from remul._base.arrays import Array
 from remul._base.progress import Progress
+from remul._request.operands import check_plain
 from remul.errors import InvalidArgument
 
 _T = TypeVar("_T")
+
+# The options that are True or False.
+FLAGS = frozenset({"keep", "da.keep", "db.keep", "save", "adjoint_a", "adjoint_b", "deterministic"})
 
 
 class ProductOptions(TypedDict, total=False):
@@ -72,6 +78,21 @@ def gradient_arguments(**gradients: bool | GradientOptions) -> dict[str, Any]:
     return arguments
 
 
+def warn(message: str, category: type[Warning]) -> None:
+    """Warns at the line that called the client."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("remul."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_of_text(flag: str, text: str) -> None:
+    advice = "give True or False"
+    if flag.endswith(("keep", "save")) and text:
+        advice = f"to name the result, give True and then client.put(result, {text!r})"
+    warn(f"{flag}={text!r} only counts as {bool(text)}; {advice}", UserWarning)
+
+
 def checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"name is of type {type(name).__name__}; give a str")
@@ -91,6 +112,7 @@ def counted(name: str, value: int, bits: int) -> int:
 
 def number(name: str, value: object, *, real: bool) -> complex:
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        check_plain(name, value)
         value = value.item()
     if not isinstance(value, numbers.Complex):
         raise TypeError(f"{name} is of type {type(value).__name__}; give a number")

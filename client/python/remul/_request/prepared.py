@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from google.protobuf.message import Message
 
-from remul._base.arrays import Array, DType, Shape
+from remul._base.arrays import I8, Array, DType, Shape
 from remul._base.layout import packed_strides, swap_last, write_layout
+from remul._request.options import warn
 from remul._request.views import Made, Recipe, Stored, View
 from remul.errors import InvalidArgument
 from remul.v1.gemm_service_pb2 import ExecuteRequest
@@ -126,6 +127,7 @@ class Output(NamedTuple):
     updates: Path | None = None  # The input that may be the very same memory.
     keep: bool = False
     conjugated: bool = False
+    may_overflow: bool = False  # Whether it holds the best of scores that are ranked as float16.
 
     @property
     def nbytes(self) -> int:
@@ -135,6 +137,12 @@ class Output(NamedTuple):
         """Returns what the caller gets: as from NumPy, a new array without axes is a scalar."""
         if self.conjugated:
             np.conjugate(array, out=array)
+        if self.may_overflow and np.isinf(array).any():
+            warn(
+                "scores that overflow float16 are infinite and tie, so these may not be the best; "
+                "give the product out_dtype=np.float32",
+                RuntimeWarning,
+            )
         return array if self.shape or self.out is not None else array[()]
 
     def recipe(self) -> Recipe:
@@ -198,6 +206,7 @@ class PreparedCall:
     allocates: bool = False
     # The name that it stores or changes, if any.
     written_name: str = ""
+    appended_rows: int = 0
     # What the lanes have worked out from it, and how that is counted in the cache's bytes.
     derived: dict[object, Any] = dataclasses.field(default_factory=dict)
     charge: Callable[[int], None] | None = None
@@ -229,8 +238,8 @@ class PreparedCall:
             return
         if operand.dtype != dtype:
             raise TypeError(
-                f"{path[-1]} is stored as {operand.dtype}, but the call needs it as {dtype}; cast "
-                f"the other arrays with .astype({operand.dtype.name!r}), or store it as {dtype}"
+                f"{path[-1]} is stored as {operand.dtype}, but the call needs it as {dtype}; "
+                f"{_ways_to_match(path[-1], operand.dtype, dtype)}store it as {dtype}"
             )
         if operand.conjugated:
             raise TypeError(f"{path[-1]} is a conjugated view, which only a and b may be")
@@ -258,3 +267,16 @@ class PreparedCall:
         self.outputs.append(result)
         self.allocates |= result.nbytes > _SMALL_BYTES
         return len(self.outputs) - 1
+
+
+def _ways_to_match(field: object, stored: DType, needed: DType) -> str:
+    """Returns how the other arrays can take a stored type, where that keeps their values."""
+    if needed.kind == "c" != stored.kind or field not in ("a", "b", "grad"):
+        return ""
+    if stored == I8:
+        other, axis = ("a", -1) if field == "b" else ("b", -2)
+        return (
+            f"quantize {other} with s = abs({other}).max({axis}, keepdims=True) / 127, and give "
+            f"np.rint({other} / s).astype(np.int8), scale_{other}=s and out_dtype=np.float32; or "
+        )
+    return f"cast the other arrays with .astype({stored.name!r}), or " * (stored.itemsize > 1)

@@ -9,6 +9,8 @@ from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
 class Source:
     """What a tensor shares with its views. An unnamed tensor is freed with this object."""
 
+    first_row: int | None = None  # Of those that the append which returned it has added.
+
     def __init__(self, cluster: Any, info: TensorInfo, daemon: Any) -> None:
         self.cluster = cluster  # Stays connected for as long as this lives.
         self.daemon = daemon  # The one that has it. None if all have.

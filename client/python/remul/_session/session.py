@@ -1,5 +1,6 @@
 """A client's way to one daemon: chooses the lane, and does so anew after a break or a fork."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -39,6 +40,15 @@ class NotConnected(Unavailable):
     """There was no connection, so nothing of the call has run."""
 
 
+class Unresponsive(Unavailable):
+    """The connection stands, but the daemon does not answer on it."""
+
+
+def closed() -> FailedPrecondition:
+    why = ", since the interpreter is shutting down" if sys.is_finalizing() else ""
+    return FailedPrecondition(f"the client is closed{why}")
+
+
 class Settings(NamedTuple):
     """The arguments of `connect`."""
 
@@ -67,7 +77,7 @@ class Session:
     def after_fork(self) -> None:
         lane, self.current = self.current, None
         if lane is not None:
-            lane.close(inherited=True)
+            lane.after_fork()
         self._connecting = Limiter(1, "the client was connecting")
         self._upkeep = Loop("remul-upkeep", self._keep_up)
         # Inherited tensors post to the parent's queue, which nothing flushes here.
@@ -104,8 +114,15 @@ class Session:
         try:
             server = self.call("get_server_info", GetServerInfoRequest(), after(_PROBE_SECONDS))
         except DeadlineExceeded:
-            raise Unavailable(f"remuld at {self.address} does not answer") from None
+            raise Unresponsive(f"remuld at {self.address} does not answer") from None
         self.instance = server.instance
+
+    def fail_calls(self, reason: Unavailable) -> None:
+        """Ends the calls in flight. The lease stays, in case the daemon comes to life."""
+        if isinstance(lane := self.current, LocalLane):
+            lane.peer.fail_calls(reason)
+        if self._channels is not None:
+            self._channels.cancel_calls()
 
     def close(self) -> None:
         self.close_soon()
@@ -126,14 +143,14 @@ class Session:
             self.current = None
             lane.close()
         if self.current is None and not self._closed:
-            self._upkeep.wake()
+            self._upkeep.start()
             lane = self._connect(deadline)
             if self.current is None and not self._closed:
                 self.current = lane
             else:  # A signal handler has connected meanwhile, or another thread has closed.
                 lane.close()
         if self._closed or (lane := self.current) is None:
-            raise FailedPrecondition("the client is closed")
+            raise closed()
         return lane
 
     def _connect(self, deadline: Deadline) -> Lane:

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from remul._base.deadline import Deadline
 from remul._base.threads import Limiter
 from remul.errors import DeadlineExceeded, Error, ResourceExhausted, Unavailable
-from remul.v1.gemm_service_pb2 import DeleteTensorRequest, ExecuteResponse
+from remul.v1.gemm_service_pb2 import DeleteTensorRequest
 from remul.v1.tensor_pb2 import StoredTensor
 
 
@@ -47,12 +47,13 @@ class ReleaseQueue:
         waker = weakref.ref(owner, self.wake)  # The older callback comes last.
         self._calls[weakref.ref(owner, self._due.append)] = peer, method, request, waker
 
-    def post_stored(self, peer: Peer, response: ExecuteResponse) -> None:
-        """Frees the unnamed tensors of a response that no caller will get."""
-        for result in response.results:
-            for output in result.outputs:
-                if output.stored.handle:
-                    self.post(peer, *deletion(output.stored.handle))
+    def post_stored(self, peer: Peer, response: Any) -> None:
+        """Frees the unnamed tensors of a response, of any method, that no caller will get."""
+        results = getattr(response, "results", ())
+        infos = [output.stored for result in results for output in result.outputs]
+        for info in [response.tensor] if hasattr(response, "tensor") else infos:
+            if info.handle:
+                self.post(peer, *deletion(info.handle))
 
     def flush(self, deadline: Deadline) -> bool:
         """Makes the calls posted so far. Returns False if some cannot be made for now."""

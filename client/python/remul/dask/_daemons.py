@@ -13,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 from dask.base import tokenize
 
+from remul._request.operands import as_array
 from remul.client import Client, connect
 from remul.errors import DeadlineExceeded, Error, FailedPrecondition, NotFound, Unavailable
 from remul.tensor import RemoteTensor
@@ -92,8 +93,7 @@ class Daemons:
 
     def _stored(self, client: Client, name: str, block: Array) -> RemoteTensor:
         """Returns a hold on a block, and sends it unless another worker has or is doing so."""
-        if isinstance(block, np.ma.MaskedArray):
-            raise TypeError("an operand is masked; fill it first, as with dask.array.ma.filled")
+        block = as_array("a block of an operand", block)
         claim = f"{name}/sending"
         call: dict[str, Any] = {"device": self._device, "timeout": self._timeout}
         while (held := self._held(client, name)) is None:

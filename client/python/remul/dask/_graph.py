@@ -11,6 +11,8 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
+from remul._base.deadline import after
+from remul._request.operands import check_labels, check_plain
 from remul.dask._daemons import Daemons
 from remul.errors import InvalidArgument
 
@@ -54,6 +56,8 @@ def matmul(
         raise InvalidArgument("addresses is empty; give the HOST:PORT of each daemon")
     if not ttl >= 1:
         raise InvalidArgument(f"ttl is {ttl}; give 1 second or more")
+    check_labels({"a": a, "b": b})
+    after(call_timeout)  # Checks it now, and not on a worker.
     a, b = _operand("a", a), _operand("b", b)
     if a.shape[-1] != b.shape[0]:
         raise InvalidArgument(
@@ -71,6 +75,7 @@ def matmul(
 
 
 def _operand(name: str, value: Any) -> da.Array:
+    check_plain(name, value)
     array = da.asanyarray(value)
     if array.ndim not in (1, 2):
         raise InvalidArgument(f"{name} has shape {array.shape}, but must have one or two axes")

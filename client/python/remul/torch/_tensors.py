@@ -5,6 +5,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from remul._request.operands import as_array
+
 _OFFERED = (
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex64, torch.complex128),
@@ -22,7 +24,7 @@ def as_tensor(array: npt.ArrayLike, /) -> torch.Tensor:
 
     A RemoteTensor is fetched.
     """
-    array = np.asarray(array)
+    array = as_array("array", array)
     if (dtype := _BY_BITS.get(array.dtype)) is not None:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
     return torch.from_numpy(array)

@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import importlib
 import os
 import re
+import sys
 import weakref
 from typing import Any
 
@@ -14,6 +16,7 @@ from remul._base import fork
 from remul._base.backoff import call_with_retries
 from remul._base.credentials import Credentials
 from remul._base.deadline import Deadline, remaining
+from remul._base.threads import is_main
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -26,6 +29,9 @@ from remul.v1 import gemm_service_pb2
 
 # Streams of one tensor each get a connection. Connection 0 also carries the unary calls.
 CONNECTIONS = 4
+# An interrupt can leave one of grpcio's locks held. So the main thread makes only unary calls, on a
+# connection that no other thread uses, and drops that if a call is interrupted.
+_MAIN_THREAD = -1
 
 _SERVICE = gemm_service_pb2.DESCRIPTOR.services_by_name["GemmService"]
 _OPTIONS = (
@@ -56,6 +62,7 @@ _PLAIN_CAUSES = {"(?i)closed|reset|broken pipe|end of": "it hung up at once; it 
 
 # The process that first used gRPC. Its forked children cannot.
 _owner: int | None = None
+_gevent_suited = False
 
 
 class _Channel:
@@ -87,6 +94,10 @@ def _describe(method: str) -> tuple[str, str, Any]:
     }.get(method, "unary_unary")
     response = getattr(gemm_service_pb2, found.output_type.name)
     return f"/{_SERVICE.full_name}/{found.name}", kind, response
+
+
+def parse(method: str, response: bytes) -> Any:
+    return _describe(method)[2].FromString(response)
 
 
 class Channels:
@@ -126,19 +137,27 @@ class Channels:
         )
 
     def _call_once(self, method: str, payload: bytes, deadline: Deadline) -> Any:
-        stub, timeout = self.stub(method), remaining(deadline)
-        if timeout == 0:  # gRPC would round it up, and might run the call.
+        if (timeout := remaining(deadline)) == 0:  # gRPC would round it up, and might run the call.
             raise DeadlineExceeded("the timeout passed before the call could be sent")
+        main = is_main()
         try:
-            reply = stub(payload, timeout=timeout, metadata=self.metadata)
-        except (grpc.RpcError, ValueError) as error:
+            stub = self.stub(method, _MAIN_THREAD if main else 0)
+            return parse(method, stub(payload, timeout=timeout, metadata=self.metadata))
+        except grpc.RpcError as error:
             raise self.translate(error) from None
-        return _describe(method)[2].FromString(reply)
+        except BaseException as error:
+            if main and (suspect := self._open.pop(_MAIN_THREAD, None)) is not None:
+                self._all.discard(suspect)
+            if isinstance(error, ValueError) and "closed" in str(error):
+                raise self.translate(error) from None
+            raise
 
     def translate(self, error: Exception) -> Error:
         """Returns our error for one of gRPC's, which has a ValueError for a closed channel."""
-        if self.ended or not isinstance(error, grpc.RpcError):
+        if self.ended:
             return Cancelled("the client was closed during the call")
+        if not isinstance(error, grpc.RpcError) or error.details() == "Channel closed!":
+            return Unavailable(f"remuld at {self.address} does not answer")
         code, details = error.code().value[0], error.details() or error.code().name
         if code != Unavailable.code:
             trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
@@ -159,6 +178,9 @@ class Channels:
     def close(self) -> None:
         """Cancels all calls and allows no more."""
         self.ended = True
+        self.cancel_calls()
+
+    def cancel_calls(self) -> None:
         channels = list(self._all)
         self.disconnect()
         for each in channels:
@@ -176,14 +198,25 @@ class Channels:
         if not self.usable:
             raise FailedPrecondition(
                 "gRPC cannot be used in a process that was forked after its parent had used it; "
-                "use the local lane, multiprocessing's 'spawn' method, or connect after the fork"
+                "use the local lane or multiprocessing's 'spawn' method, or connect only after the "
+                "fork, as with uWSGI's --lazy-apps"
             )
         _owner = os.getpid()
+        _suit_gevent()
         channel = _Channel(self.address, self._tls, self._name)
         self._all.add(channel)
         if self.ended:
             raise Cancelled("the client was closed during the call")
         return self._open.setdefault(connection, channel)
+
+
+def _suit_gevent() -> None:
+    """Makes grpcio wait on gevent's real threads. On a greenlet, it would stop all the others."""
+    global _gevent_suited
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is not None and monkey.is_module_patched("threading") and not _gevent_suited:
+        importlib.import_module("grpc.experimental.gevent").init_gevent()
+        _gevent_suited = True
 
 
 def never_free(inherited: object) -> None:

@@ -55,7 +55,9 @@ class GrpcLane:
         self._results.trim(unused_since)
         return self._lease.keep_alive()
 
-    def close(self, *, inherited: bool = False) -> None:
-        if not inherited:
-            self._lease.close()
+    def close(self) -> None:
+        self._lease.close()
+        self.after_fork()
+
+    def after_fork(self) -> None:
         self._results.trim(math.inf)

@@ -1,6 +1,7 @@
 """The lease that owns a gRPC client's unnamed tensors and uploads."""
 
 import contextlib
+import os
 import queue
 from collections.abc import Callable
 from typing import Any
@@ -30,8 +31,9 @@ class Lease:
     def get(self, deadline: Deadline) -> str:
         if not self._alive:
             outcome: Wakeup = queue.SimpleQueue()
+            pid = os.getpid()
             spawn("remul-lease", self._hold, deadline, outcome)
-            while (error := sleep(outcome, deadline)) is None:
+            while (error := sleep(outcome, deadline, pid)) is None:
                 if passed(deadline):
                     raise DeadlineExceeded("the timeout passed before a lease was open")
             if error:

@@ -6,21 +6,24 @@ from typing import Any
 
 import grpc
 import numpy as np
+from google.protobuf.message import Message
 
 from remul._base.arrays import Array, DType
 from remul._base.backoff import call_with_retries
 from remul._base.copying import gather, scatter
-from remul._base.deadline import Deadline, remaining
+from remul._base.deadline import Deadline, after, remaining
 from remul._base.progress import Meter
-from remul._base.threads import Pool
+from remul._base.threads import Pool, wait_until
 from remul._transport.framing import field_header, sole_field
-from remul._transport.grpc.channels import CONNECTIONS, Channels
+from remul._transport.grpc.channels import CONNECTIONS, Channels, parse
 from remul.errors import Cancelled, Internal
 from remul.v1.gemm_service_pb2 import ReadTensorRequest, ReadTensorResponse, WriteUploadRequest
 from remul.v1.tensor_pb2 import StoredTensor
 
 _CHUNK_BYTES = 1 << 20
 _LEAST_STREAM_BYTES = 4 << 20
+# How long a response that names tensors is awaited after an interrupt, so that they can be freed.
+_GRACE_SECONDS = 0.1
 
 # Is told how many elements of its part a stream has moved.
 _Moved = Callable[[int], None]
@@ -80,6 +83,24 @@ class Streams:
                 raise Internal(f"the server sent {count} elements of {len(part)}")
 
         self._run("read_tensor", target.size, dtype, stream)
+
+    def unary(self, method: str, request: Message, responses: list[Any]) -> None:
+        """Adds the response to `responses`, if need be after an interrupt has ended the wait."""
+
+        def attempt() -> None:
+            stub = self._channels.stub(method)
+            call = self._open(stub.future, request.SerializeToString())
+            try:
+                responses.append(parse(method, call.result()))
+            except grpc.RpcError as error:
+                raise self._channels.translate(error) from None
+
+        def cancel() -> None:
+            wait_until(lambda: len(responses) > count, after(_GRACE_SECONDS))
+            self._cancel()
+
+        count = len(responses)
+        _pool.run_all(lambda *_: call_with_retries(self._deadline, attempt), 1, int, cancel)
 
     def _open(self, stub: Any, request: Any) -> Any:
         try:

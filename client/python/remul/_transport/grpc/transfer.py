@@ -13,6 +13,7 @@ from remul._base.deadline import Deadline
 from remul._base.layout import write_layout
 from remul._base.progress import Meter, Progress
 from remul._base.results import ResultMemory
+from remul._base.threads import is_main
 from remul._request.prepared import CallOutcome, Packing, Path, PreparedCall, follow
 from remul._transport.grpc.channels import Channels
 from remul._transport.grpc.streams import Streams
@@ -74,6 +75,7 @@ class Transfer:
     deadline: Deadline
     progress: Progress | None
     _temporaries: list[str] = dataclasses.field(default_factory=list)
+    _responses: list[Any] = dataclasses.field(default_factory=list)
 
     def run(self) -> CallOutcome:
         call, ops = self.call, getattr(self.call.request, "ops", [])
@@ -85,9 +87,26 @@ class Transfer:
                 if call.stored and not call.kept and not ops[0].copy.source.layout.strides:
                     return self._fetch(ops[0].copy.source)
             return self._execute()
+        except BaseException:
+            self._temporaries.clear()
+            for response in self._responses:
+                self.releases.post_stored(self.channels, response)
+            if self._responses and (upload := getattr(self._responses[-1], "upload", "")):
+                abort = messages.AbortUploadRequest(upload=upload)
+                self.releases.post(self.channels, "abort_upload", abort)
+            raise
         finally:
             for handle in self._temporaries:
                 self.releases.post(self.channels, *deletion(handle))
+
+    def _call(self, method: str, request: Any) -> Any:
+        """Makes a unary call. What its response names is freed if the transfer fails."""
+        if self.route.streamed and is_main():
+            streams = Streams(self.channels, self.deadline, Meter(None, 0))
+            streams.unary(method, request, self._responses)
+        else:
+            self._responses.append(self.channels.call(method, request, self.deadline))
+        return self._responses[-1]
 
     def _put(self, store: Store) -> CallOutcome:
         packing = self.call.inputs[0].packing
@@ -102,7 +121,7 @@ class Transfer:
         output, handle = self.call.outputs[0], source.stored.handle
         if not handle:  # All streams must read one generation of the name.
             request = messages.StatTensorRequest(tensor=source.stored, hold=True, lease=self.lease)
-            handle = self.channels.call("stat_tensor", request, self.deadline).tensor.handle
+            handle = self._call("stat_tensor", request).tensor.handle
             self._temporaries.append(handle)
         result = self.results.empty(output.shape, output.dtype)
         streams = Streams(self.channels, self.deadline, Meter(self.progress, output.nbytes))
@@ -134,14 +153,9 @@ class Transfer:
                 source = packing.source(self.arrays)
                 follow(request, path).data = bytes(gather(source, 0, source.size, packing.dtype))
 
-        response = self.channels.call(call.method, request, self.deadline)
-        try:
-            meter.add(inline_bytes)
-            return self._receive(response, meter), response
-        except BaseException:
-            if call.method == "execute":
-                self.releases.post_stored(self.channels, response)
-            raise
+        response = self._call(call.method, request)
+        meter.add(inline_bytes)
+        return self._receive(response, meter), response
 
     def _receive(self, response: Any, meter: Meter) -> list[Any]:
         results = []
@@ -180,15 +194,10 @@ class Transfer:
     ) -> TensorInfo:
         begin = messages.BeginUploadRequest(device=device, lease=self.lease)
         write_layout(begin.layout, dtype, source.shape)
-        upload = self.channels.call("begin_upload", begin, self.deadline).upload
-        try:
-            Streams(self.channels, self.deadline, meter).write(upload, source, dtype)
-            finish = messages.FinishUploadRequest(upload=upload, store=store)
-            info: TensorInfo = self.channels.call("finish_upload", finish, self.deadline).tensor
-        except BaseException:
-            abort = messages.AbortUploadRequest(upload=upload)
-            self.releases.post(self.channels, "abort_upload", abort)
-            raise
+        upload = self._call("begin_upload", begin).upload
+        Streams(self.channels, self.deadline, meter).write(upload, source, dtype)
+        finish = messages.FinishUploadRequest(upload=upload, store=store)
+        info: TensorInfo = self._call("finish_upload", finish).tensor
         return info
 
     def _named_device(self) -> int | None:

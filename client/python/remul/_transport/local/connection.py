@@ -13,7 +13,7 @@ from remul._base.regions import check_supported
 from remul._base.threads import TICK_SECONDS, Loop
 from remul._transport.framing import field_header
 from remul._transport.local.socket import MAX_BODY_BYTES, Inbox, PacketSocket, spin_seconds
-from remul._transport.release_queue import ReleaseQueue, deletion
+from remul._transport.release_queue import ReleaseQueue
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -26,8 +26,9 @@ from remul.v1 import local_pb2
 from remul.v1.local_pb2 import LocalRequest, LocalResponse
 
 _VERSION = 1
-# How long a cancelled call's answer is awaited.
-_GRACE_SECONDS = 1.0
+# How long a cancelled call's answer is awaited: any, and one that may be writing a user's array.
+GRACE_SECONDS = 0.1
+WRITING_GRACE_SECONDS = 1.0
 
 # Receives the server's answer, or the reason why there is none.
 Done = Callable[[LocalResponse | Error], None]
@@ -56,6 +57,7 @@ def release(region: str) -> tuple[str, Message]:
 class _Unattended:
     done: Done
     deadline: Deadline
+    grace: float = GRACE_SECONDS
     # Until it is set, a failure is for the sender to report, which alone knows if the call left.
     sent: bool = False
     cancelled: bool = False
@@ -77,11 +79,11 @@ class Connection(PacketSocket):
                 raise Unavailable(f"the socket {path} belongs to another server")
 
         check_supported()
-        super().__init__(path)
         self._releases = releases
         self._unattended: dict[int, _Unattended] = {}
         self._inbox = Inbox()
         self._attendant = Loop("remul-reader", self._attend)
+        super().__init__(path)
         try:
             if token and instance is not None:
                 check(self.call("identify", local_pb2.IdentifyRequest(), deadline).instance)
@@ -99,19 +101,21 @@ class Connection(PacketSocket):
         body = encode(method, request)
         if len(body) > MAX_BODY_BYTES:
             raise InvalidArgument(f"a name or shape makes the call {len(body)} bytes long")
-        reply = self.retry(self.exchange(body, deadline, fd), body, deadline, fd)
+        reply = self.retry(self.exchange(body, deadline, fd), body, deadline, fd, GRACE_SECONDS)
         return decode(method, reply, deadline)
 
     def retry(
-        self, reply: LocalResponse, body: bytes, deadline: Deadline, fd: int = -1
+        self, reply: LocalResponse, body: bytes, deadline: Deadline, fd: int, grace: float
     ) -> LocalResponse:
         """Returns `reply`, or if that has a retry delay, the last answer to further exchanges."""
         backoff = Backoff(deadline)
         while backoff.wait(reply.error.retry_ms / 1000):
-            reply = self.exchange(body, deadline, fd)
+            reply = self.exchange(body, deadline, fd, grace)
         return reply
 
-    def exchange(self, body: bytes, deadline: Deadline, fd: int = -1) -> LocalResponse:
+    def exchange(
+        self, body: bytes, deadline: Deadline, fd: int = -1, grace: float = GRACE_SECONDS
+    ) -> LocalResponse:
         """Returns the answer to a call, which may be an error.
 
         Raises only where there is no answer. The server may then still write the call's regions.
@@ -122,7 +126,7 @@ class Connection(PacketSocket):
             self.wait(inbox, deadline, True)
             if not inbox.replies:
                 self.cancel(call)
-                self.wait(inbox, after(_GRACE_SECONDS))
+                self.wait(inbox, after(grace))
             if not inbox.replies:
                 raise self._why_unanswered(call)
             return inbox.replies[0]
@@ -130,9 +134,9 @@ class Connection(PacketSocket):
             self._abandon(call, inbox)
             raise
 
-    def start(self, body: bytes, deadline: Deadline, done: Done) -> None:
+    def start(self, body: bytes, deadline: Deadline, grace: float, done: Done) -> None:
         """Sends a call. Unless this raises, a background thread calls `done` exactly once."""
-        call, entry = self.next_id(), _Unattended(done, deadline)
+        call, entry = self.next_id(), _Unattended(done, deadline, grace)
         try:
             self._unattended[call] = entry
             if len(self._unattended) == 1 or self._reader is None:
@@ -143,9 +147,8 @@ class Connection(PacketSocket):
             self._abandon(call, self._inbox)
             raise
 
-    def close(self, reason: Error | None = None, *, inherited: bool = False) -> None:
-        reason = reason or Cancelled("the connection was closed during the call")
-        super().close(reason, inherited=inherited)
+    def close(self, reason: Error | None = None) -> None:
+        super().close(reason or Cancelled("the connection was closed during the call"))
         self._attendant.stop()
 
     def _why_unanswered(self, call: int) -> Error:
@@ -169,8 +172,7 @@ class Connection(PacketSocket):
         if not isinstance(reply, Error):
             if reply.register_region.region:
                 self._releases.post(self, *release(reply.register_region.region))
-            if reply.stat_tensor.tensor.handle:
-                self._releases.post(self, *deletion(reply.stat_tensor.tensor.handle))
+            self._releases.post_stored(self, reply.stat_tensor)
             self._releases.post_stored(self, reply.execute)
 
     def _attend(self) -> None:
@@ -190,7 +192,7 @@ class Connection(PacketSocket):
         now = time.monotonic()
         for call, entry in self._unattended.copy().items():
             late = -1.0 if entry.deadline is None else now - entry.deadline
-            if entry.sent and (call <= self.failed_through or late > _GRACE_SECONDS):
+            if entry.sent and (call <= self.failed_through or late > entry.grace):
                 self._abandon(call, self._inbox)
                 entry.done(self._why_unanswered(call))
             elif entry.sent and late >= 0 and not entry.cancelled:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from remul._base import fork
 from remul._base.arrays import Array, DType, Shape
 from remul._base.copying import copy
 from remul._base.deadline import Deadline
@@ -21,11 +22,9 @@ from remul._transport.local.parts import packet_share, send_in_parts
 from remul._transport.local.slots import SMALL_BYTES, Slot, SlotPool, slot_size
 from remul._transport.local.staging import Staging
 from remul._transport.release_queue import ReleaseQueue
-from remul.errors import Error, ResourceExhausted, Unavailable
+from remul.errors import Error, ResourceExhausted
 from remul.v1.gemm_service_pb2 import GetServerInfoRequest
 from remul.v1.local_pb2 import LocalRequest, LocalResponse, RegisterRegionRequest
-
-_FORKED = "the process forked during the call"
 
 
 class LocalLane:
@@ -42,7 +41,6 @@ class LocalLane:
         self._handles: weakref.WeakKeyDictionary[Region, str] = weakref.WeakKeyDictionary()
         self._slots = SlotPool(self._register, server.limits.max_pinned_bytes)
         self._results = ResultMemory()
-        self._inherited = False
 
     def prove(self, deadline: Deadline) -> None:
         """Raises unless the server accepts this process's shared memory."""
@@ -83,14 +81,17 @@ class LocalLane:
         if len(body) > staging.max_body_bytes:
             response = self._send_large(call, body, deadline)
         else:
-            reply = self.peer.exchange(body, deadline)
-            if (
-                reply.HasField("error")
-                and (reply := self.peer.retry(reply, body, deadline)).error.code
-            ):
-                slots.give(slot)
+            reply = self.peer.exchange(body, deadline, -1, staging.grace)
+            if reply.HasField("error"):
+                reply = self.peer.retry(reply, body, deadline, -1, staging.grace)
+                if reply.HasField("error"):
+                    slots.give(slot)
             response = decode(call.method, reply, deadline)
-        return self._copy_out(staging, slot, arrays, meter), response
+        try:
+            return self._copy_out(staging, slot, arrays, meter), response
+        except BaseException:
+            self._releases.post_stored(self.peer, response)
+            raise
 
     def start(
         self,
@@ -123,7 +124,7 @@ class LocalLane:
             body = call.derived.get(slot.key) or self._encode(call, staging, slot, arrays, 0.0)
             if len(body) <= staging.max_body_bytes:
                 _copy_in(staging, slot, arrays, None)
-                peer.start(body, deadline, finish)
+                peer.start(body, deadline, staging.grace, finish)
                 return True
         except Error:
             pass  # Nothing was sent, and `run` knows what to do about it.
@@ -135,15 +136,19 @@ class LocalLane:
         self._results.trim(unused_since)
         return self._remote is None or self._remote.tidy(unused_since)
 
-    def close(self, *, inherited: bool = False) -> None:
-        self._inherited = inherited
-        reason = Unavailable(_FORKED) if inherited else None
-        self.peer.close(reason, inherited=inherited)
+    def close(self) -> None:
+        self.peer.close()
         self._slots.close()
         self.tidy(math.inf)
 
+    def after_fork(self) -> None:
+        self.peer.after_fork()
+        self.close()
+
     def _register(self, region: Region, deadline: Deadline) -> str:
         self._releases.flush(deadline)
+        if region.inherited:
+            raise fork.interrupted()
         request, fd = RegisterRegionRequest(), region.file.fileno()
         handle: str = self.peer.call("register_region", request, deadline, fd).region
         self._releases.post_on_drop(region, self.peer, *release(handle))
@@ -159,9 +164,10 @@ class LocalLane:
         deadline: Deadline,
     ) -> bytes:
         def handle_of(host: Host) -> str:
-            while (place := shared_arrays.locate(arrays[host.number])) is None:
-                if self._inherited:  # Else another thread is adding one.
-                    raise Unavailable(_FORKED)
+            with shared_arrays.adding:
+                place = shared_arrays.locate(arrays[host.number])
+            if place is None or place[0].inherited:
+                raise fork.interrupted()
             # The array may be from another client, or from before the server's restart.
             return self._handles.get(place[0]) or self._register(place[0], deadline)
 
@@ -185,8 +191,8 @@ class LocalLane:
                     copy(result, staged, meter)
             assert result is not None
             results.append(output.returned(result))
-        if self._inherited:  # The slot has stayed with the parent.
-            raise Unavailable(_FORKED)
+        if self.peer.inherited:  # The slot has stayed with the parent.
+            raise fork.interrupted()
         self._slots.give(slot)
         return results
 

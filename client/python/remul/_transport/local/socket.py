@@ -19,6 +19,7 @@ import time
 
 from google.protobuf.message import DecodeError
 
+from remul._base import fork
 from remul._base.copying import CORES
 from remul._base.deadline import Deadline, remaining, sooner
 from remul._base.threads import TICK_SECONDS, Wakeup, sleep
@@ -79,9 +80,10 @@ class PacketSocket:
     def __init__(self, path: str) -> None:
         self.path = path
         # How many calls may await their reply.
-        self.window = 1
+        self.window = 2
         self.spin_seconds = 0.0
-        self.ended = False
+        self.ended = self.inherited = False
+        self._pid = os.getpid()
         # The calls up to this id have failed, for this reason.
         self.failed_through: float = 0
         self.failure: Error | None = None
@@ -96,9 +98,14 @@ class PacketSocket:
         try:
             connected.connect(path)
         except OSError as error:
+            if error.errno is None and "AF_UNIX" not in str(error):  # A signal handler's.
+                raise
             raise Unavailable(f"cannot connect to {path}: {error.strerror or error}") from None
         self._socket: _Socket | None = connected
         self._readable = _readable(connected)
+        fork.watch(self)
+        if os.getpid() != self._pid:
+            self.after_fork()
 
     def send(self, call: int, body: bytes, inbox: Inbox, deadline: Deadline, fd: int = -1) -> None:
         """Sends a call, once the window has room. It is in `awaited` only if it has left."""
@@ -113,7 +120,8 @@ class PacketSocket:
                 if call <= self.failed_through:
                     raise NotSent(str(self.failure))
                 self.awaited[call] = inbox
-                if len(self.awaited) <= self.window:
+                # The last place is kept for a call without arguments, as a probe is.
+                if len(self.awaited) < self.window + (len(body) <= 2):
                     self._write(header + body, fd, sent)
                 if sent:
                     return
@@ -149,10 +157,12 @@ class PacketSocket:
                     try:
                         if self._received or self._readable.poll(ms):
                             self._read(connected)
-                    except RuntimeError:  # The reader that has stalled is in that very object.
+                    except RuntimeError as error:
+                        if "concurrent poll" not in str(error):  # Else a stalled reader is in it.
+                            raise
                         self._readable = _readable(connected)
                 elif inbox.wakeup is not None and inbox in followers:
-                    sleep(inbox.wakeup, until)
+                    sleep(inbox.wakeup, until, self._pid)
                 else:  # Look once more after this: the reader may have left without seeing it.
                     inbox.wakeup, spin_until = inbox.wakeup or queue.SimpleQueue(), 0.0
                     followers[inbox] = inbox.wakeup
@@ -171,16 +181,19 @@ class PacketSocket:
         if not self.ended:
             self.failure, self.failed_through = reason, max(self.next_id(), self.failed_through)
 
-    def close(self, reason: Error, *, inherited: bool = False) -> None:
-        """An `inherited` socket is closed for this process alone."""
+    def close(self, reason: Error) -> None:
         if not self.ended:
             self.failure, self.failed_through, self.ended = reason, math.inf, True
         connected, self._socket = self._socket, None
-        if connected is not None and inherited:
-            connected.close()
+        if connected is not None and os.getpid() != self._pid:
+            connected.close()  # The parent's connection stays as it is.
         elif connected is not None:
             with contextlib.suppress(OSError):
                 connected.shutdown(socket.SHUT_RDWR)
+
+    def after_fork(self) -> None:
+        self.inherited = True
+        self.close(fork.interrupted())
 
     # A signal handler can run after any call, but not within `extend(map(...))`. So these two
     # never lose track of a packet that has left or arrived.
@@ -196,7 +209,7 @@ class PacketSocket:
         except BlockingIOError:
             pass
         except OSError as error:
-            self._lose(error.strerror)
+            self._lose(error)
 
     def _read(self, connected: _Socket) -> None:
         received = self._received
@@ -217,7 +230,9 @@ class PacketSocket:
         except BlockingIOError:
             pass
         except (OSError, DecodeError) as error:
-            self._lose(str(error))
+            self._lose(error)
 
-    def _lose(self, why: str | None) -> None:
+    def _lose(self, why: str | Exception) -> None:
+        if isinstance(why, OSError) and why.errno is None:  # A signal handler's TimeoutError.
+            raise why
         self.close(Unavailable(f"the connection to {self.path} was lost: {why}"))

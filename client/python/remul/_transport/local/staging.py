@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from remul._base.arrays import DType, Shape
 from remul._base.layout import extent, is_writable, write_layout
 from remul._request.prepared import Host, Path, PreparedCall, follow
+from remul._transport.local.connection import GRACE_SECONDS, WRITING_GRACE_SECONDS
 from remul._transport.local.parts import packet_share
 from remul._transport.local.slots import Slot, slot_size
 from remul._transport.local.socket import MAX_BODY_BYTES
@@ -64,6 +65,8 @@ class Staging:
             (output, None if output.path in places else self._reserve(output.nbytes))
             for output in call.outputs
         ]
+        writes_out = any(at is None for _, at in self.outputs)
+        self.grace = WRITING_GRACE_SECONDS if writes_out else GRACE_SECONDS
         self.slot_size = slot_size(self._end)
         self.max_body_bytes = MAX_BODY_BYTES - packet_share(0, call.output_count, len(call.kept))
 
