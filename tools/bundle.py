@@ -70,7 +70,8 @@ def packed(name: str, file: Path) -> Path:
 
 def contents() -> dict[str, Path]:
     """Returns the files to pack, by their names in the bundle."""
-    built = [*BUILD.glob("bin/*"), *BUILD.glob("lib/*.so")]
+    programs = (file for file in BUILD.glob("bin/*") if not file.name.startswith("released_"))
+    built = [*programs, *BUILD.glob("lib/*.so")]
     files = {str(file.relative_to(BUILD)): file for file in built}
     for name, path in re.findall(r"^\s+(\S+) => (/\S+)", output_of("ldd", *built), re.MULTILINE):
         if not FROM_HOST.match(name):

@@ -10,7 +10,7 @@ build_packages=(
   protobuf-compiler-grpc zlib1g-dev
 )
 python_packages=(python3 python3-venv ca-certificates)
-extra_packages=(git libblas-test openssl prometheus)
+extra_packages=(build-essential git libblas-test openssl prometheus python3-dev)
 export CLANG_TIDY=${CLANG_TIDY:-clang-tidy-22}
 lint_packages=(git clang-format-16 "$CLANG_TIDY")
 clang=${CLANG_VERSION:-22}

@@ -6,13 +6,17 @@ import os
 import pytest
 
 
+def missing(what):
+    """Skips the test, or the test file. Under --all it fails instead."""
+    if os.environ.get("REMUL_REQUIRE_EXTRAS"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}", allow_module_level=True)
+
+
 def need(*modules):
-    """Skips the test, or the test file, unless all are installed. Under --all it fails instead."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            if os.environ.get("REMUL_REQUIRE_EXTRAS"):
-                pytest.fail(f"{module} is not installed")
-            pytest.skip(f"needs {module}, as from ./dev test --all", allow_module_level=True)
+            missing(f"{module}, as from ./dev test --all")
 
 
 def need_distilgpt2():

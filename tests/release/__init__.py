@@ -1,0 +1,1 @@
+"""The promise that programs written against the last release, named in COMMIT, keep working."""
