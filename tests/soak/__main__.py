@@ -1,4 +1,7 @@
-"""Loads a daemon of its own while killing callers, then checks that nothing has leaked."""
+"""Loads a daemon of its own with callers that fork, are interrupted and are killed.
+
+Then checks that nothing has leaked.
+"""
 
 import argparse
 import contextlib
@@ -71,19 +74,32 @@ class Crowd:
             self._kill(member)
 
 
+def store_names(daemon):
+    """Gives the names their first values, once no caller is left that could change them."""
+
+    def wait_for_callers():
+        eventually(lambda: daemon.metric("remul_held", budget="connections"), equals=0)
+        daemon.wait_for_replies()
+
+    wait_for_callers()
+    for token in TOKENS.values():
+        with daemon.connect(token=token) as client:
+            callers.store_names(client)
+    wait_for_callers()
+
+
 def at_rest(daemon, holdings, fds):
     """Waits until the daemon holds what it did at first, and returns its resident MiB then."""
+    store_names(daemon)
     eventually(lambda: (daemon.holdings(), descriptors(daemon)), equals=(holdings, fds))
     time.sleep(3)
     return resident_mib(daemon)
 
 
 def soak(daemon, seconds, size):
-    for token in TOKENS.values():
-        with daemon.connect(token=token) as client:
-            client.put(callers.version(0), "w")
-            device = client.info().devices[0].name
-    eventually(lambda: daemon.metric("remul_held", budget="connections"), equals=0)
+    with daemon.connect(token=TOKENS["ann"]) as client:
+        device = client.info().devices[0].name
+    store_names(daemon)
     time.sleep(3)
     start, crowd = (daemon.holdings(), descriptors(daemon)), Crowd(daemon, size)
 
@@ -93,10 +109,9 @@ def soak(daemon, seconds, size):
     last = at_rest(daemon, *start)
 
     counts = dict(zip(callers.COUNTS, map(sum, zip(*crowd.counts, strict=True)), strict=True))
+    events = ", ".join(f"{count} {kind}" for kind, count in counts.items())
     print(
-        f"{seconds:g} s on {device}: {counts['right']} calls checked and right, "
-        f"{counts['late']} past their deadlines, {counts['swaps']} swaps, "
-        f"{crowd.killed} callers killed.\n"
+        f"{seconds:g} s on {device}, with every result right: {events}, {crowd.killed} killed.\n"
         f"Budgets and descriptors ({start[1]}) are as at the start. "
         f"Resident memory: {warm:.0f} MiB after the warm-up, {last:.0f} MiB at the end."
     )

@@ -1,8 +1,14 @@
 """The processes that keep a daemon busy in a soak. Each checks all of its results."""
 
 import concurrent.futures
+import contextlib
+import ctypes
 import functools
+import os
+import signal
 import sys
+import time
+import traceback
 
 import numpy as np
 from reference import BF16, C64, F16, F32, F64, I8
@@ -11,7 +17,11 @@ import remul
 
 K, N = 256, 384
 # What a caller adds up, in memory that outlives it.
-COUNTS = ("right", "late", "swaps")
+COUNTS = ("products", "swaps", "appends", "forks", "forks from C", "late", "interrupted")
+# The name "log" grows to about this many rows, and then starts again.
+LOG_ROWS = 8000
+# Only bounds how long a broken caller hangs.
+PATIENCE = 100
 
 
 def whole(random, shape, dtype):
@@ -21,6 +31,16 @@ def whole(random, shape, dtype):
 def version(number):
     """What the name "w" holds. No two of 1000 versions in a row have an element in common."""
     return whole(np.random.default_rng(0), (K, N), F32) + np.float32(number % 1000 * 8)
+
+
+def log_rows(tag, count):
+    """What the name "log" is made of: multiples of one row, which starts with 1."""
+    return np.tile(tag * (1.0 - np.arange(K) % 3), (count, 1))
+
+
+def store_names(client):
+    client.put(version(0), "w")
+    client.put(log_rows(1, 1), "log")
 
 
 def require(condition, what):
@@ -69,19 +89,93 @@ def swap(client, random, timeout):
     client.put(version(random.integers(1000)), "w", timeout=timeout)
 
 
+def append(client, random, timeout):
+    """The tenant's other callers append to the same name meanwhile."""
+    tag, count = random.integers(2, 1 << 40), random.integers(1, 600)
+    log = client.append("log", log_rows(tag, count), timeout=timeout)
+    x = np.stack([np.arange(K) == 0, random.integers(0, 2, K)], axis=1).astype(F64)
+    d = client.matmul(log, x, timeout=timeout)
+    tags = d[:, :1]
+    require((tags > 0).all() and np.array_equal(d, tags * (log_rows(1, 1) @ x)), "a row of the log")
+    # They are gone if another caller has started it again.
+    own = np.flatnonzero(tags == tag)
+    require(len(own) == 0 or len(own) == count == own[-1] - own[0] + 1, "the appended rows")
+    if len(d) > LOG_ROWS:
+        client.put(log_rows(1, 1), "log", timeout=timeout)
+
+
+def forked(fork, client, random):
+    """A child and its parent use one client at once."""
+    childs_random = np.random.default_rng(random.integers(1 << 60))
+    if (child := fork()) == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(PATIENCE)
+            mixed(client, childs_random, PATIENCE)
+            against_the_name(client, childs_random, PATIENCE)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    mixed(client, random, PATIENCE)
+    against_the_name(client, random, PATIENCE)
+    require(os.waitpid(child, 0)[1] == 0, "a forked child failed")
+
+
+def fork_from_c():
+    """Runs none of Python's hooks. The interpreter survives that only if its other threads rest."""
+    time.sleep(0.05)
+    return ctypes.PyDLL(None).fork()
+
+
+@contextlib.contextmanager
+def interrupted_after(seconds):
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def one_event(client, random, warming):
+    """Does one thing at random, and returns which of COUNTS it was."""
+    # gRPC does not survive a fork.
+    if client.transport == "local" and random.random() < 0.04:
+        from_c = random.random() < 0.5
+        forked(fork_from_c if from_c else os.fork, client, random)
+        return "forks from C" if from_c else "forks"
+
+    call = random.choice([mixed, against_the_name, swap, append], p=[0.55, 0.25, 0.1, 0.1])
+    kind = {swap: "swaps", append: "appends"}.get(call, "products")
+    # The standard library's waits for futures do not survive an interrupt.
+    interrupts = call is not against_the_name and random.random() < 0.15
+    short = random.random() < 0.2
+    if warming and call is mixed and random.random() < 0.05:
+        # The BLAS keeps buffers as large as its largest product needed.
+        call = functools.partial(mixed, largest=True)
+    try:
+        with interrupted_after(random.uniform(1e-5, 5e-3) * interrupts):
+            call(client, random, random.uniform(1e-4, 5e-3) if short else PATIENCE)
+    except KeyboardInterrupt:
+        return "interrupted"
+    except remul.DeadlineExceeded:
+        if not short:
+            raise
+        return "late"
+    return kind
+
+
+def report_unraisable(details):
+    """An interrupt may come in a finalizer, where Python can only print it."""
+    if details.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(details)
+
+
 def call_forever(address, token, seed, counts, warming):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    sys.unraisablehook = report_unraisable
     random = np.random.default_rng(seed)
     with remul.connect(address, transport=("local", "grpc")[seed % 2], token=token) as client:
         while True:
-            call = random.choice([mixed, against_the_name, swap], p=[0.6, 0.3, 0.1])
-            if warming and call is mixed and random.random() < 0.05:
-                # The BLAS keeps buffers as large as its largest product needed.
-                call = functools.partial(mixed, largest=True)
-            short = random.random() < 0.2
-            try:
-                call(client, random, random.uniform(1e-4, 5e-3) if short else 100)
-                counts[COUNTS.index("swaps" if call is swap else "right")] += 1
-            except remul.DeadlineExceeded:
-                if not short:
-                    raise
-                counts[COUNTS.index("late")] += 1
+            counts[COUNTS.index(one_event(client, random, warming))] += 1
