@@ -12,6 +12,14 @@ namespace remul::server {
 using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 
+inline double Seconds(Clock::duration time) {
+  return std::chrono::duration<double>(time).count();
+}
+inline Clock::duration FromSeconds(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(
+      std::chrono::duration<double>(seconds));
+}
+
 // Whom names, handles and budgets belong to.
 enum class Tenant : uint32_t {  // NOLINT(performance-enum-size)
   // What the server holds for itself.

@@ -57,6 +57,15 @@ struct Stack {
 
 // A batch of matrices in memory, borrowed. Strides count elements.
 struct MatrixBatch {
+  // One matrix on the device, whose rows are `pitch` elements apart.
+  static MatrixBatch Rows(std::byte* data, DType dtype, int64_t rows,
+                          int64_t cols, int64_t pitch) {
+    return {.data = data,
+            .dtype = dtype,
+            .size = {1, rows, cols},
+            .stride = {0, pitch, 1}};
+  }
+
   int64_t elements() const { return size[kBatch] * size[kRows] * size[kCols]; }
 
   // The part of it within `range` along `axis`.

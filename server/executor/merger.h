@@ -10,12 +10,11 @@
 
 namespace remul::server {
 
-// Decides which waiting jobs can run as one product with a first job: those of
-// its tenant that multiply a few rows by the same stored b, or failing that,
-// small ones of the same shapes.
+// Decides which waiting jobs can run as one with a first job: those of its
+// tenant whose single op merges with its own, for as long as the run is short.
 class Merger {
  public:
-  // `first` outlives the merger.
+  // `first` outlives the merger. All jobs have their estimates.
   Merger(const Job& first, Track track, const DeviceTraits& traits);
 
   // False if no further job can join.
@@ -25,13 +24,16 @@ class Merger {
 
  private:
   const Job& first_;
+  const Track track_;
+  const DeviceTraits& traits_;
   bool open_ = false;
   int jobs_ = 1;
   double bytes_left_ = 0;
+  double seconds_left_ = 0;
 };
 
-// The one product of jobs that a Merger has joined.
-Product Merged(std::span<const std::unique_ptr<Job>> jobs);
+// The one op of jobs that a Merger has joined.
+Op Merged(std::span<const std::unique_ptr<Job>> jobs);
 
 }  // namespace remul::server
 

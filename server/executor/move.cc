@@ -6,7 +6,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/inlined_vector.h"
 #include "common/status_macros.h"
-#include "server/executor/cost.h"
+#include "server/executor/traffic.h"
 
 namespace remul::server {
 namespace {

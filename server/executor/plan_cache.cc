@@ -37,6 +37,7 @@ absl::StatusOr<const GemmPlan*> PlanCache::PlanOfHottest() {
 }
 
 void PlanCache::FinishHottest(std::optional<int> algorithm) {
+  if (algorithm.value_or(0) != 0) ++improvements_;
   if (algorithm) tuned_->Add(device_.traits(), hottest(), *algorithm);
   if (const auto found = by_shape_.find(hottest()); found != by_shape_.end()) {
     found->second->best = algorithm.value_or(0);

@@ -46,6 +46,9 @@ class PlanCache {
   uint64_t hits() const { return hits_; }
   uint64_t misses() const { return misses_; }
 
+  // How often tuning has chosen another algorithm than the first.
+  uint64_t improvements() const { return improvements_; }
+
   // How many hot shapes wait to be tuned. Thread-safe.
   int waiting() const { return waiting_; }
   // The one that has waited longest, and its plan. These require waiting() > 0.
@@ -75,6 +78,7 @@ class PlanCache {
   std::list<Entry> entries_;
   absl::flat_hash_map<GemmShape, std::list<Entry>::iterator> by_shape_;
   std::deque<GemmShape> hot_;
+  uint64_t improvements_ = 0;
   std::atomic<int> waiting_ = 0;
   std::atomic<uint64_t> hits_ = 0;
   std::atomic<uint64_t> misses_ = 0;

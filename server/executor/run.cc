@@ -2,23 +2,25 @@
 
 #include <utility>
 
+#include "server/executor/merger.h"
+
 namespace remul::server {
 
 Run::Run(std::vector<std::unique_ptr<Job>> jobs, Track track)
-    : jobs_(std::move(jobs)),
-      track_(track),
-      products_(jobs_.front()->work->products) {
-  if (jobs_.size() > 1) products_ = {&merged_.emplace(Merged(jobs_)), 1};
-  choices_.resize(products_.size());
+    : jobs_(std::move(jobs)), track_(track), ops_(jobs_.front()->work->ops) {
+  if (jobs_.size() > 1) ops_ = {&merged_.emplace(Merged(jobs_)), 1};
   result_.device = jobs_.front()->work->device;
   result_.merged = static_cast<int>(jobs_.size());
 }
 
-void Run::NameAlgorithms(const Work& work) {
+void Run::Describe(size_t part) {
+  result_.status = absl::OkStatus();
+  for (const OpInScratch& op : steps_)
+    result_.status.Update(op.steps->StatusOf(part));
   result_.algorithms.clear();
-  for (const auto& [output, product] : work.outputs)
+  for (const auto& [output, op] : jobs_[part]->work->outputs)
     result_.algorithms.push_back(
-        {output, {family_, product ? choices_[*product].algorithm : 0}});
+        {output, {family_, op ? steps_[*op].steps->algorithm() : 0}});
 }
 
 void Run::StopIfUnwanted(Time now) {

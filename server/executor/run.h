@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "server/executor/merger.h"
-#include "server/executor/plan_cache.h"
+#include "server/executor/ops/steps.h"
 #include "server/executor/stages.h"
-#include "server/executor/tile_cursor.h"
+#include "server/executor/step_history.h"
 #include "server/job/job.h"
 #include "server/store/device_heap.h"
 
@@ -20,12 +19,13 @@ namespace remul::server {
 // One job, or several merged ones, on its way through an Executor.
 class Run {
  public:
-  // Several jobs have been joined by a Merger.
+  // Several jobs have been joined by a Merger. All have their estimates.
   Run(std::vector<std::unique_ptr<Job>> jobs, Track track);
   // It points into itself.
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
 
+  // An executor may move it from the express track to the bulk one.
   Track track() const { return track_; }
   // Its first job's, whose tenant all share.
   const Caller& caller() const { return jobs_.front()->caller; }
@@ -33,10 +33,12 @@ class Run {
   Clock::duration TakeDeviceTime() { return std::exchange(device_time_, {}); }
   // Whether it has steps that are still to be issued.
   bool wants_steps() const {
-    return result_.status.ok() && next_product_ < products_.size();
+    return result_.status.ok() && next_op_ < ops_.size();
   }
   // Whether nothing of it is left to issue or on the device.
   bool finished() const { return !wants_steps() && steps_in_flight_ == 0; }
+
+  bool failed() const { return !result_.status.ok(); }
 
   // Issues no more of it, and fails it with `status` unless it has failed.
   void Stop(const absl::Status& status) { result_.status.Update(status); }
@@ -48,43 +50,59 @@ class Run {
   void Finish(Time now, Complete complete) {
     const Time started = started_.value_or(now);
     result_.running = now - started;
-    for (std::unique_ptr<Job>& job : jobs_) {
-      result_.queued = started - job->admitted;
-      NameAlgorithms(*job->work);
-      complete(std::move(job), result_);
+    const bool ran = !failed();
+    for (size_t part = 0; part < jobs_.size(); ++part) {
+      result_.queued = started - jobs_[part]->admitted;
+      if (ran) Describe(part);
+      complete(std::move(jobs_[part]), result_);
     }
   }
 
  private:
   friend class Executor;
 
-  void NameAlgorithms(const Work& work);
+  struct OpInScratch {
+    std::unique_ptr<Steps> steps;
+    int64_t offset = 0;
+  };
+
+  // Sets what differs between the results of its jobs.
+  void Describe(size_t part);
 
   std::vector<std::unique_ptr<Job>> jobs_;
-  const Track track_;
-  std::optional<Product> merged_;
-  std::span<const Product> products_;
+  Track track_;
+  std::optional<Op> merged_;
+  std::span<const Op> ops_;
   Result result_;
+  std::shared_ptr<StepHistory> history_;
+  double estimated_seconds_ = 0;
 
   // Set once it has its scratch.
   std::optional<Time> started_;
   // The executor's count of releases when it first and last found no scratch.
   std::optional<std::pair<uint64_t, uint64_t>> waiting_;
+  // Null on the express track.
   std::shared_ptr<DeviceBuffer> scratch_;
-  // For each product, its tiling and the offset of its windows.
-  absl::InlinedVector<std::pair<Tiling, int64_t>, 1> tilings_;
-  absl::InlinedVector<AlgorithmChoice, 1> choices_;
+  int64_t scratch_bytes_ = 0;
+  // By op.
+  absl::InlinedVector<OpInScratch, 1> steps_;
   uint32_t family_ = 0;
 
-  size_t next_product_ = 0;
-  std::optional<TileCursor> cursor_;
+  size_t next_op_ = 0;
+  // Its estimate, once it has begun.
+  std::optional<double> op_seconds_;
   int steps_in_flight_ = 0;
+  // Those are on the express track, which it has left.
+  bool changing_track_ = false;
+  RunMarks marks_;
+
   Clock::duration device_time_{};
   // What is left of its estimate, on the express track.
   Clock::duration expected_{};
-  // The marks that end its steps so far, and those before the present block.
-  StepMarks issued_;
-  StepMarks before_block_;
+  // The sum of its finished steps' measured times.
+  double measured_seconds_ = 0;
+  // Bulk steps were on the device while it was on the express track.
+  bool beside_bulk_ = false;
 };
 
 }  // namespace remul::server

@@ -1,11 +1,15 @@
 #include "server/executor/stages.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "common/status_macros.h"
 
 namespace remul::server {
 
-absl::Status Stages::WaitFor(const StepMarks& earlier) {
+absl::Status Stages::BeginBlock() {
   if (express_) return absl::OkStatus();
+  const StepMarks earlier = std::exchange(run_.before_block, run_.issued);
   REMUL_RETURN_IF_ERROR(
       device_.Wait(Stream::kUpload, Stream::kCompute, earlier.compute));
   REMUL_RETURN_IF_ERROR(
@@ -46,6 +50,8 @@ absl::StatusOr<StepMarks> Stages::Finish() {
   Mark& last = downloads_ ? marks_.download : marks_.compute;
   REMUL_ASSIGN_OR_RETURN(
       last, device_.Record(downloads_ ? Stream::kDownload : compute));
+  run_.issued.compute = marks_.compute;
+  run_.issued.download = std::max(run_.issued.download, marks_.download);
   return marks_;
 }
 

@@ -22,15 +22,22 @@ struct StepMarks {
   Mark download = 0;
 };
 
+// Where a run's steps so far end, and those before its present block.
+struct RunMarks {
+  StepMarks issued;
+  StepMarks before_block;
+};
+
 // Hands out the streams for one step's stages, which must be asked for in
 // order, and makes each stage wait for the one before.
 class Stages {
  public:
-  Stages(Device& device, Track track)
-      : device_(device), express_(track == Track::kExpress) {}
+  Stages(Device& device, Track track, RunMarks& run)
+      : device_(device), express_(track == Track::kExpress), run_(run) {}
 
-  // Keeps this step from writing until an earlier one has finished reading.
-  absl::Status WaitFor(const StepMarks& earlier);
+  // Makes this step the first of a block, which may then write to any scratch
+  // but that of the block before it. A second call frees that too.
+  absl::Status BeginBlock();
 
   Stream Upload();
   absl::StatusOr<Stream> Compute();
@@ -42,6 +49,7 @@ class Stages {
  private:
   Device& device_;
   const bool express_;
+  RunMarks& run_;
   bool uploads_ = false;
   bool downloads_ = false;
   StepMarks marks_;

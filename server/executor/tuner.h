@@ -23,6 +23,9 @@ class Tuner {
   // Whether it has scratch, and perhaps a product on the device.
   bool active() const { return scratch_ != nullptr; }
 
+  // Whether it has a product on the device.
+  bool running() const { return running_.has_value(); }
+
   // Does a little. Unless the device is `idle`, it only sees to it that it is
   // no longer active(), and keeps the times that it has. Requires has_work().
   void Step(bool idle, Time now);

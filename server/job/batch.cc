@@ -23,14 +23,37 @@ bool IsSmall(const MatrixBatch& matrices) {
   return matrices.elements() * SizeOf(matrices.dtype) <= kMostGatheredBytes;
 }
 
-using Group = std::vector<const Product*>;
+std::optional<Joinable> AsJoinable(const Op& op) {
+  if (const auto* matmul = std::get_if<Matmul>(&op))
+    return Joinable::Of(*matmul);
+  if (const auto* top_k = std::get_if<TopK>(&op)) return Joinable::Of(*top_k);
+  return std::nullopt;
+}
 
-Product Joined(const Group& group) {
-  if (group.size() == 1) return *group.front();
-  const bool taller = absl::c_all_of(group, [&](const Product* part) {
-    return ShareColumns(*group.front(), *part);
+bool IsWorthJoining(const MatmulInputs& inputs, const DeviceTraits& traits) {
+  return IsSmall(inputs.a) &&
+         inputs.elements() * SizeOf(inputs.result_type) <= kMostGatheredBytes &&
+         traits.Takes(inputs.a.dtype, inputs.b.dtype);
+}
+
+using Group = std::vector<const Op*>;
+
+template <typename Kind>
+Kind JoinedAs(const Group& group) {
+  std::vector<const Kind*> parts;
+  for (const Op* op : group) parts.push_back(&std::get<Kind>(*op));
+  const Joinable first = *Joinable::Of(*parts.front());
+  const bool taller = absl::c_all_of(parts, [&](const Kind* part) {
+    return ShareColumns(first, *Joinable::Of(*part));
   });
-  return Join(group, taller ? kRows : kBatch);
+  return Join(parts, taller ? kRows : kBatch);
+}
+
+Op Joined(const Group& group) {
+  if (group.size() == 1) return *group.front();
+  if (std::holds_alternative<TopK>(*group.front()))
+    return JoinedAs<TopK>(group);
+  return JoinedAs<Matmul>(group);
 }
 
 }  // namespace
@@ -39,7 +62,7 @@ void BatchProducts(Work& work, std::span<const int> levels,
                    const DeviceTraits& traits) {
   // The host has no launches to save.
   if (traits.is_host || work.outputs.size() < 2) return;
-  std::vector<size_t> order(work.products.size());
+  std::vector<size_t> order(work.ops.size());
   std::iota(order.begin(), order.end(), 0);
   absl::c_sort(order, [&](size_t x, size_t y) {
     return std::pair(levels[x], x) < std::pair(levels[y], y);
@@ -52,15 +75,16 @@ void BatchProducts(Work& work, std::span<const int> levels,
       std::tuple<int, std::array<int64_t, 3>, int64_t, const std::byte*>;
   absl::flat_hash_map<Key, std::vector<size_t>> open;
   for (const size_t index : order) {
-    const Product& product = work.products[index];
+    const Op& op = work.ops[index];
     size_t& group = group_of[index] = groups.size();
-    if (product.may_be_joined() && IsSmall(product.a) && IsSmall(product.d) &&
-        traits.Takes(product.a.dtype, product.b.dtype)) {
+    const std::optional<Joinable> product = AsJoinable(op);
+    if (product && IsWorthJoining(*product->inputs, traits)) {
+      const MatmulInputs& inputs = *product->inputs;
       std::vector<size_t>& choices =
-          open[{levels[index], product.d.size, product.k(),
-                IsSmall(product.b) ? nullptr : product.b.data}];
+          open[{levels[index], inputs.size(), inputs.k(),
+                IsSmall(inputs.b) ? nullptr : inputs.b.data}];
       const auto alike = absl::c_find_if(choices, [&](size_t choice) {
-        return AreAlike(*groups[choice].front(), product);
+        return AreAlike(*AsJoinable(*groups[choice].front()), *product);
       });
       if (alike != choices.end()) {
         group = *alike;
@@ -70,16 +94,16 @@ void BatchProducts(Work& work, std::span<const int> levels,
       }
     }
     if (group == groups.size()) groups.emplace_back();
-    groups[group].push_back(&product);
+    groups[group].push_back(&op);
   }
-  if (groups.size() == work.products.size()) return;
+  if (groups.size() == work.ops.size()) return;
 
-  decltype(work.products) products;
-  products.reserve(groups.size());
-  for (const Group& group : groups) products.push_back(Joined(group));
-  work.products = std::move(products);
-  for (auto& [output, product] : work.outputs) {
-    if (product) product = group_of[*product];
+  decltype(work.ops) ops;
+  ops.reserve(groups.size());
+  for (const Group& group : groups) ops.push_back(Joined(group));
+  work.ops = std::move(ops);
+  for (auto& [output, op] : work.outputs) {
+    if (op) op = group_of[*op];
   }
 }
 

@@ -10,7 +10,7 @@ namespace remul::server {
 
 // Joins those of the work's products that are alike and independent, so that a
 // list of small matrices costs a few launches and not a few for each.
-// A product depends only on those of lower `levels`.
+// An op depends only on those of lower `levels`.
 void BatchProducts(Work& work, std::span<const int> levels,
                    const DeviceTraits& traits);
 

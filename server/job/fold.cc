@@ -5,7 +5,7 @@
 namespace remul::server {
 namespace {
 
-using Axis = Product::Loop;
+using Axis = Loop;
 
 // Whether stepping along `outer` continues `inner` in every operand.
 bool Continues(const Axis& outer, const Axis& inner) {
@@ -24,8 +24,8 @@ Axis PopBack(absl::InlinedVector<Axis, kMaxRank>& axes) {
 
 }  // namespace
 
-void Fold(const PlacedOperands& operands, Product& product) {
-  const Dims& shape = *operands[kD]->shape;
+FoldedOperands Fold(const PlacedOperands& operands, const Dims& shape,
+                    bool joins) {
   const int rank = static_cast<int>(shape.size());
   const auto axis_at = [&](int index) {
     Axis axis{shape[index], {}};
@@ -38,18 +38,17 @@ void Fold(const PlacedOperands& operands, Product& product) {
 
   // Without a product or a selection, no axis is special.
   const bool multiplies = operands[kA].has_value();
-  const bool matrices = multiplies || operands[kValues];
-  const bool joins = !product.options.deterministic;
+  const bool has_rows = multiplies || operands[kValues];
   absl::InlinedVector<Axis, kMaxRank> axes;
-  for (int index = 0; index < (matrices ? rank - 2 : rank); ++index) {
+  for (int index = 0; index < (has_rows ? rank - 2 : rank); ++index) {
     Axis axis = axis_at(index);
     if (axis.size == 1) continue;
     if (joins && !axes.empty() && Continues(axes.back(), axis))
       axis.size *= PopBack(axes).size;
     axes.push_back(axis);
   }
-  const Axis cols = matrices ? axis_at(rank - 1) : PopBack(axes);
-  Axis rows = matrices ? axis_at(rank - 2) : PopBack(axes);
+  const Axis cols = has_rows ? axis_at(rank - 1) : PopBack(axes);
+  Axis rows = has_rows ? axis_at(rank - 2) : PopBack(axes);
   bool folded = false;
   if (multiplies) {
     rows.stride[kB] = 0;
@@ -66,11 +65,11 @@ void Fold(const PlacedOperands& operands, Product& product) {
             [](const Axis& x, const Axis& y) { return x.size < y.size; });
   const Axis batch = PopBack(axes);
 
-  product.loops = {axes.begin(), axes.end()};
+  FoldedOperands result{.loops = {axes.begin(), axes.end()}};
   for (int i = 0; i < kRoles; ++i) {
     const std::optional<PlacedOperand>& operand = operands[i];
     if (!operand) continue;
-    MatrixBatch& matrices = product[i];
+    MatrixBatch& matrices = result.matrices[i].emplace();
     matrices.data =
         operand->base + operand->placement.offset * SizeOf(operand->dtype);
     matrices.dtype = operand->dtype;
@@ -86,12 +85,13 @@ void Fold(const PlacedOperands& operands, Product& product) {
   }
   if (multiplies) {
     const int64_t k = operands[kA]->shape->back();
-    product.a.size[kCols] = product.b.size[kRows] = k;
-    product.a.stride[kCols] =
-        k == 1 ? 0 : operands[kA]->placement.strides[rank - 1];
-    product.b.stride[kRows] =
-        k == 1 ? 0 : operands[kB]->placement.strides[rank - 2];
+    MatrixBatch& a = *result.matrices[kA];
+    MatrixBatch& b = *result.matrices[kB];
+    a.size[kCols] = b.size[kRows] = k;
+    a.stride[kCols] = k == 1 ? 0 : operands[kA]->placement.strides[rank - 1];
+    b.stride[kRows] = k == 1 ? 0 : operands[kB]->placement.strides[rank - 2];
   }
+  return result;
 }
 
 }  // namespace remul::server

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "common/layout.h"
-#include "server/job/job.h"
+#include "server/job/ops.h"
 #include "server/store/padded_layout.h"
 
 namespace remul::server {
@@ -19,14 +19,21 @@ struct PlacedOperand {
   Placement placement;
 };
 
-// By role. There is always a d, which is not empty.
+// By role. None is empty.
 using PlacedOperands = std::array<std::optional<PlacedOperand>, kRoles>;
 
-// Fits operands with the same batch axes into the blocks and loops of
-// `product`: joins the axes that are contiguous in all of them, turns a batch
-// against one b into more rows, and leaves the shortest batch axes to loops. A
-// deterministic product is cut by its shape alone, so nothing of it is joined.
-void Fold(const PlacedOperands& operands, Product& product);
+struct FoldedOperands {
+  // By role.
+  std::array<std::optional<MatrixBatch>, kRoles> matrices;
+  Loops loops;
+};
+
+// Fits operands into three axes each, and loops. `shape` is that of the result,
+// or of the scores of a TopK. With `joins` it joins the axes that are
+// contiguous in all operands, and turns a batch against one b into more rows.
+// The shortest batch axes are left to the loops.
+FoldedOperands Fold(const PlacedOperands& operands, const Dims& shape,
+                    bool joins = true);
 
 }  // namespace remul::server
 

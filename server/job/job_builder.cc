@@ -9,29 +9,6 @@
 #include "server/job/batch.h"
 
 namespace remul::server {
-namespace {
-
-MatrixBatch Rows(std::byte* data, DType dtype, int64_t rows, int64_t cols,
-                 int64_t pitch) {
-  return {.data = data,
-          .dtype = dtype,
-          .size = {1, rows, cols},
-          .stride = {0, pitch, 1}};
-}
-
-// With an axis of one row in front, if it has no rows.
-View WithRows(const View& view) {
-  if (view.layout.rank() > 1) return view;
-  return {*view.layout.BroadcastTo(Dims{1, view.layout.shape()[0]}),
-          view.source};
-}
-
-std::array<const std::byte*, kRoles> MoveBuffers(const std::byte* from,
-                                                 const std::byte* to) {
-  return {nullptr, nullptr, from, to};
-}
-
-}  // namespace
 
 JobBuilder::JobBuilder(Store& store, int device, const Caller& caller)
     : store_(store),
@@ -48,118 +25,10 @@ absl::Status JobBuilder::Allocate(StoredTensor& tensor) {
   return tensor.Allocate(job_->caller.tenant, heap_);
 }
 
-void JobBuilder::ClearPadding(const StoredTensor& tensor, int64_t first_row) {
-  const PaddedLayout& padded = tensor.padded();
-  if (padded.bytes() == 0) return;
-  std::shared_ptr<DeviceBuffer> buffer = tensor.BufferOn(heap_.index());
-  const MatrixBatch all =
-      Rows(buffer->data(), tensor.layout().dtype(), padded.padded_rows(),
-           padded.pitch(), padded.pitch());
-  const Buffers buffers = MoveBuffers(nullptr, all.data);
-  AddMove(nullptr,
-          all.Slice({0, 1}, {first_row, padded.rows() - first_row},
-                    {padded.cols(), padded.pitch() - padded.cols()}),
-          buffers);
-  if (padded.zero_tail()) {
-    AddMove(
-        nullptr,
-        all.Slice(kRows, {padded.rows(), padded.padded_rows() - padded.rows()}),
-        buffers);
-  }
-  work_->holds.push_back(std::move(buffer));
-}
-
-absl::Status JobBuilder::AddGemm(OutputId output, const GemmTask& task,
-                                 const View& d) {
-  PlacedOperands operands;
-  if (d.layout.elements() > 0) {
-    REMUL_ASSIGN_OR_RETURN(operands[kD], Place(d.layout, d.source));
-  }
-  return AddProduct(output, task, operands);
-}
-
-absl::Status JobBuilder::AddCopy(const View& from, const View& to) {
-  if (to.layout.elements() == 0) return absl::OkStatus();
-  PlacedOperands operands;
-  REMUL_ASSIGN_OR_RETURN(operands[kC], Place(from.layout, from.source));
-  REMUL_ASSIGN_OR_RETURN(operands[kD], Place(to.layout, to.source));
-  AddFolded(operands, {.beta = 1});
-  return absl::OkStatus();
-}
-
-absl::Status JobBuilder::AddTopK(const View& from, const TopKViews& to) {
-  if (from.layout.elements() == 0) return absl::OkStatus();
-  const View scores = WithRows(from);
-  const TopKViews best{WithRows(to.values), WithRows(to.indices)};
-  PlacedOperands operands;
-  REMUL_ASSIGN_OR_RETURN(operands[kC], Place(scores.layout, scores.source));
-  REMUL_RETURN_IF_ERROR(PlaceTopK(scores.layout, best, operands));
-  AddFolded(operands, {.beta = 1});
-  return absl::OkStatus();
-}
-
-absl::Status JobBuilder::AddTopK(OutputId output, const GemmTask& task,
-                                 const TopKViews& to) {
-  PlacedOperands operands;
-  if (task.desc.d().elements() > 0)
-    REMUL_RETURN_IF_ERROR(PlaceTopK(task.desc.d(), to, operands));
-  return AddProduct(output, task, operands);
-}
-
 std::unique_ptr<Job> JobBuilder::Build() && {
   BatchProducts(*work_, levels_, heap_.device().traits());
   work_.reset();
   return std::move(job_);
-}
-
-absl::Status JobBuilder::AddProduct(OutputId output, const GemmTask& task,
-                                    PlacedOperands& operands) {
-  if (!operands[kD]) {
-    work_->outputs.emplace_back(output, std::nullopt);
-    return absl::OkStatus();
-  }
-  const GemmSpec& spec = task.desc.spec();
-  const auto place = [&](Role role, const Layout& layout,
-                         const Source& source) -> absl::Status {
-    REMUL_ASSIGN_OR_RETURN(operands[role], Place(layout, source));
-    return absl::OkStatus();
-  };
-  Product product{.beta = spec.beta, .options = spec.options};
-  if (task.desc.reads_ab()) {
-    for (const auto& [from, to] : task.gathers) {
-      REMUL_RETURN_IF_ERROR(Allocate(*to.source.tensor));
-      REMUL_RETURN_IF_ERROR(AddCopy(from, to));
-      ClearPadding(*to.source.tensor);
-    }
-    REMUL_RETURN_IF_ERROR(place(kA, spec.a, task.a));
-    REMUL_RETURN_IF_ERROR(place(kB, spec.b, task.b));
-    if (spec.scale_a)
-      REMUL_RETURN_IF_ERROR(place(kRowScale, *spec.scale_a, task.scale_a));
-    if (spec.scale_b)
-      REMUL_RETURN_IF_ERROR(place(kColScale, *spec.scale_b, task.scale_b));
-    product.alpha = spec.alpha;
-    product.a.conjugate = spec.conjugate_a;
-    product.b.conjugate = spec.conjugate_b;
-  }
-  if (task.desc.reads_c()) REMUL_RETURN_IF_ERROR(place(kC, *spec.c, task.c));
-  if (spec.bias) REMUL_RETURN_IF_ERROR(place(kBias, *spec.bias, task.bias));
-  work_->outputs.emplace_back(output, work_->products.size());
-  AddFolded(operands, std::move(product));
-  return absl::OkStatus();
-}
-
-absl::Status JobBuilder::PlaceTopK(const Layout& scores, const TopKViews& to,
-                                   PlacedOperands& operands) {
-  operands[kD] = {nullptr,
-                  scores.dtype(),
-                  Space::kDevice,
-                  &scores.shape(),
-                  {0, Dims(scores.rank(), 0)}};
-  REMUL_ASSIGN_OR_RETURN(operands[kValues],
-                         Place(to.values.layout, to.values.source));
-  REMUL_ASSIGN_OR_RETURN(operands[kIndices],
-                         Place(to.indices.layout, to.indices.source));
-  return absl::OkStatus();
 }
 
 absl::StatusOr<PlacedOperand> JobBuilder::Place(const Layout& layout,
@@ -203,41 +72,15 @@ absl::StatusOr<PlacedOperand> JobBuilder::PlaceStored(
   REMUL_ASSIGN_OR_RETURN(std::byte * packed,
                          NewTemporary(rows * cols * SizeOf(dtype)));
   const MatrixBatch source =
-      Rows(data, dtype, padded.rows(), cols, padded.pitch())
+      MatrixBatch::Rows(data, dtype, padded.rows(), cols, padded.pitch())
           .Slice(kRows, {first, rows});
-  AddMove(&source, Rows(packed, dtype, rows, cols, cols),
-          MoveBuffers(data, packed));
+  AddMove({source, MatrixBatch::Rows(packed, dtype, rows, cols, cols)}, data,
+          packed);
   return PlacedOperand{packed,
                        dtype,
                        Space::kDevice,
                        &layout.shape(),
                        {layout.offset() - first * cols, layout.strides()}};
-}
-
-absl::StatusOr<std::byte*> JobBuilder::Localize(
-    const std::shared_ptr<StoredTensor>& tensor) {
-  if (std::shared_ptr<DeviceBuffer> buffer = tensor->BufferOn(heap_.index())) {
-    std::byte* data = buffer->data();
-    work_->holds.push_back(std::move(buffer));
-    return data;
-  }
-  if (const auto made = work_->replicas.find(tensor);
-      made != work_->replicas.end())
-    return made->second->data();
-
-  const PaddedLayout& padded = tensor->padded();
-  REMUL_ASSIGN_OR_RETURN(
-      auto buffer, heap_.AllocateTensor(job_->caller.tenant, padded.bytes()));
-  const int64_t elements = padded.padded_rows() * padded.pitch();
-  const MatrixBatch replica =
-      Rows(buffer->data(), tensor->layout().dtype(), 1, elements, elements);
-  MatrixBatch original = replica;
-  original.data = tensor->BufferOn(tensor->Devices().front())->data();
-  original.space = Space::kPeer;
-  AddMove(&original, replica, MoveBuffers(nullptr, replica.data));
-  work_->repeatable = false;
-  work_->replicas.emplace(tensor, std::move(buffer));
-  return replica.data;
 }
 
 absl::StatusOr<std::byte*> JobBuilder::NewTemporary(int64_t bytes) {
@@ -248,38 +91,31 @@ absl::StatusOr<std::byte*> JobBuilder::NewTemporary(int64_t bytes) {
   return buffer->data();
 }
 
-void JobBuilder::AddMove(const MatrixBatch* from, const MatrixBatch& to,
-                         const Buffers& buffers) {
-  if (to.elements() == 0) return;
-  Append({.c = from != nullptr ? *from : MatrixBatch(),
-          .d = to,
-          .beta = from != nullptr ? 1.0 : 0.0},
-         buffers);
-}
-
-void JobBuilder::AddFolded(const PlacedOperands& operands, Product product) {
-  Fold(operands, product);
-  Buffers buffers = {};
-  for (int role = 0; role < kRoles; ++role) {
-    if (operands[role] && operands[role]->space == Space::kDevice)
-      buffers[role] = operands[role]->base;
-  }
-  Append(std::move(product), buffers);
-}
-
 // No op reads host memory that another writes, and a buffer is complete before
 // it is read.
-void JobBuilder::Append(Product product, const Buffers& buffers) {
+void JobBuilder::Append(Op op, Buffers read, Buffers written) {
   int level = 0;
-  for (const std::byte* buffer : buffers) {
-    if (const auto ready = ready_.find(buffer); ready != ready_.end())
-      level = std::max(level, ready->second);
+  for (const Buffers buffers : {read, written}) {
+    for (const std::byte* buffer : buffers) {
+      if (const auto ready = ready_.find(buffer); ready != ready_.end())
+        level = std::max(level, ready->second);
+    }
   }
-  for (const Role written : {kD, kValues, kIndices}) {
-    if (buffers[written] != nullptr) ready_[buffers[written]] = level + 1;
+  for (const std::byte* buffer : written) {
+    if (buffer != nullptr) ready_[buffer] = level + 1;
   }
   levels_.push_back(level);
-  work_->products.push_back(std::move(product));
+  work_->ops.push_back(std::move(op));
+}
+
+void JobBuilder::Append(Op op, const PlacedOperands& operands) {
+  absl::InlinedVector<const std::byte*, kRoles> read;
+  absl::InlinedVector<const std::byte*, kRoles> written;
+  for (int role = 0; role < kRoles; ++role) {
+    if (operands[role] && operands[role]->space == Space::kDevice)
+      (IsResult(role) ? written : read).push_back(operands[role]->base);
+  }
+  Append(std::move(op), read, written);
 }
 
 }  // namespace remul::server

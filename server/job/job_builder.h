@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <memory>
-#include <string_view>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "common/layout.h"
@@ -36,9 +36,10 @@ class JobBuilder {
   // after the last write to it, since a padded product leaves anything there.
   void ClearPadding(const StoredTensor& tensor, int64_t first_row = 0);
 
-  // A destination is host memory, or whole rows of a tensor that is being made.
-  absl::Status AddGemm(OutputId output, const GemmTask& task, const View& d);
+  // Each kind of op is lowered in lower_KIND.cc. A destination is host memory,
+  // or whole rows of a tensor that is being made.
   absl::Status AddCopy(const View& from, const View& to);
+  absl::Status AddGemm(OutputId output, const GemmTask& task, const View& d);
   absl::Status AddTopK(const View& from, const TopKViews& to);
   // The same of a product that reads a and b, which then never exists whole.
   absl::Status AddTopK(OutputId output, const GemmTask& task,
@@ -47,29 +48,36 @@ class JobBuilder {
   std::unique_ptr<Job> Build() &&;
 
  private:
-  // The start of each operand's buffer, by role, where that is on the device.
-  using Buffers = std::array<const std::byte*, kRoles>;
+  // The starts of buffers on the device.
+  using Buffers = std::span<const std::byte* const>;
 
-  // `operands` holds the results so far.
-  absl::Status AddProduct(OutputId output, const GemmTask& task,
-                          PlacedOperands& operands);
-  // The layouts of `to` outlive `operands`, as does `scores`.
-  absl::Status PlaceTopK(const Layout& scores, const TopKViews& to,
-                         PlacedOperands& operands);
   // `layout` is not empty, and outlives the result.
   absl::StatusOr<PlacedOperand> Place(const Layout& layout,
                                       const Source& source);
   absl::StatusOr<PlacedOperand> PlaceStored(
       const Layout& layout, const std::shared_ptr<StoredTensor>& tensor);
-  // The tensor's memory on this device, copied from another if need be.
+  absl::StatusOr<std::byte*> NewTemporary(int64_t bytes);
+  // Adds an op, which runs after those that write its buffers.
+  void Append(Op op, Buffers read, Buffers written);
+  void Append(Op op, const PlacedOperands& operands);
+
+  // replicas.cc. The tensor's memory on this device, copied from another if
+  // need be.
   absl::StatusOr<std::byte*> Localize(
       const std::shared_ptr<StoredTensor>& tensor);
-  absl::StatusOr<std::byte*> NewTemporary(int64_t bytes);
-  // Copies `from` to `to`, or zeroes `to`.
-  void AddMove(const MatrixBatch* from, const MatrixBatch& to,
-               const Buffers& buffers);
-  void AddFolded(const PlacedOperands& operands, Product product);
-  void Append(Product product, const Buffers& buffers);
+
+  // lower_copy.cc. Does nothing if it is empty. `read` and `written` are the
+  // buffers on the device that it lies in, or null.
+  void AddMove(Copy copy, const std::byte* read, const std::byte* written);
+
+  // lower_matmul.cc. Adds the inputs that `task` reads to `operands`.
+  absl::Status PlaceInputs(const GemmTask& task, PlacedOperands& operands);
+  // Requires that the product reads a and b.
+  static MatmulInputs InputsOf(const GemmSpec& spec,
+                               const FoldedOperands& folded);
+
+  // lower_top_k.cc. `to` outlives `operands`.
+  absl::Status PlaceResults(const TopKViews& to, PlacedOperands& operands);
 
   Store& store_;
   DeviceHeap& heap_;
@@ -77,7 +85,7 @@ class JobBuilder {
   std::unique_ptr<Job> job_;
   // The tensors of messages that have been pinned, by their address there.
   absl::flat_hash_map<const char*, std::byte*> pinned_;
-  // For each product, the length of the longest chain of those that it waits
+  // For each op, the length of the longest chain of those that it waits
   // for.
   absl::InlinedVector<int, 1> levels_;
   // The level from which each buffer that the job writes is ready.

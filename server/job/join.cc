@@ -1,86 +1,100 @@
 #include "server/job/join.h"
 
 #include <memory>
+#include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/container/inlined_vector.h"
 
 namespace remul::server {
 namespace {
 
-bool IsResult(int role) {
-  return role == kD || role == kValues || role == kIndices;
-}
 bool HasOwnRows(int role) {
   return role != kB && role != kBias && role != kColScale;
 }
 
-// The stride between a block's rows. One row counts as packed.
+// The stride between an operand's rows. One row counts as packed.
 int64_t RowStep(const MatrixBatch& matrices, int role) {
   if (matrices.size[kRows] > 1) return matrices.stride[kRows];
   return role == kRowScale ? 1 : matrices.size[kCols];
 }
 
-// Whether `matches` holds for each block of two products of equal options.
+// These give the operands by role, as pointers that are const if the op is.
+template <typename Inputs>
+auto InputOperands(Inputs& inputs) {
+  std::array<decltype(&inputs.a), kRoles> operands = {&inputs.a, &inputs.b};
+  if (inputs.c) operands[kC] = &*inputs.c;
+  if (inputs.bias) operands[kBias] = &*inputs.bias;
+  if (inputs.row_scale) operands[kRowScale] = &*inputs.row_scale;
+  if (inputs.col_scale) operands[kColScale] = &*inputs.col_scale;
+  return operands;
+}
+
+template <typename Kind>
+auto OperandsOf(Kind& op) {
+  if constexpr (std::is_same_v<const Kind, const Matmul>) {
+    auto operands = InputOperands(op.inputs);
+    operands[kD] = &op.d;
+    return operands;
+  } else {
+    auto operands = InputOperands(std::get<MatmulInputs>(op.scores));
+    operands[kValues] = &op.values;
+    operands[kIndices] = &op.indices;
+    return operands;
+  }
+}
+
+bool MayBeJoined(const MatmulInputs& inputs, const Loops& loops) {
+  return loops.empty() && inputs.a.size[kBatch] == 1 &&
+         inputs.options.may_be_joined();
+}
+
+// Whether `matches` holds for each operand of two products of equal options.
 template <typename Matches>
-bool AllMatch(const Product& x, const Product& y, Matches matches) {
-  if (x.alpha != y.alpha || x.beta != y.beta || x.options != y.options ||
-      x.d.dtype != y.d.dtype)
+bool AllMatch(const Joinable& x, const Joinable& y, Matches matches) {
+  if (x.inputs->alpha != y.inputs->alpha || x.inputs->beta != y.inputs->beta ||
+      x.inputs->options != y.inputs->options ||
+      x.inputs->result_type != y.inputs->result_type)
     return false;
   for (int role = 0; role < kRoles; ++role) {
-    const MatrixBatch& p = x[role];
-    const MatrixBatch& q = y[role];
-    if ((p.data == nullptr) != (q.data == nullptr)) return false;
-    if (p.data != nullptr &&
-        (p.dtype != q.dtype || p.space != q.space ||
-         p.conjugate != q.conjugate || !matches(p, q, role)))
+    const MatrixBatch* p = x.operands[role];
+    const MatrixBatch* q = y.operands[role];
+    if ((p == nullptr) != (q == nullptr)) return false;
+    if (p != nullptr &&
+        (p->dtype != q->dtype || p->space != q->space ||
+         p->conjugate != q->conjugate || !matches(*p, *q, role)))
       return false;
   }
   return true;
 }
 
-}  // namespace
-
-bool AreAlike(const Product& x, const Product& y) {
-  return AllMatch(x, y,
-                  [](const MatrixBatch& p, const MatrixBatch& q, int /*role*/) {
-                    return p.size == q.size && p.stride == q.stride;
-                  });
-}
-
-bool ShareColumns(const Product& x, const Product& y) {
-  return x.b == y.b &&
-         AllMatch(
-             x, y, [](const MatrixBatch& p, const MatrixBatch& q, int role) {
-               return p.size[kCols] == q.size[kCols] &&
-                      (p.size[kCols] == 1 ||
-                       p.stride[kCols] == q.stride[kCols]) &&
-                      (HasOwnRows(role) ? RowStep(p, role) == RowStep(q, role)
-                                        : p.data == q.data);
-             });
-}
-
-Product Join(std::span<const Product* const> parts, int axis) {
-  Product joined = *parts.front();
-  auto stacks = std::make_shared<std::array<Stack, kRoles>>();
+template <typename Kind>
+Kind JoinOps(std::span<const Kind* const> ops, int axis) {
+  using Part = std::array<const MatrixBatch*, kRoles>;
+  absl::InlinedVector<Part, 128> parts;
   int64_t size = 0;
-  for (const Product* part : parts) size += part->d.size[axis];
+  for (const Kind* op : ops)
+    size += parts.emplace_back(OperandsOf(*op))[kA]->size[axis];
+
+  Kind joined = *ops.front();
+  const auto operands = OperandsOf(joined);
+  auto stacks = std::make_shared<std::array<Stack, kRoles>>();
   for (int role = 0; role < kRoles; ++role) {
-    MatrixBatch& matrices = joined[role];
-    if (axis == kRows && role == kB) continue;
+    if (operands[role] == nullptr || (axis == kRows && role == kB)) continue;
+    MatrixBatch& matrices = *operands[role];
     const bool stacked =
-        matrices.data != nullptr &&
-        (axis == kRows ? HasOwnRows(role)
-                       : IsResult(role) ||
-                             !absl::c_all_of(parts, [&](const Product* part) {
-                               return (*part)[role] == matrices;
-                             }));
+        axis == kRows
+            ? HasOwnRows(role)
+            : IsResult(role) || !absl::c_all_of(parts, [&](const Part& part) {
+                return *part[role] == matrices;
+              });
     if (stacked) {
       Stack& stack = (*stacks)[role];
       stack.axis = axis;
       stack.parts.reserve(parts.size());
       int64_t begin = 0;
-      for (const Product* part : parts) {
-        const MatrixBatch& own = (*part)[role];
+      for (const Part& part : parts) {
+        const MatrixBatch& own = *part[role];
         stack.parts.push_back({reinterpret_cast<intptr_t>(own.data) -
                                    reinterpret_cast<intptr_t>(matrices.data),
                                {begin, own.size[axis]}});
@@ -94,6 +108,46 @@ Product Join(std::span<const Product* const> parts, int axis) {
   }
   joined.stacks = std::move(stacks);
   return joined;
+}
+
+}  // namespace
+
+std::optional<Joinable> Joinable::Of(const Matmul& op) {
+  if (!MayBeJoined(op.inputs, op.loops)) return std::nullopt;
+  return Joinable{&op.inputs, OperandsOf(op)};
+}
+
+std::optional<Joinable> Joinable::Of(const TopK& op) {
+  const auto* inputs = std::get_if<MatmulInputs>(&op.scores);
+  if (inputs == nullptr || !MayBeJoined(*inputs, op.loops)) return std::nullopt;
+  return Joinable{inputs, OperandsOf(op)};
+}
+
+bool AreAlike(const Joinable& x, const Joinable& y) {
+  return AllMatch(x, y,
+                  [](const MatrixBatch& p, const MatrixBatch& q, int /*role*/) {
+                    return p.size == q.size && p.stride == q.stride;
+                  });
+}
+
+bool ShareColumns(const Joinable& x, const Joinable& y) {
+  return x.inputs->b == y.inputs->b &&
+         AllMatch(
+             x, y, [](const MatrixBatch& p, const MatrixBatch& q, int role) {
+               return p.size[kCols] == q.size[kCols] &&
+                      (p.size[kCols] == 1 ||
+                       p.stride[kCols] == q.stride[kCols]) &&
+                      (HasOwnRows(role) ? RowStep(p, role) == RowStep(q, role)
+                                        : p.data == q.data);
+             });
+}
+
+Matmul Join(std::span<const Matmul* const> parts, int axis) {
+  return JoinOps(parts, axis);
+}
+
+TopK Join(std::span<const TopK* const> parts, int axis) {
+  return JoinOps(parts, axis);
 }
 
 }  // namespace remul::server

@@ -18,35 +18,62 @@ constexpr double kCreditSteps = 8;
 
 }  // namespace
 
-void Backlog::Push(std::unique_ptr<Job> job, Track track) {
-  auto found = shares_.find(job->caller.tenant);
-  if (found == shares_.end()) {
-    const auto line = [&](Track of) {
-      return Line{JobQueue(of, traits_, merge_)};
-    };
-    found = shares_
-                .emplace(job->caller.tenant,
-                         Share{{line(Track::kExpress), line(Track::kBulk),
-                                line(Track::kBulk), line(Track::kBulk)}})
-                .first;
-  }
-  Share& share = found->second;
-  share.weight = job->caller.weight();
-  if (!std::exchange(share.active, true)) {
-    share.clock =
-        std::max(share.clock,
-                 present_ - kCreditSteps * traits_.step_seconds / share.weight);
-    active_.push_back(&share);
-  }
-  const double steps = job->estimated_seconds / traits_.step_seconds;
-  const int index = track == Track::kExpress ? 0
-                    : steps <= kMediumSteps  ? 1
-                    : steps <= kLongSteps    ? 2
-                                             : 3;
-  share.lines[index].queue.Push(std::move(job));
+Backlog::Share::Share(const DeviceTraits& traits, bool merge)
+    : lines{Line(Track::kExpress, traits, merge, speeds),
+            Line(Track::kBulk, traits, merge, speeds),
+            Line(Track::kBulk, traits, merge, speeds),
+            Line(Track::kBulk, traits, merge, speeds)} {}
+
+Backlog::Share& Backlog::ShareOf(Tenant tenant) {
+  return shares_.try_emplace(tenant, traits_, merge_).first->second;
 }
 
-Backlog::Line* Backlog::Next(Track track, Blocked blocked) {
+Line& Backlog::LineOf(Share& share, const Job& job, Track track) const {
+  const double steps = job.cost->seconds / traits_.step_seconds;
+  return share.lines[track == Track::kExpress ? 0
+                     : steps <= kMediumSteps  ? 1
+                     : steps <= kLongSteps    ? 2
+                                              : 3];
+}
+
+void Backlog::Activate(Share& share) {
+  if (std::exchange(share.active, true)) return;
+  share.clock =
+      std::max(share.clock,
+               present_ - kCreditSteps * traits_.step_seconds / share.weight);
+  active_.push_back(&share);
+}
+
+bool Backlog::idle() const {
+  return absl::c_all_of(shares_, [](const auto& entry) {
+    return absl::c_all_of(entry.second.lines, [](const Line& line) {
+      return line.empty() && !line.running();
+    });
+  });
+}
+
+absl::Status Backlog::Admit(Job& job, Track track, Time now) {
+  const absl::Status status =
+      LineOf(ShareOf(job.caller.tenant), job, track).Admit(job, now);
+  return status.ok() || idle() ? absl::OkStatus() : status;
+}
+
+void Backlog::Push(std::unique_ptr<Job> job, Track track) {
+  Share& share = ShareOf(job->caller.tenant);
+  share.weight = job->caller.weight();
+  Activate(share);
+  Line& line = LineOf(share, *job, track);
+  line.Push(std::move(job));
+}
+
+void Backlog::Move(Run& run) {
+  Forget(run);
+  Share& share = ShareOf(run.caller().tenant);
+  Activate(share);
+  share.lines[1].moved.push_back(&run);
+}
+
+Line* Backlog::Next(Track track, Blocked blocked) {
   std::erase_if(active_, [](Share* share) {
     share->active = !absl::c_all_of(
         share->lines, [](const Line& line) { return line.empty(); });
@@ -57,7 +84,11 @@ Backlog::Line* Backlog::Next(Track track, Blocked blocked) {
   Line* next = nullptr;
   for (Share* share : active_) {
     for (Line& line : share->lines) {
-      if (line.empty() || (line.run != nullptr && blocked(*line.run))) continue;
+      if (line.run == nullptr && !line.moved.empty()) {
+        line.run = line.moved.front();
+        line.moved.pop_front();
+      }
+      if (line.empty() || blocked(line)) continue;
       last = std::min(last, share->clock);
       if ((&line == share->lines.data()) != (track == Track::kExpress))
         continue;
@@ -84,6 +115,7 @@ void Backlog::Charge(Tenant tenant, Clock::duration device_time) {
 void Backlog::Forget(const Run& run) {
   for (Line& line : shares_.at(run.caller().tenant).lines) {
     if (line.run == &run) line.run = nullptr;
+    std::erase(line.moved, &run);
   }
 }
 

@@ -8,7 +8,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "server/executor/run.h"
-#include "server/scheduler/job_queue.h"
+#include "server/scheduler/line.h"
 
 namespace remul::server {
 
@@ -17,27 +17,22 @@ namespace remul::server {
 // behind goes first. It has no threads or clock of its own.
 class Backlog {
  public:
-  // A tenant's jobs of about one length. They run one after another.
-  struct Line {
-    bool empty() const { return run == nullptr && queue.empty(); }
-
-    JobQueue queue;
-    // The one that is issuing its steps. The backlog's user sets it.
-    Run* run = nullptr;
-    // When it was last served, in turns.
-    uint64_t turn = 0;
-  };
-  using Blocked = absl::FunctionRef<bool(const Run&)>;
+  using Blocked = absl::FunctionRef<bool(const Line&)>;
 
   Backlog(const DeviceTraits& traits, bool merge)
       : traits_(traits), merge_(merge) {}
 
-  // Requires the job's estimate.
+  // These require the job's estimate.
+  // DEADLINE_EXCEEDED if it cannot end in time behind the work that is here.
+  // With no such work, every job gets its chance.
+  absl::Status Admit(Job& job, Track track, Time now);
   void Push(std::unique_ptr<Job> job, Track track);
+  // For a run that has left the express track.
+  void Move(Run& run);
 
   // The line that is to issue the next step on `track`. Null if none has work,
   // or if those that have are well ahead of a tenant that waits for the other
-  // track. A line whose run is `blocked` has no work.
+  // track. A line that is `blocked` has no work.
   Line* Next(Track track, Blocked blocked);
   // Sends a line to the back of its tenant's lines.
   void Served(Line& line) { line.turn = ++turns_; }
@@ -49,6 +44,9 @@ class Backlog {
 
  private:
   struct Share {
+    Share(const DeviceTraits& traits, bool merge);
+
+    SpeedTable speeds;
     // The express track's, and then three of the bulk track's.
     std::array<Line, 4> lines;
     double weight = 1;
@@ -56,6 +54,11 @@ class Backlog {
     double clock = 0;
     bool active = false;
   };
+
+  Share& ShareOf(Tenant tenant);
+  Line& LineOf(Share& share, const Job& job, Track track) const;
+  void Activate(Share& share);
+  bool idle() const;
 
   const DeviceTraits& traits_;
   const bool merge_;

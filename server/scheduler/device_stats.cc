@@ -1,7 +1,5 @@
 #include "server/scheduler/device_stats.h"
 
-#include "server/executor/cost.h"
-
 namespace remul::server {
 
 void DeviceStats::Add(const Job& job, const Result& result) {
@@ -15,20 +13,9 @@ void DeviceStats::Add(const Job& job, const Result& result) {
   merged.Add(result.merged);
 
   Usage& usage = by_tenant[job.caller.tenant];
-  for (const Product& product : job.work->products) {
-    const auto repeats = static_cast<double>(product.repeats());
-    const auto on_host = [&](const MatrixBatch& matrices) {
-      return matrices.data != nullptr && matrices.space == Space::kHost
-                 ? repeats * DistinctBytes(matrices)
-                 : 0;
-    };
-    usage.flops +=
-        repeats * product.flops() * (IsComplex(product.a.dtype) ? 4 : 1);
-    usage.bytes_in +=
-        on_host(product.a) + on_host(product.b) + on_host(product.c);
-    usage.bytes_out +=
-        on_host(product.d) + on_host(product.values) + on_host(product.indices);
-  }
+  usage.flops += job.cost->flops;
+  usage.bytes_in += job.cost->bytes_in;
+  usage.bytes_out += job.cost->bytes_out;
 }
 
 }  // namespace remul::server

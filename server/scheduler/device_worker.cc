@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 
 namespace remul::server {
@@ -22,7 +23,7 @@ constexpr std::chrono::milliseconds kTuningPause(50);
 constexpr int kRepliesInARow = 32;
 
 int64_t LoadOf(const Job& job) {
-  return static_cast<int64_t>(job.estimated_seconds * 1e9);
+  return static_cast<int64_t>(job.cost->seconds * 1e9);
 }
 
 }  // namespace
@@ -121,8 +122,9 @@ void DeviceWorker::Work() {
     absl::ReleasableMutexLock lock(&round_mutex_);
     const std::optional<Clock::duration> quiet = Round();
     if (closing_ && jobs_ == 0 && !tuner_.active()) return;
+    const Time due = due_;
     lock.Release();
-    if (quiet) WaitForWork(*quiet);
+    if (quiet) WaitForWork(*quiet, due);
   }
 }
 
@@ -147,6 +149,7 @@ std::optional<Clock::duration> DeviceWorker::Round() {
     TakeInbox();
     now = Clock::now();
   }
+  due_ = Time::max();
   for (const Track track : {Track::kExpress, Track::kBulk})
     busy |= Feed(track, now);
   if (busy || !executor_.idle()) active_ = now;
@@ -161,16 +164,22 @@ void DeviceWorker::TakeInbox() {
     arrived_.swap(inbox_);
     closing_ = close_by_;
   }
+  if (arrived_.empty()) return;
+  const Time now = Clock::now();
   for (auto& job : arrived_) {
     const Track track = executor_.TrackOf(*job);
-    backlog_.Push(std::move(job), track);
+    if (absl::Status status = backlog_.Admit(*job, track, now); status.ok()) {
+      backlog_.Push(std::move(job), track);
+    } else {
+      Complete(std::move(job), {std::move(status), index_});
+    }
   }
   arrived_.clear();
 }
 
 void DeviceWorker::Poll(Time now) {
   const absl::Status status = executor_.Poll(now);
-  for (Run& run : runs_) {
+  for (auto& [line, started, run] : runs_) {
     const Clock::duration time = run.TakeDeviceTime();
     if (time == Clock::duration::zero()) continue;
     backlog_.Charge(run.caller().tenant, time);
@@ -194,7 +203,7 @@ void DeviceWorker::Poll(Time now) {
 
 void DeviceWorker::DropUnwanted(Time now) {
   swept_ = now;
-  for (Run& run : runs_) {
+  for (auto& [line, started, run] : runs_) {
     if (!run.wants_steps()) continue;
     run.Stop(failure_);
     run.StopIfUnwanted(now);
@@ -210,38 +219,71 @@ void DeviceWorker::DropUnwanted(Time now) {
   }
 }
 
+bool DeviceWorker::IsBlocked(const Line& line, Time now) {
+  if (line.run != nullptr) return executor_.MustWait(*line.run);
+  const std::optional<Time> until = line.WaitsUntil(now);
+  if (until) due_ = std::min(due_, *until);
+  return until || executor_.MustWait(line.queue.front());
+}
+
+bool DeviceWorker::Start(Line& line, Track track, Time now) {
+  // Until the device needs it, a long job is better left where others can join
+  // it.
+  if (track == Track::kBulk && !executor_.IsOnLastStep(track) &&
+      line.queue.NextMayMerge())
+    return false;
+  if (track == Track::kExpress &&
+      executor_.TrackOf(line.queue.front()) != track) {
+    // Work like it has overrun since it came.
+    backlog_.Push(line.queue.PopAlone(), Track::kBulk);
+  } else if (absl::Status status = line.CheckNext(now); !status.ok()) {
+    Complete(line.queue.PopAlone(), {std::move(status), index_});
+  } else {
+    line.run = &runs_.emplace_back(line, track, now).run;
+  }
+  return true;
+}
+
 bool DeviceWorker::Feed(Track track, Time now) {
   if (!executor_.HasRoom(track) || (track == Track::kBulk && tuner_.active()))
     return false;
+  Line* line = express_;
   // An express run must issue all its steps before another issues any.
-  Backlog::Line* line = track == Track::kExpress && express_ != nullptr &&
-                                express_->run != nullptr
-                            ? express_
-                            : backlog_.Next(track, [this](const Run& run) {
-                                return executor_.MustWait(run);
-                              });
+  if (track == Track::kExpress && line != nullptr && line->run != nullptr) {
+    if (IsBlocked(*line, now)) return false;
+  } else {
+    line = backlog_.Next(track,
+                         [&](const Line& each) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+                           return IsBlocked(each, now);
+                         });
+  }
   if (line == nullptr) return false;
   if (track == Track::kExpress) express_ = line;
-  if (line->run == nullptr) {
-    // Until the device needs it, a long job is better left where others can
-    // join it.
-    if (track == Track::kBulk && !executor_.IsOnLastStep(track) &&
-        line->queue.NextMayMerge())
-      return false;
-    line->run = &runs_.emplace_back(line->queue.Pop(now), track);
-  }
+  if (line->run == nullptr && !Start(*line, track, now)) return false;
+  if (line->run == nullptr) return true;
+
   Run& run = *line->run;
   run.StopIfUnwanted(now);
   if (run.wants_steps() && executor_.Step(run, now)) backlog_.Served(*line);
-  if (!run.wants_steps()) line->run = nullptr;
+  if (!run.wants_steps()) {
+    line->run = nullptr;
+  } else if (run.track() != track) {
+    ActiveRun& active = *absl::c_find_if(
+        runs_, [&](const ActiveRun& each) { return &each.run == &run; });
+    std::exchange(active.line, nullptr)->Abandon(active.started, now);
+    backlog_.Move(run);
+  }
   return true;
 }
 
 int DeviceWorker::CompleteFinished(Time now) {
   int replies = 0;
-  runs_.remove_if([&](Run& run) {
+  runs_.remove_if([&](ActiveRun& active) {
+    Run& run = active.run;
     if (replies >= kRepliesInARow || !run.finished()) return false;
     backlog_.Forget(run);
+    if (active.line != nullptr)
+      active.line->Finish(active.started, !run.failed(), now);
     executor_.Release(run);
     run.Finish(now, [&](std::unique_ptr<Job> job, const Result& result) {
       Complete(std::move(job), result);
@@ -255,7 +297,9 @@ int DeviceWorker::CompleteFinished(Time now) {
 bool DeviceWorker::Tune(Clock::duration quiet, Time now) {
   const bool idle = jobs_ == 0 && quiet >= kTuningPause && !closing_;
   if (!tuner_.has_work() || !(idle || tuner_.active())) return false;
+  if (!tuner_.running()) tuning_since_ = now;
   tuner_.Step(idle, now);
+  if (!tuner_.running()) tuning_since_ = Time::max();
   return true;
 }
 
@@ -269,7 +313,7 @@ void DeviceWorker::Complete(std::unique_ptr<Job> job, const Result& result) {
   Job::Complete(std::move(job), result);
 }
 
-void DeviceWorker::WaitForWork(Clock::duration quiet) {
+void DeviceWorker::WaitForWork(Clock::duration quiet, Time due) {
   if (spins_ && quiet < kSpinTime) return;
   absl::MutexLock lock(&mutex_);
   if (signalled_ || inline_) return;
@@ -277,10 +321,10 @@ void DeviceWorker::WaitForWork(Clock::duration quiet) {
   if (jobs_ == 0 && !tuner_.has_work() && !close_by_) {
     woken_.Wait(&mutex_);
   } else {
+    const Clock::duration longest =
+        device_.traits().is_host || jobs_ == 0 ? kSweepTime : kPollTime;
     woken_.WaitWithTimeout(
-        &mutex_,
-        absl::FromChrono(device_.traits().is_host || jobs_ == 0 ? kSweepTime
-                                                                : kPollTime));
+        &mutex_, absl::FromChrono(std::min(longest, due - Clock::now())));
   }
 }
 

@@ -60,10 +60,25 @@ class DeviceWorker {
   // The estimated nanoseconds of the jobs that have not completed.
   int64_t load() const { return load_.load(std::memory_order_relaxed); }
 
+  // Since when the device has had work and finished none, or Time::max().
+  Time waiting_since() const {
+    return std::min(executor_.waiting_since(), tuning_since_.load());
+  }
+
   const Executor& executor() const { return executor_; }
   DeviceStats Stats() const ABSL_LOCKS_EXCLUDED(stats_mutex_);
 
  private:
+  struct ActiveRun {
+    ActiveRun(Line& from, Track track, Time now)
+        : line(&from), run(from.Start(now, started), track) {}
+
+    // Null once the run has left it.
+    Line* line;
+    Line::Started started;
+    Run run;
+  };
+
   absl::Status Post(std::unique_ptr<Job>& job) ABSL_LOCKS_EXCLUDED(mutex_);
   void Wake() ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -71,8 +86,8 @@ class DeviceWorker {
   void Work() ABSL_LOCKS_EXCLUDED(mutex_, round_mutex_);
   // Waits for as long as it is polled inline.
   void SleepWhileInline() ABSL_LOCKS_EXCLUDED(mutex_);
-  // Waits until there may be something to do.
-  void WaitForWork(Clock::duration quiet) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Waits until there may be something to do, and at most until `due`.
+  void WaitForWork(Clock::duration quiet, Time due) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Does what is due. Returns for how long nothing has been, unless more may
   // be due at once.
@@ -81,6 +96,13 @@ class DeviceWorker {
   void TakeInbox() ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
   void Poll(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
   void DropUnwanted(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  // Whether the line has no step to issue yet.
+  bool IsBlocked(const Line& line, Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  // Begins the line's next run, or moves or fails its next job. False if it is
+  // too early for that.
+  bool Start(Line& line, Track track, Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
   // These tell whether they did anything, or for how many jobs.
   bool Feed(Track track, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
   int CompleteFinished(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
@@ -104,6 +126,7 @@ class DeviceWorker {
   std::atomic<bool> inline_ = false;
   // Set by each PollInline, and cleared by the worker that watches for them.
   std::atomic<bool> heartbeat_ = false;
+  std::atomic<Time> tuning_since_ = Time::max();
   std::atomic<int> jobs_ = 0;
   std::atomic<int64_t> load_ = 0;
 
@@ -115,14 +138,16 @@ class DeviceWorker {
   Executor executor_;
   Tuner tuner_;
   Backlog backlog_;
-  std::list<Run> runs_;
+  std::list<ActiveRun> runs_;
   // The line that last had the express track.
-  Backlog::Line* express_ = nullptr;
+  Line* express_ = nullptr;
   JobQueue::Jobs arrived_;
   std::optional<Time> closing_;
   // Once set, what every job fails with.
   absl::Status failure_;
   Time swept_;
+  // When a line stops waiting for more jobs.
+  Time due_ = Time::max();
   Time active_ = Clock::now();
   std::jthread thread_;
 };

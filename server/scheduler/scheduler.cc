@@ -1,13 +1,12 @@
 #include "server/scheduler/scheduler.h"
 
 #include <cmath>
-#include <tuple>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
-#include "server/executor/cost.h"
+#include "server/executor/ops/dispatch.h"
 
 namespace remul::server {
 
@@ -36,30 +35,11 @@ Scheduler::Scheduler(Store& store, const SchedulerOptions& options)
   }
 }
 
-absl::StatusOr<int> Scheduler::ChooseDevice(
-    std::optional<int> requested, std::span<const StoredTensor* const> operands,
-    int64_t new_bytes) const {
-  const int count = static_cast<int>(workers_.size());
-  if (requested) {
-    if (*requested >= 0 && *requested < count) return *requested;
-    return absl::InvalidArgumentError(
-        absl::StrFormat("device is %d but the server's devices are 0 to %d",
-                        *requested, count - 1));
-  }
-  if (count == 1) return 0;
-  const auto cost = [&](int device) {
-    int64_t missing = 0;
-    for (const StoredTensor* operand : operands) {
-      if (operand->BufferOn(device) == nullptr)
-        missing += operand->padded().bytes();
-    }
-    return std::tuple(store_.heaps[device]->TensorRoom() - missing < new_bytes,
-                      missing, workers_[device]->load(), device);
-  };
-  auto best = cost(0);
-  for (int device = 1; device < count; ++device)
-    best = std::min(best, cost(device));
-  return std::get<3>(best);
+const Cost& Scheduler::Estimate(Job& job) const {
+  if (!job.cost)
+    job.cost = EstimateCost(job.work->ops,
+                            store_.heaps[job.work->device]->device().traits());
+  return *job.cost;
 }
 
 absl::Status Scheduler::CheckLength(double seconds) const {
@@ -72,35 +52,51 @@ absl::Status Scheduler::CheckLength(double seconds) const {
       seconds, limit));
 }
 
+absl::StatusOr<Budget::Reservation> Scheduler::ReserveTime(const Caller& caller,
+                                                           int device,
+                                                           double seconds) {
+  REMUL_RETURN_IF_ERROR(CheckLength(seconds));
+  // Small jobs pass long ones, and one very long job must not shut out the
+  // rest.
+  if (IsSmall(seconds, store_.heaps[device]->device().traits()))
+    return Budget::Reservation();
+  const int64_t milliseconds =
+      std::min(static_cast<int64_t>(std::ceil(seconds * 1e3)),
+               store_.limits.queue_time.count() / 4);
+  return store_.budget.Reserve(queues_[device].time, caller.tenant,
+                               milliseconds, caller.connection);
+}
+
 absl::StatusOr<Admission> Scheduler::Admit(const Caller& caller, int device,
                                            double seconds) {
-  REMUL_RETURN_IF_ERROR(CheckLength(seconds));
   Admission admission;
   REMUL_ASSIGN_OR_RETURN(
       admission.place,
       store_.budget.Reserve(queues_[device].places, caller.tenant, 1,
                             caller.connection));
-  // Small jobs pass long ones, and one very long job must not shut out the
-  // rest.
-  if (IsSmall(seconds, store_.heaps[device]->device().traits()))
-    return admission;
-  const int64_t milliseconds =
-      std::min(static_cast<int64_t>(std::ceil(seconds * 1e3)),
-               store_.limits.queue_time.count() / 4);
-  REMUL_ASSIGN_OR_RETURN(
-      admission.time, store_.budget.Reserve(queues_[device].time, caller.tenant,
-                                            milliseconds, caller.connection));
+  REMUL_ASSIGN_OR_RETURN(admission.time, ReserveTime(caller, device, seconds));
   return admission;
+}
+
+absl::Status Scheduler::AdmitWork(Job& job) {
+  REMUL_ASSIGN_OR_RETURN(
+      job.admission.time,
+      ReserveTime(job.caller, job.work->device, Estimate(job).seconds));
+  return absl::OkStatus();
 }
 
 void Scheduler::Submit(std::unique_ptr<Job> job) {
   const int device = job->work->device;
-  job->estimated_seconds = EstimateSeconds(
-      job->work->products, store_.heaps[device]->device().traits());
-  // Lowering shows costs that admission could not see.
-  if (absl::Status status = CheckLength(job->estimated_seconds); !status.ok())
+  if (absl::Status status = CheckLength(Estimate(*job).seconds); !status.ok())
     return Job::Complete(std::move(job), {std::move(status), device});
   workers_[device]->Submit(std::move(job));
+}
+
+bool Scheduler::Stalled(Clock::duration limit) const {
+  const Time now = Clock::now();
+  return absl::c_any_of(workers_, [&](const auto& worker) {
+    return worker->waiting_since() < now - limit;
+  });
 }
 
 bool Scheduler::Busy() const {

@@ -27,20 +27,24 @@ class Scheduler {
   }
   // Whether any job has yet to complete.
   bool Busy() const;
+  // Whether a device has had work for longer than `limit`, and finished none.
+  bool Stalled(Clock::duration limit) const;
   // There may be one at a time.
   InlinePoller NewInlinePoller() { return InlinePoller(workers_); }
 
-  // The device that was `requested`; else, of those with room for `new_bytes`
-  // of tensors, the one that holds most of `operands`, and then the least
-  // loaded.
+  // choose_device.cc. The device that was `requested`; else, of those with room
+  // for `new_bytes` of tensors, the one that holds most of `operands`, and then
+  // the least loaded.
   absl::StatusOr<int> ChooseDevice(
       std::optional<int> requested,
       std::span<const StoredTensor* const> operands, int64_t new_bytes) const;
 
-  // A place in the device's queue for work that is estimated at `seconds`. To
-  // be had before any memory is taken for that work.
+  // A place in the device's queue, to be had before any memory is taken for the
+  // work. `seconds` is its estimate, if that is known from an equal job.
   absl::StatusOr<Admission> Admit(const Caller& caller, int device,
-                                  double seconds);
+                                  double seconds = 0);
+  // Else this estimates a job once it is built, and adds to its admission.
+  absl::Status AdmitWork(Job& job);
 
   // Queues `job` and returns without waiting for it. Its `done` is called
   // exactly once: on this thread if it is refused, else on the device's or an
@@ -58,7 +62,10 @@ class Scheduler {
     Budget::Account time;
   };
 
+  const Cost& Estimate(Job& job) const;
   absl::Status CheckLength(double seconds) const;
+  absl::StatusOr<Budget::Reservation> ReserveTime(const Caller& caller,
+                                                  int device, double seconds);
 
   Store& store_;
   const bool merges_;

@@ -40,6 +40,8 @@ struct CheckedOutput {
   std::optional<uint32_t> family;
 };
 
+struct Lowering;
+
 // An op that has passed every check that concerns it alone.
 struct CheckedOp {
   struct Input {
@@ -50,6 +52,8 @@ struct CheckedOp {
   // The field of Op that it is.
   const char* kind;
   const v1::Op* message;
+  // Adds it to a job.
+  absl::Status (*lower)(const CheckedOp& op, Lowering& lowering);
   absl::InlinedVector<Input, 3> inputs;
   // By number. One that is not wanted is empty.
   absl::InlinedVector<std::optional<CheckedOutput>, 1> outputs;
@@ -60,9 +64,6 @@ struct CheckedOp {
 absl::StatusOr<CheckedOp> CheckOp(const v1::Op& message,
                                   std::span<CheckedOp> earlier,
                                   Decoder& decoder, const Store& store);
-
-// Marks the products that a TopK can compute by itself.
-void FuseSelections(std::span<CheckedOp> ops);
 
 // Says that `status` concerns a field of op number `index`.
 absl::Status InOp(size_t index, const absl::Status& status);

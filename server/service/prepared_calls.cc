@@ -9,11 +9,10 @@ constexpr int64_t kLeastCalls = 256;
 constexpr size_t kBytesPerSource = 96;
 
 int64_t BytesOf(const PreparedCall& call) {
-  return static_cast<int64_t>(sizeof(call) + call.request.size() +
-                              call.sources.size() * kBytesPerSource +
-                              sizeof(Work) +
-                              call.work->products.capacity() * sizeof(Product) +
-                              call.response.SpaceUsedLong());
+  return static_cast<int64_t>(
+      sizeof(call) + call.request.size() +
+      call.sources.size() * kBytesPerSource + sizeof(Work) +
+      call.work->ops.capacity() * sizeof(Op) + call.response.SpaceUsedLong());
 }
 
 }  // namespace

@@ -27,8 +27,7 @@ struct PreparedCall {
   // The stored tensors and regions that it names; see DropObserver.
   std::vector<const void*> sources;
   std::shared_ptr<const Work> work;
-  // What it is admitted as.
-  double seconds;
+  Cost cost;
   // All of its response but the times.
   v1::ExecuteResponse response;
 };

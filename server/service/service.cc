@@ -27,7 +27,7 @@ Service::Service(Store& store, Scheduler& scheduler, CallLog::Observer observer)
       pool_(std::clamp(UsableCores(), 2, 8)) {}
 
 absl::StatusOr<Service::ConnectionSlot> Service::ReserveConnection(
-    Tenant tenant) {
+    Tenant tenant, int64_t ring_bytes) {
   ConnectionSlot slot;
   REMUL_ASSIGN_OR_RETURN(
       slot.connection,
@@ -35,6 +35,10 @@ absl::StatusOr<Service::ConnectionSlot> Service::ReserveConnection(
   REMUL_ASSIGN_OR_RETURN(
       slot.descriptor,
       store_.budget.Reserve(store_.descriptor_count, tenant, 1));
+  if (ring_bytes > 0) {
+    REMUL_ASSIGN_OR_RETURN(
+        slot.rings, store_.budget.Reserve(store_.pinned, tenant, ring_bytes));
+  }
   return slot;
 }
 
@@ -84,11 +88,12 @@ void Service::ExecuteSerialized(const CallContext& context,
     REMUL_RETURN_IF_ERROR(
         CountQueued(store_, context, known->response.results_size(), 0));
     return scheduler_.Admit(context.caller, known->work->device,
-                            known->seconds);
+                            known->cost.seconds);
   }();
   if (!admission.ok()) return done(admission.status());
   auto job = std::make_unique<Job>(
       Job{context.caller, known->work, *std::move(admission)});
+  job->cost = known->cost;
   // The response is made where it is sent, so that it stays in one core's
   // cache.
   job->done = [known = std::move(known), id = context.id, &response,
@@ -120,7 +125,7 @@ void Service::ExecuteAnew(const CallContext& context,
                    std::string(key),
                    {sources.begin(), sources.end()},
                    (*job)->work,
-                   execution->seconds(),
+                   *(*job)->cost,
                    response},
                   epoch);
   }

@@ -37,6 +37,7 @@ class Service {
   struct ConnectionSlot {
     Budget::Reservation connection;
     Budget::Reservation descriptor;
+    Budget::Reservation rings;
   };
 
   Service(Store& store, Scheduler& scheduler,
@@ -45,7 +46,8 @@ class Service {
   TenantTable& tenants() { return tenants_; }
   CallLog& calls() { return calls_; }
   const std::string& instance() const { return instance_; }
-  absl::StatusOr<ConnectionSlot> ReserveConnection(Tenant tenant);
+  absl::StatusOr<ConnectionSlot> ReserveConnection(Tenant tenant,
+                                                   int64_t ring_bytes = 0);
 
   // UNAVAILABLE once it has begun to drain.
   absl::Status CheckOpen() const;

@@ -1,9 +1,9 @@
 add_library(remul_server_testing STATIC fake_device.cc reference.cc test_devices.cc)
 target_link_libraries(remul_server_testing PUBLIC remul_scheduler GTest::gtest)
 
+file(GLOB_RECURSE server_tests CONFIGURE_DEPENDS *_test.cc)
 remul_test(server_test
-  SOURCES backlog_test.cc executor_test.cc reference_test.cc scheduler_test.cc store_test.cc
-    tiling_test.cc
+  SOURCES ${server_tests}
   LIBRARIES remul_server_testing)
 
 add_library(remul_tsan_mutex OBJECT EXCLUDE_FROM_ALL tsan_mutex.cc)

@@ -3,6 +3,7 @@
 
 #include <future>
 
+#include "server/executor/ops/dispatch.h"
 #include "server/job/job_builder.h"
 #include "server/scheduler/scheduler.h"
 #include "tests/server/fake_device.h"
@@ -63,6 +64,13 @@ class JobsTest : public ::testing::Test {
             a.source, b.source};
   }
 
+  // With its estimate, as a scheduler would give it.
+  std::unique_ptr<Job> Build(JobBuilder& builder) {
+    std::unique_ptr<Job> job = std::move(builder).Build();
+    job->cost = EstimateCost(job->work->ops, devices[0]->traits());
+    return job;
+  }
+
   // It has no job of its own.
   Call AddCall(JobBuilder& builder, int64_t rows, const Values& b,
                const View& b_view, double alpha = 1,
@@ -81,7 +89,7 @@ class JobsTest : public ::testing::Test {
     JobBuilder builder(*store, 0, caller);
 
     Call call = AddCall(builder, rows, b, b_view, alpha, options);
-    call.job = std::move(builder).Build();
+    call.job = Build(builder);
     return call;
   }
 
@@ -122,9 +130,10 @@ class JobsTest : public ::testing::Test {
 
   static Result RunAsOne(Executor& executor, JobQueue::Jobs jobs) {
     server::Run run(std::move(jobs), Track::kExpress);
-    while (run.wants_steps()) executor.Step(run, Clock::now());
-    while (!run.finished())
-      EXPECT_EQ(executor.Poll(Clock::now()), absl::OkStatus());
+    // The clock stands still, so that no step seems to overrun.
+    const Time now = Clock::now();
+    while (run.wants_steps()) executor.Step(run, now);
+    while (!run.finished()) EXPECT_EQ(executor.Poll(now), absl::OkStatus());
     Result last;
     run.Finish(Clock::now(), [&](std::unique_ptr<Job>, const Result& result) {
       last = result;

@@ -59,7 +59,7 @@ TEST_P(MergeTest, SearchesOfOneStoredMatrixRunAsOne) {
     JobBuilder builder(*store, 0, {});
     REMUL_ASSERT_OK(builder.AddTopK({}, Task(OnHost(call.a), stored),
                                     {call.d, indices.back()}));
-    call.job = std::move(builder).Build();
+    call.job = Build(builder);
   }
   Executor executor(*store->heaps[0]);
   ASSERT_EQ(RunMerged(executor, calls), calls.size());

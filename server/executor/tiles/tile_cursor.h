@@ -1,15 +1,24 @@
-#ifndef REMUL_SERVER_EXECUTOR_TILE_CURSOR_H_
-#define REMUL_SERVER_EXECUTOR_TILE_CURSOR_H_
+#ifndef REMUL_SERVER_EXECUTOR_TILES_TILE_CURSOR_H_
+#define REMUL_SERVER_EXECUTOR_TILES_TILE_CURSOR_H_
 
 #include <array>
 #include <cstdint>
 
-#include "server/executor/tiling.h"
-#include "server/job/job.h"
+#include "server/executor/tiles/tiling.h"
+#include "server/job/ops.h"
 
 namespace remul::server {
 
-// One step of a product. Ranges count from the product's start.
+// All that an op's tiles cover.
+struct TileSpace {
+  // Of the result, or of the scores.
+  std::array<int64_t, 3> size;
+  // The length of its sums. 1 if it has no product.
+  int64_t depth;
+  const Loops& loops;
+};
+
+// One step of an op. Ranges count from the op's start.
 struct Tile {
   // Elements that the loops add to each operand's address, by role.
   std::array<int64_t, kRoles> shift = {};
@@ -19,6 +28,8 @@ struct Tile {
   Range block_cols;
   Range depth;
   bool opens_block = false;
+  // The block takes the windows of the one before it.
+  bool reuses_windows = false;
   // Which copy of each window holds it.
   int copy_a = 0;
   int copy_b = 0;
@@ -32,15 +43,21 @@ struct Tile {
   Range cols;
 };
 
-// Walks a product's tiles, in constant memory. Within a block, panels of b and
+// Walks an op's tiles, in constant memory. Within a block, panels of b and
 // a arrive by turns, so that the computable corner of d grows as a square and
 // multiplying can start almost at once.
 class TileCursor {
  public:
-  // Both outlive the cursor, which starts at the first tile.
-  TileCursor(const Product& product, const Tiling& tiling);
+  // The tiling and the loops outlive the cursor, which starts at the first
+  // tile.
+  TileCursor(const TileSpace& space, const Tiling& tiling);
 
   const Tile& tile() const { return tile_; }
+  // The tile's part of the whole space, from 0 to 1.
+  double share() const;
+  // Makes the tile smaller, as far as it can, until its share is `most_share`.
+  // Later tiles cover the rest.
+  void Trim(double most_share);
   // False if that was the last.
   bool Advance();
 
@@ -56,7 +73,7 @@ class TileCursor {
   void OpenBlock();
   void OpenStrip(Range rows, Range cols);
 
-  const Product& product_;
+  const TileSpace space_;
   const Tiling& tiling_;
   Tile tile_;
   int64_t repeat_ = 0;
@@ -73,4 +90,4 @@ class TileCursor {
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_EXECUTOR_TILE_CURSOR_H_
+#endif  // REMUL_SERVER_EXECUTOR_TILES_TILE_CURSOR_H_

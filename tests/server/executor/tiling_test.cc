@@ -1,11 +1,11 @@
-#include "server/executor/tiling.h"
-
 #include <cmath>
 #include <random>
 #include <vector>
 
 #include "server/core/limits.h"
-#include "server/executor/tile_cursor.h"
+#include "server/executor/ops/matmul/choose_tiling.h"
+#include "server/executor/ops/top_k.h"
+#include "server/executor/tiles/tiled_steps.h"
 #include "tests/server/fake_device.h"
 #include "tests/support/status_testing.h"
 
@@ -22,12 +22,11 @@ MatrixBatch Packed(DType dtype, Space space, int64_t batch, int64_t rows,
           .stride = {batch > 1 ? rows * cols : 0, cols, 1}};
 }
 
-Product Gemm(DType dtype, Space space, int64_t batch, int64_t m, int64_t n,
-             int64_t k) {
-  return {.a = Packed(dtype, space, batch, m, k),
-          .b = Packed(dtype, space, batch, k, n),
-          .d = Packed(dtype, space, batch, m, n),
-          .alpha = 1};
+Matmul Gemm(DType dtype, Space space, int64_t batch, int64_t m, int64_t n,
+            int64_t k) {
+  return {{Packed(dtype, space, batch, m, k), Packed(dtype, space, batch, k, n),
+           dtype},
+          Packed(dtype, space, batch, m, n)};
 }
 
 struct Totals {
@@ -37,10 +36,10 @@ struct Totals {
   double longest_seconds = 0;
 };
 
-Totals Walk(const Product& product, const Tiling& tiling,
+Totals Walk(const Matmul& product, const Tiling& tiling,
             const DeviceTraits& traits) {
   Totals totals;
-  TileCursor cursor(product, tiling);
+  TileCursor cursor(MatmulProblem::Of(product).space(), tiling);
   do {
     const Tile& tile = cursor.tile();
     const int64_t volume =
@@ -49,8 +48,8 @@ Totals Walk(const Product& product, const Tiling& tiling,
                            (tile.panel_rows.size + tile.panel_cols.size) *
                            tile.depth.size;
     const double link_bytes =
-        product.a.space == Space::kHost
-            ? static_cast<double>(loaded * SizeOf(product.a.dtype))
+        product.inputs.a.space == Space::kHost
+            ? static_cast<double>(loaded * SizeOf(product.inputs.a.dtype))
             : 0;
     ++totals.tiles;
     totals.multiplications += volume;
@@ -58,7 +57,7 @@ Totals Walk(const Product& product, const Tiling& tiling,
     totals.longest_seconds =
         std::max({totals.longest_seconds,
                   2 * static_cast<double>(volume) /
-                      traits.FlopsPerSecond(product.a.dtype),
+                      traits.FlopsPerSecond(product.inputs.a.dtype),
                   link_bytes / traits.link_bytes_per_second});
   } while (cursor.Advance());
   return totals;
@@ -77,14 +76,15 @@ TEST(TilingTest, AnyProductIsCoveredByShortStepsWithinItsScratch) {
     if (static_cast<double>(batch * m) * static_cast<double>(n * k) > 1e13 ||
         batch * m * n > 4 * kGiB || batch * (m + n) * k > 4 * kGiB)
       continue;
-    const Product product =
+    const Matmul product =
         Gemm(kAllDTypes[trial % 4],
              trial % 5 == 0 ? Space::kDevice : Space::kHost, batch, m, n, k);
     const int64_t limit = 16 * kMiB * size(256);
     SCOPED_TRACE(::testing::Message() << batch << " of " << m << " x " << n
                                       << " x " << k << " in " << limit);
-    REMUL_ASSERT_OK_AND_ASSIGN(const Tiling tiling,
-                               ChooseTiling(product, traits, limit));
+    REMUL_ASSERT_OK_AND_ASSIGN(
+        const Tiling tiling,
+        ChooseTiling(MatmulProblem::Of(product), traits, limit));
     const Totals totals = Walk(product, tiling, traits);
     ASSERT_LE(tiling.scratch_bytes, limit);
     ASSERT_EQ(totals.multiplications, batch * m * n * k);
@@ -94,13 +94,14 @@ TEST(TilingTest, AnyProductIsCoveredByShortStepsWithinItsScratch) {
 }
 
 TEST(TilingTest, TheScoresOfASearchNeverExistWhole) {
-  Product product = Gemm(DType::kF16, Space::kDevice, 1, 64, 5000000, 768);
-  product.d.data = nullptr;
-  product.values = Packed(DType::kF16, Space::kHost, 1, 64, 10);
-  product.indices = Packed(DType::kI64, Space::kHost, 1, 64, 10);
+  const Matmul product = Gemm(DType::kF16, Space::kDevice, 1, 64, 5000000, 768);
+  const TopK search{product.inputs,
+                    Packed(DType::kF16, Space::kHost, 1, 64, 10),
+                    Packed(DType::kI64, Space::kHost, 1, 64, 10)};
   const DeviceTraits traits = FakeDevice().traits();
-  const Tiling tiling = ChooseTiling(product, traits, 4 * kGiB).value();
-  EXPECT_LE(tiling.scratch_bytes, 65 * kMiB);
+  const auto steps = CutIntoSteps(search, traits, 4 * kGiB).value();
+  EXPECT_LE(steps->scratch_bytes(), 65 * kMiB);
+  const Tiling& tiling = static_cast<const TiledSteps&>(*steps).tiling();
   EXPECT_EQ(Walk(product, tiling, traits).multiplications,
             int64_t{64} * 5000000 * 768);
 }
@@ -109,11 +110,15 @@ TEST(TilingTest, OnlyWhatTheLibraryCannotFuseTakesASecondPass) {
   const auto passes = [](DType dtype, Activation activation, bool fuses) {
     DeviceTraits traits = FakeDevice().traits();
     traits.fuses = fuses;
-    Product product = Gemm(dtype, Space::kDevice, 1, 512, 512, 512);
-    product.bias = product.d;
-    product.bias.stride[kRows] = 0;
-    product.options.activation = activation;
-    return ChooseTiling(product, traits, kGiB).value().sums.windowed ? 2 : 1;
+    Matmul product = Gemm(dtype, Space::kDevice, 1, 512, 512, 512);
+    product.inputs.bias = product.d;
+    product.inputs.bias->stride[kRows] = 0;
+    product.inputs.options.activation = activation;
+    return ChooseTiling(MatmulProblem::Of(product), traits, kGiB)
+                   .value()
+                   .sums.windowed
+               ? 2
+               : 1;
   };
   EXPECT_EQ(passes(DType::kF32, Activation::kNone, true), 1);
   EXPECT_EQ(passes(DType::kBF16, Activation::kGelu, true), 1);
@@ -124,9 +129,11 @@ TEST(TilingTest, OnlyWhatTheLibraryCannotFuseTakesASecondPass) {
 
 TEST(TilingTest, OperandsThatFitAreSentOnceInPanels) {
   const DeviceTraits traits = FakeDevice().traits();
-  const Product product = Gemm(DType::kBF16, Space::kHost, 1, 4096, 4096, 4096);
+  const Matmul product = Gemm(DType::kBF16, Space::kHost, 1, 4096, 4096, 4096);
   const Totals totals =
-      Walk(product, ChooseTiling(product, traits, 4 * kGiB).value(), traits);
+      Walk(product,
+           ChooseTiling(MatmulProblem::Of(product), traits, 4 * kGiB).value(),
+           traits);
   EXPECT_EQ(totals.loaded, 2 * 4096 * 4096);
   EXPECT_GE(totals.tiles, 15);
 }
@@ -137,10 +144,11 @@ TEST(TilingTest, AProductBoundByArithmeticStartsWithAShortPartOfK) {
        {std::pair{8192, std::vector<int64_t>{1024, 3584, 3584}},
         {8191, {1024, 3584, 3583}},
         {2048, {2048}}}) {
-    const Product product = Gemm(DType::kF32, Space::kHost, 1, 8192, 8192, k);
-    const Tiling tiling = ChooseTiling(product, traits, 4 * kGiB).value();
+    const Matmul product = Gemm(DType::kF32, Space::kHost, 1, 8192, 8192, k);
+    const Tiling tiling =
+        ChooseTiling(MatmulProblem::Of(product), traits, 4 * kGiB).value();
     std::vector<int64_t> depths;
-    TileCursor cursor(product, tiling);
+    TileCursor cursor(MatmulProblem::Of(product).space(), tiling);
     do {
       if (cursor.tile().opens_block) depths.push_back(cursor.tile().depth.size);
     } while (cursor.Advance());
@@ -150,9 +158,10 @@ TEST(TilingTest, AProductBoundByArithmeticStartsWithAShortPartOfK) {
 
 TEST(TilingTest, AlignedStoredOperandsRunInPlaceAsOneCall) {
   const DeviceTraits traits = FakeDevice().traits();
-  const Product product =
+  const Matmul product =
       Gemm(DType::kBF16, Space::kDevice, 1, 8192, 8192, 8192);
-  const Tiling tiling = ChooseTiling(product, traits, 4 * kGiB).value();
+  const Tiling tiling =
+      ChooseTiling(MatmulProblem::Of(product), traits, 4 * kGiB).value();
   EXPECT_EQ(tiling.scratch_bytes, 0);
   EXPECT_EQ(Walk(product, tiling, traits).tiles, 1);
 }

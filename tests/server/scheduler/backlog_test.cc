@@ -19,17 +19,17 @@ class BacklogTest : public JobsTest {
             Track track = Track::kBulk) {
     for (int i = 0; i < count; ++i) {
       auto job = NewCall(false, {.tenant = who.tenant, .credential = &who}).job;
-      job->estimated_seconds = steps * fake().traits().step_seconds;
+      job->cost->seconds = steps * fake().traits().step_seconds;
       backlog->Push(std::move(job), track);
     }
   }
 
-  Backlog::Line* Next(Track track = Track::kBulk) {
-    return backlog->Next(track, [](const server::Run&) { return false; });
+  Line* Next(Track track = Track::kBulk) {
+    return backlog->Next(track, [](const Line&) { return false; });
   }
 
   std::unique_ptr<Job> Serve() {
-    Backlog::Line& line = *Next();
+    Line& line = *Next();
     backlog->Served(line);
     return std::move(line.queue.Pop(Clock::now())[0]);
   }
@@ -68,7 +68,7 @@ TEST_F(BacklogTest, AShortJobPassesItsTenantsLongOnes) {
   Push(light, 10, 1000);
   Serve();
   Push(light, 1);
-  EXPECT_EQ(Serve()->estimated_seconds, fake().traits().step_seconds);
+  EXPECT_EQ(Serve()->cost->seconds, fake().traits().step_seconds);
 }
 
 TEST_F(BacklogTest, SmallCallsGiveNoShareBeyondTheWeight) {

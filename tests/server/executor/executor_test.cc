@@ -1,4 +1,4 @@
-#include "server/executor/tiling.h"
+#include "server/executor/ops/matmul/choose_tiling.h"
 #include "server/executor/tuner.h"
 #include "tests/server/jobs_fixture.h"
 
@@ -22,8 +22,7 @@ TEST_F(JobsTest, AListOfEqualShapesIsOneProduct) {
     }
     const int gemms = fake().counts().gemms;
     const int copies = fake().counts().copies;
-    EXPECT_EQ(RunAlone(executor, std::move(builder).Build()).algorithms.size(),
-              300);
+    EXPECT_EQ(RunAlone(executor, Build(builder)).algorithms.size(), 300);
     // For each shape: two launches for each of three stacks, and two for
     // padding.
     EXPECT_EQ(fake().counts().gemms - gemms, 2);
@@ -47,7 +46,9 @@ TEST_F(JobsTest, UnevenPartsOfKAddUp) {
         builder.AddGemm({}, Task(OnHost(a, kF32), OnHost(b, kF32)), d));
     std::unique_ptr<Job> job = std::move(builder).Build();
     const Tiling tiling =
-        ChooseTiling(job->work->products[0], fake().traits(), kGiB).value();
+        ChooseTiling(MatmulProblem::Of(std::get<Matmul>(job->work->ops[0])),
+                     fake().traits(), kGiB)
+            .value();
     EXPECT_LT(tiling.first_depth, tiling.depth / 3);
     Scheduler scheduler(*store, {});
     REMUL_ASSERT_OK(Submit(scheduler, std::move(job)).get().status);

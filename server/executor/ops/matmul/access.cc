@@ -1,10 +1,10 @@
-#include "server/executor/access.h"
+#include "server/executor/ops/matmul/access.h"
 
 #include <algorithm>
 #include <limits>
 
 #include "common/layout.h"
-#include "server/executor/cost.h"
+#include "server/executor/traffic.h"
 
 namespace remul::server {
 namespace {
@@ -31,47 +31,40 @@ struct Needs {
 
 class Chooser {
  public:
-  Chooser(const Product& product, const DeviceTraits& traits, bool all_windowed)
-      : product_(product), traits_(traits), all_windowed_(all_windowed) {}
+  Chooser(const MatmulProblem& problem, const DeviceTraits& traits,
+          bool all_windowed)
+      : inputs_(problem.inputs),
+        d_(problem.d),
+        traits_(traits),
+        all_windowed_(all_windowed) {}
 
   Accesses Choose() {
-    if (product_.selects()) {
-      accesses_.values = Window(product_.values.dtype);
-      accesses_.indices = Window(product_.indices.dtype);
-      accesses_.shortlists = Window(DType::kI8);
-    }
-    if (!product_.multiplies()) return accesses_;
     ChooseInputs();
     accesses_.sums = {.windowed = !GemmCanFinish(),
-                      .dtype = AccumulatorOf(product_.a.dtype)};
+                      .dtype = AccumulatorOf(inputs_.a.dtype)};
     ChooseResult();
     accesses_.bias =
-        Vector(product_.bias, accesses_.sums.windowed || GemmCanReadBias());
-    accesses_.row_scale = Vector(product_.row_scale, true);
-    accesses_.col_scale = Vector(product_.col_scale, true);
+        Vector(inputs_.bias, accesses_.sums.windowed || GemmCanReadBias());
+    accesses_.row_scale = Vector(inputs_.row_scale, true);
+    accesses_.col_scale = Vector(inputs_.col_scale, true);
     return accesses_;
   }
 
  private:
-  static Access Window(DType dtype) {
-    return {.windowed = true, .dtype = dtype};
-  }
-
   int64_t MultipleOf(DType dtype) const {
     return CeilDiv(traits_.alignment, SizeOf(dtype));
   }
 
   // Whether a kernel can work on the block where it is.
   bool IsAtHand(const MatrixBatch& matrices, bool may_be_on_host) const {
-    return !all_windowed_ && matrices.data != nullptr &&
-           matrices.stack == nullptr &&
+    return !all_windowed_ && matrices.stack == nullptr &&
            (matrices.space == Space::kDevice || traits_.is_host ||
             may_be_on_host);
   }
 
   void ChooseInputs() {
-    const MatrixBatch& a = product_.a;
-    const MatrixBatch& b = product_.b;
+    const MatrixBatch& a = inputs_.a;
+    const MatrixBatch& b = inputs_.b;
     const bool widens = !traits_.Takes(a.dtype, b.dtype);
     const DType a_type = widens ? DType::kF16 : a.dtype;
     const DType b_type = widens ? DType::kF16 : b.dtype;
@@ -81,7 +74,8 @@ class Chooser {
 
     const int64_t multiple = accesses_.depth_multiple = MultipleOf(a_type);
     accesses_.col_multiple =
-        along_k ? std::max<int64_t>(MultipleOf(product_.d.dtype), 4) : multiple;
+        along_k ? std::max<int64_t>(MultipleOf(inputs_.result_type), 4)
+                : multiple;
     accesses_.row_multiple = a_by_columns ? multiple : 1;
     if (a.stack != nullptr && a.stack->axis == kRows && !traits_.is_host)
       accesses_.row_multiple = RowBucket(a.size[kRows]);
@@ -97,27 +91,25 @@ class Chooser {
   // Whether Gemm alone gives d, if k is not cut.
   bool GemmCanFinish() const {
     const DType a = accesses_.a.dtype;
-    const DType d = product_.d.dtype;
-    if (product_.row_scale.data != nullptr ||
-        product_.col_scale.data != nullptr)
-      return false;
+    const DType d = inputs_.result_type;
+    if (inputs_.row_scale || inputs_.col_scale) return false;
     if (d != AccumulatorOf(a) &&
-        (product_.beta != 0.0 || a == DType::kI8 || (d != a && !IsFp8(a))))
+        (inputs_.beta != 0.0 || a == DType::kI8 || (d != a && !IsFp8(a))))
       return false;
-    if (!product_.has_epilogue()) return true;
+    if (!inputs_.has_epilogue()) return true;
     // The library's GELU is only as exact as a half type.
-    const Activation activation = product_.options.activation;
+    const Activation activation = inputs_.options.activation;
     if (!traits_.fuses || IsComplex(d) || activation == Activation::kSilu ||
         (activation == Activation::kGelu && SizeOf(d) > 2))
       return false;
-    const MatrixBatch& bias = product_.bias;
-    return bias.data == nullptr ||
-           (bias.dtype == d && bias.stride[kBatch] == 0 &&
-            !(IsFp8(a) && d == DType::kF32));
+    const std::optional<MatrixBatch>& bias = inputs_.bias;
+    return !bias || (bias->dtype == d && bias->stride[kBatch] == 0 &&
+                     !(IsFp8(a) && d == DType::kF32));
   }
 
   bool GemmCanReadBias() const {
-    const MatrixBatch& bias = product_.bias;
+    if (!inputs_.bias) return true;
+    const MatrixBatch& bias = *inputs_.bias;
     const int64_t n = bias.size[kCols];
     return (n == 1 || bias.stride[kCols] == 1) &&
            RoundUp(n, accesses_.col_multiple) - n <=
@@ -126,10 +118,14 @@ class Chooser {
   }
 
   void ChooseResult() {
-    const MatrixBatch& d = product_.d;
+    if (d_ == nullptr) {
+      accesses_.d = {.windowed = true, .dtype = inputs_.result_type};
+      return;
+    }
+    const MatrixBatch& d = *d_;
     // Writing a small result straight to the host saves the launch of a copy.
     const bool small =
-        product_.beta == 0.0 && !WorthACopyEngine(DistinctBytes(d), traits_);
+        inputs_.beta == 0.0 && !WorthACopyEngine(DistinctBytes(d), traits_);
     accesses_.d =
         accesses_.sums.windowed
             ? Access{.windowed = !IsAtHand(d, small), .dtype = d.dtype}
@@ -138,10 +134,10 @@ class Chooser {
                         small});
   }
 
-  Access Vector(const MatrixBatch& matrices, bool suits) const {
-    return {.windowed = matrices.data != nullptr &&
-                        !(suits && IsAtHand(matrices, false)),
-            .dtype = matrices.dtype};
+  Access Vector(const std::optional<MatrixBatch>& vector, bool suits) const {
+    if (!vector) return {};
+    return {.windowed = !(suits && IsAtHand(*vector, false)),
+            .dtype = vector->dtype};
   }
 
   Access Reach(const MatrixBatch& matrices, const Needs& needs) const {
@@ -182,7 +178,8 @@ class Chooser {
     return access;
   }
 
-  const Product& product_;
+  const MatmulInputs& inputs_;
+  const MatrixBatch* const d_;
   const DeviceTraits& traits_;
   const bool all_windowed_;
   Accesses accesses_;
@@ -190,9 +187,9 @@ class Chooser {
 
 }  // namespace
 
-Accesses ChooseAccesses(const Product& product, const DeviceTraits& traits,
-                        bool all_windowed) {
-  return Chooser(product, traits, all_windowed).Choose();
+Accesses ChooseAccesses(const MatmulProblem& problem,
+                        const DeviceTraits& traits, bool all_windowed) {
+  return Chooser(problem, traits, all_windowed).Choose();
 }
 
 }  // namespace remul::server

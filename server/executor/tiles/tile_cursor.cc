@@ -1,8 +1,10 @@
-#include "server/executor/tile_cursor.h"
+#include "server/executor/tiles/tile_cursor.h"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
+
+#include "common/layout.h"
 
 namespace remul::server {
 namespace {
@@ -24,13 +26,46 @@ void Turn(const Access& access, int& copy) {
 
 }  // namespace
 
-TileCursor::TileCursor(const Product& product, const Tiling& tiling)
-    : product_(product), tiling_(tiling) {
+TileCursor::TileCursor(const TileSpace& space, const Tiling& tiling)
+    : space_(space), tiling_(tiling) {
   tile_.batch.size = tiling.batch;
   tile_.block_rows.size = tiling.rows;
   tile_.block_cols.size = tiling.cols;
-  tile_.depth = Cut(0, tiling.depth, product.k());
+  tile_.depth = Cut(0, tiling.depth, space.depth);
   OpenBlock();
+}
+
+double TileCursor::share() const {
+  const auto [batch, rows, cols] = space_.size;
+  return Real(tile_.batch.size * tile_.rows.size * tile_.cols.size) *
+         Real(tile_.depth.size) /
+         (Real(batch * rows * cols) * Real(space_.depth) *
+          Real(Repeats(space_.loops)));
+}
+
+void TileCursor::Trim(double most_share) {
+  const bool opens_batch = tile_.opens_block && tile_.depth.begin == 0 &&
+                           tile_.block_rows.begin == 0 &&
+                           tile_.block_cols.begin == 0;
+  if (opens_batch && tile_.batch.size > 1 && share() > most_share) {
+    tile_.batch.size =
+        EvenCut(tile_.batch.size,
+                Whole(Real(tile_.batch.size) * most_share / share()), 1);
+    // Windows that were laid out for one block have no second copy.
+    tile_.reuses_windows = tiling_.batch == space_.size[kBatch];
+  }
+  if (share() <= most_share) return;
+  const double area =
+      Real(tile_.rows.size * tile_.cols.size) * most_share / share();
+  if (tile_.cols.begin == strip_cols_.begin) {
+    tile_.rows.size =
+        EvenCut(tile_.rows.size,
+                Whole(std::max(std::sqrt(area), area / Real(tile_.cols.size))),
+                tiling_.row_multiple);
+  }
+  tile_.cols.size =
+      EvenCut(tile_.cols.size, Whole(area / Real(tile_.rows.size)),
+              tiling_.col_multiple);
 }
 
 bool TileCursor::Advance() {
@@ -71,15 +106,15 @@ Range TileCursor::NextColPanel(int64_t begin) const {
 }
 
 bool TileCursor::NextBlock() {
-  const auto& size = product_.d.size;
-  if (!Step(tile_.depth, tiling_.depth, {0, product_.k()}) &&
+  const auto& size = space_.size;
+  if (!Step(tile_.depth, tiling_.depth, {0, space_.depth}) &&
       !Step(tile_.block_cols, tiling_.cols, {0, size[kCols]}) &&
       !Step(tile_.block_rows, tiling_.rows, {0, size[kRows]}) &&
       !Step(tile_.batch, tiling_.batch, {0, size[kBatch]})) {
-    if (++repeat_ == product_.repeats()) return false;
+    if (++repeat_ == Repeats(space_.loops)) return false;
     tile_.shift = {};
     int64_t index = repeat_;
-    for (const Product::Loop& loop : product_.loops) {
+    for (const Loop& loop : space_.loops) {
       for (size_t i = 0; i < tile_.shift.size(); ++i)
         tile_.shift[i] += index % loop.size * loop.stride[i];
       index /= loop.size;
@@ -93,12 +128,12 @@ void TileCursor::OpenBlock() {
   tile_.opens_block = true;
   if (tile_.depth.begin == 0)
     tile_.depth.size = std::min(tile_.depth.size, tiling_.first_depth);
-  const auto batch_of = [&](const MatrixBatch& input) {
-    return input.stride[kBatch] == 0 ? 0 : tile_.batch.begin;
+  const auto batch_of = [&](const Access& window) {
+    return window.matrix.batch_stride == 0 ? 0 : tile_.batch.begin;
   };
-  const Contents a = {tile_.shift[kA], batch_of(product_.a),
+  const Contents a = {tile_.shift[kA], batch_of(tiling_.a),
                       tile_.block_rows.begin, tile_.depth.begin};
-  const Contents b = {tile_.shift[kB], batch_of(product_.b),
+  const Contents b = {tile_.shift[kB], batch_of(tiling_.b),
                       tile_.block_cols.begin, tile_.depth.begin};
   Range rows = tile_.block_rows;
   Range cols = tile_.block_cols;
@@ -120,9 +155,9 @@ void TileCursor::OpenStrip(Range rows, Range cols) {
   covered_rows_ = rows.end();
   covered_cols_ = cols.end();
   // As nearly square as the strip allows, which reads the inputs least often.
-  const bool last = rows.end() == product_.d.size[kRows] &&
-                    cols.end() == product_.d.size[kCols] &&
-                    tile_.depth.end() == product_.k();
+  const bool last = rows.end() == space_.size[kRows] &&
+                    cols.end() == space_.size[kCols] &&
+                    tile_.depth.end() == space_.depth;
   const int64_t area = std::min(
       tiling_.tile_area,
       CeilDiv(rows.size * cols.size, last ? tiling_.last_strip_tiles : 1));

@@ -1,0 +1,120 @@
+#include "server/executor/ops/matmul/cost.h"
+
+#include "absl/hash/hash.h"
+#include "common/layout.h"
+#include "server/executor/ops/matmul/access.h"
+#include "server/executor/traffic.h"
+
+namespace remul::server {
+namespace {
+
+// What a library does besides arithmetic.
+struct Overheads {
+  // It works as if each size were a multiple of this.
+  int64_t size_multiple;
+  double matrix_seconds;
+  // For each element that it has to convert to f32.
+  double widening_seconds;
+};
+constexpr Overheads kHost = {4, 150e-9, 0.7e-9};
+constexpr Overheads kGpu = {16, 7e-9, 0};
+
+double Flops(const MatmulInputs& inputs, int64_t multiple) {
+  const auto [batch, m, n] = inputs.size();
+  return 2 * Real(batch) * Real(RoundUp(m, multiple)) *
+         Real(RoundUp(n, multiple)) * Real(RoundUp(inputs.k(), multiple));
+}
+
+double FlopsPerSecond(const MatmulInputs& inputs, const DeviceTraits& traits) {
+  return traits.FlopsPerSecond(inputs.a.dtype, inputs.options.tf32);
+}
+
+}  // namespace
+
+MatmulTimes MatmulTimes::Of(const MatmulProblem& problem,
+                            const Accesses& accesses,
+                            const DeviceTraits& traits) {
+  const MatmulInputs& inputs = problem.inputs;
+  const Overheads& overheads = traits.is_host ? kHost : kGpu;
+  const double memory_rate = traits.memory_bytes_per_second;
+  const double widening =
+      SizeOf(inputs.a.dtype) < 4 ? overheads.widening_seconds : 0;
+  MatmulTimes times{
+      .arithmetic = Flops(inputs, overheads.size_multiple) /
+                    FlopsPerSecond(inputs, traits),
+      .per_matrix = Real(inputs.a.size[kBatch]) * overheads.matrix_seconds};
+  // Gives the time that its window adds.
+  const auto pass = [&](const MatrixBatch& operand, bool windowed) {
+    const double bytes = DistinctBytes(operand) * Spread(operand);
+    const bool crosses = operand.space != Space::kDevice && !traits.is_host;
+    if (crosses) times.link += bytes / traits.link_bytes_per_second;
+    times.memory += bytes / memory_rate;
+    return windowed && !crosses ? 2 * bytes / memory_rate : 0;
+  };
+  times.packing =
+      pass(inputs.a, accesses.a.windowed) +
+      pass(inputs.b, accesses.b.windowed) +
+      widening * (Real(inputs.a.elements()) + Real(inputs.b.elements()));
+  if (inputs.c) pass(*inputs.c, false);
+
+  const double elements = Real(inputs.elements());
+  if (problem.d != nullptr) {
+    times.epilogue = pass(*problem.d, accesses.d.windowed);
+  } else {
+    times.memory += elements * Real(SizeOf(inputs.result_type)) / memory_rate;
+  }
+  if (widening > 0)
+    times.epilogue += elements * CombineSeconds(Activation::kNone, traits);
+  if (accesses.sums.windowed) {
+    times.epilogue +=
+        elements * (2 * Real(SizeOf(accesses.sums.dtype)) / memory_rate +
+                    CombineSeconds(inputs.options.activation, traits));
+  }
+  return times;
+}
+
+Cost CostOfProduct(const MatmulProblem& problem, const DeviceTraits& traits) {
+  const MatmulInputs& inputs = problem.inputs;
+  const Accesses accesses =
+      ChooseAccesses(problem, traits, inputs.options.deterministic);
+  const MatmulTimes times = MatmulTimes::Of(problem, accesses, traits);
+  const double repeats = Real(Repeats(problem.loops));
+  const double flops = Flops(inputs, 1);
+
+  double bytes_in = 0;
+  for (const MatrixBatch* input :
+       {&inputs.a, &inputs.b, inputs.c ? &*inputs.c : nullptr}) {
+    if (input != nullptr && input->space == Space::kHost)
+      bytes_in += DistinctBytes(*input);
+  }
+  for (const auto* vector :
+       {&inputs.bias, &inputs.row_scale, &inputs.col_scale}) {
+    if (*vector && (*vector)->space == Space::kHost)
+      bytes_in += VectorBytes(**vector);
+  }
+  const bool returns = problem.d != nullptr && problem.d->space == Space::kHost;
+  const double bytes_out = returns ? DistinctBytes(*problem.d) : 0;
+
+  // Merged products share their launches, and the reading of a stored b.
+  const double marginal =
+      std::min(times.total(),
+               std::max(flops / FlopsPerSecond(inputs, traits),
+                        (bytes_in + bytes_out) / traits.link_bytes_per_second) +
+                   times.epilogue);
+  const double seconds = repeats * (traits.launch_seconds + times.total());
+  const auto [batch, m, n] = inputs.size();
+  return {.seconds = seconds,
+          .worst_seconds = seconds,
+          .marginal_seconds = repeats * marginal,
+          .flops = repeats * flops * (IsComplex(inputs.a.dtype) ? 4 : 1),
+          .bytes_in = repeats * bytes_in,
+          .bytes_out = repeats * bytes_out,
+          // The express track may cut a product in ways of its own.
+          .bulk_only = inputs.options.deterministic,
+          .signature =
+              absl::HashOf(SizeClass({batch, m, n, inputs.k()}), inputs.a.dtype,
+                           inputs.b.space, accesses.a.windowed,
+                           accesses.b.windowed, accesses.sums.windowed)};
+}
+
+}  // namespace remul::server

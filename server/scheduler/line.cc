@@ -1,0 +1,112 @@
+#include "server/scheduler/line.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+
+namespace remul::server {
+namespace {
+
+// A queue that is full to its deadlines finishes half of its jobs too late, and
+// has no time to merge the rest. So a wait counts for more than is expected.
+constexpr double kWaitMargin = 1.3;
+
+absl::Status TooLate(const Job& job, double seconds, Time now) {
+  return absl::DeadlineExceededError(
+      absl::StrFormat("the call would end in about %.1f ms, behind other work, "
+                      "but its deadline is in %.1f ms; it was not run",
+                      1e3 * seconds, 1e3 * Seconds(job.caller.deadline - now)));
+}
+
+}  // namespace
+
+double Line::SecondsLeft(Time now) const {
+  return running() ? std::max(running_seconds_ - Seconds(now - since_), 0.0)
+                   : 0;
+}
+
+absl::Status Line::Admit(Job& job, Time now) const {
+  const Cost& cost = *job.cost;
+  const SpeedTable::Factors factors = speeds_.Find(cost.signature, now);
+  const double allowed = Seconds(job.caller.deadline - now);
+  job.expected_seconds =
+      std::max(std::min(factors.per_job * cost.seconds, allowed), 0.0);
+  // The factors include waits for other lines, which may have ended since.
+  const double own = (empty() && !running() ? std::min(factors.per_run, 1.0)
+                                            : factors.per_run) *
+                     cost.seconds;
+  const double seconds =
+      kWaitMargin * (SecondsLeft(now) + queue.expected_seconds()) + own;
+  return seconds <= allowed ? absl::OkStatus() : TooLate(job, seconds, now);
+}
+
+void Line::Push(std::unique_ptr<Job> job) {
+  merge_wait_.OnArrival(job->admitted);
+  queue.Push(std::move(job));
+}
+
+std::optional<Time> Line::WaitsUntil(Time now) const {
+  if (!merge_wait_.Holds(now, running()) || !queue.NextMayMerge())
+    return std::nullopt;
+  return running() ? Time::max() : merge_wait_.until();
+}
+
+RunForecast Line::ForecastNext(Time now) const {
+  return {now + FromSeconds(SecondsLeft(now)),
+          speeds_.Find(queue.front().cost->signature, now).per_run};
+}
+
+absl::Status Line::CheckNext(Time now) const {
+  if (queue.size() == 1) return absl::OkStatus();
+  const Job& job = queue.front();
+  const RunForecast forecast = ForecastNext(now);
+  if (forecast.EndsBy(job.cost->seconds, job.caller.deadline))
+    return absl::OkStatus();
+  if (absl::Status wanted = job.caller.Check(now); !wanted.ok()) return wanted;
+  return TooLate(job, SecondsLeft(now) + forecast.factor * job.cost->seconds,
+                 now);
+}
+
+JobQueue::Jobs Line::Start(Time now, Started& started) {
+  const RunForecast forecast = ForecastNext(now);
+  JobQueue::Jobs jobs = queue.Pop(now, forecast);
+  merge_wait_.OnStart(queue.empty());
+
+  const Cost& first = *jobs.front()->cost;
+  RunEstimate estimate{.merged = first.shared_seconds()};
+  double allowed = 0;
+  for (const auto& job : jobs) {
+    estimate.apart += job->cost->seconds;
+    estimate.merged += job->cost->marginal_seconds;
+    allowed = std::max(allowed, Seconds(job->caller.deadline - now));
+  }
+  started = {first.signature, static_cast<int>(jobs.size()), estimate,
+             estimate.merged > 0 ? first.shared_seconds() / estimate.merged : 0,
+             std::min(forecast.factor * estimate.merged, allowed)};
+  if (running_++ == 0) {
+    running_seconds_ = 0;
+    since_ = now;
+  }
+  running_seconds_ += started.expected_seconds;
+  return jobs;
+}
+
+void Line::Finish(const Started& started, bool complete, Time now) {
+  const double seconds = Seconds(now - since_);
+  // A run that was stopped would have taken at least so long.
+  if (complete || seconds > speeds_.Find(started.signature, now).per_run *
+                                started.estimate.merged)
+    speeds_.Add(started.signature, started.estimate, seconds, now);
+  merge_wait_.OnFinish(started.jobs, seconds,
+                       complete ? seconds * started.shared_share : 0, now);
+  Abandon(started, now);
+}
+
+void Line::Abandon(const Started& started, Time now) {
+  --running_;
+  running_seconds_ -= started.expected_seconds;
+  since_ = now;
+}
+
+}  // namespace remul::server

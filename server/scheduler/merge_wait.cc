@@ -1,0 +1,39 @@
+#include "server/scheduler/merge_wait.h"
+
+#include <algorithm>
+
+namespace remul::server {
+namespace {
+
+// The longest wait, as shares of a run and of the part that merging saves.
+constexpr double kRunShare = 0.25;
+constexpr double kSharedShare = 0.5;
+// No caller is back sooner.
+constexpr double kRoundTripSeconds = 50e-6;
+constexpr int kMostSkipped = 127;
+
+}  // namespace
+
+void MergeWait::OnFinish(int jobs, double seconds, double shared_seconds,
+                         Time now) {
+  const double wait =
+      std::min(kRunShare * seconds, kSharedShare * shared_seconds);
+  pays_ = wait >= kRoundTripSeconds && skip_ == 0;
+  skip_ = std::max(skip_ - 1, 0);
+  awaited_ = missing_ = pays_ ? jobs : 0;
+  until_ = now + FromSeconds(wait);
+}
+
+void MergeWait::OnArrival(Time now) {
+  if (missing_ > 0 && now < until_) --missing_;
+}
+
+void MergeWait::OnStart(bool took_all) {
+  if (awaited_ == 0) return;
+  const bool paid = took_all && 2 * missing_ < awaited_;
+  skip_ = backoff_ = paid ? 0 : std::min(2 * backoff_ + 1, kMostSkipped);
+  pays_ = paid;
+  awaited_ = missing_ = 0;
+}
+
+}  // namespace remul::server

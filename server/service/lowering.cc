@@ -1,0 +1,59 @@
+#include "server/service/lowering.h"
+
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+
+namespace remul::server {
+namespace {
+
+absl::Status LowerOp(std::span<const CheckedOp> ops, int index, Store& store,
+                     ResponseWriter& response, JobBuilder& builder) {
+  const CheckedOp& op = ops[index];
+  // Where each output is computed, and where it is then copied.
+  absl::InlinedVector<std::optional<View>, 2> targets(op.outputs.size());
+  absl::InlinedVector<std::optional<View>, 2> copies(op.outputs.size());
+  for (int i = 0; i < std::ssize(op.outputs); ++i) {
+    const std::optional<CheckedOutput>& output = op.outputs[i];
+    if (!output || output->fused) continue;
+    targets[i] = output->region;
+    if (output->IsInline()) {
+      REMUL_ASSIGN_OR_RETURN(targets[i],
+                             response.NewInline({index, i}, output->layout));
+    }
+    if (output->tensor == nullptr) continue;
+    REMUL_RETURN_IF_ERROR(builder.Allocate(*output->tensor));
+    copies[i] = std::exchange(targets[i],
+                              View{output->layout, {.tensor = output->tensor}});
+  }
+  Lowering lowering{store, builder, ops, index, targets};
+  REMUL_RETURN_IF_ERROR(op.lower(op, lowering));
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i] && targets[i]->source.tensor != nullptr)
+      builder.ClearPadding(*targets[i]->source.tensor);
+    if (copies[i])
+      REMUL_RETURN_IF_ERROR(builder.AddCopy(*targets[i], *copies[i]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status LowerOps(std::span<const CheckedOp> ops, Store& store,
+                      ResponseWriter& response, JobBuilder& builder) {
+  for (int i = 0; i < std::ssize(ops); ++i) {
+    const absl::Status status = LowerOp(ops, i, store, response, builder);
+    if (status.ok()) continue;
+    const CheckedOutput& output = **absl::c_find_if(
+        ops[i].outputs, [](const auto& each) { return each.has_value(); });
+    return {
+        status.code(),
+        absl::StrFormat("ops[%d].%s, whose result is %s: %s", i, ops[i].kind,
+                        output.layout.ToString(), status.message())};
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace remul::server
