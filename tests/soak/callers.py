@@ -131,10 +131,20 @@ def fork_from_c():
 
 @contextlib.contextmanager
 def interrupted_after(seconds):
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    """0 is never. A signal that another thread took may reach Python after the block has ended."""
+
+    def interrupt(*_):
+        if armed:
+            raise KeyboardInterrupt
+
+    armed = False
+    signal.signal(signal.SIGALRM, interrupt)
     try:
+        armed = seconds > 0
+        signal.setitimer(signal.ITIMER_REAL, seconds)
         yield
     finally:
+        armed = False
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
@@ -173,7 +183,6 @@ def report_unraisable(details):
 
 
 def call_forever(address, token, seed, counts, warming):
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
     sys.unraisablehook = report_unraisable
     random = np.random.default_rng(seed)
     with remul.connect(address, transport=("local", "grpc")[seed % 2], token=token) as client:
