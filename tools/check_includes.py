@@ -19,13 +19,34 @@ LAYERS = (
     "daemon",
 )
 
+# The same for the folders of client/cpp/. Above them are the public headers and their sources.
+CLIENT_LAYERS = (
+    "base",
+    "request",
+    "transport",
+    "transport/grpc",
+    "transport/local",
+    "session",
+    "cluster",
+)
+
+# The public headers that those folders may include, by the first that may. The others, and the
+# public classes themselves, are for the top alone.
+CLIENT_HEADERS = {
+    "base": ("array", "connect_options", "dtype", "geometry", "view"),
+    "request": ("call", "matmul", "operand", "top_k"),
+}
+PUBLIC_CLASS = re.compile(r"\b(Client|RemoteTensor)\b")
+
 # What a top folder may include of the others. Tests may include anything.
 VISIBLE = {"common": (), "server": ("common",), "client": ("common",), "examples": ()}
+
+GRPC = r"grpc(pp|\+\+)?/|.*\.grpc\.pb\.h"
 
 # A library, its headers, and the only folders of server/ that may include them.
 CONFINED = (
     ("CUDA", r"cuda[_./]|cublas|(cub|thrust)/|(driver|library)_types\.h", ("backend/cuda",)),
-    ("gRPC", r"grpc(pp|\+\+)?/|.*\.grpc\.pb\.h", ("transport/grpc",)),
+    ("gRPC", GRPC, ("transport/grpc",)),
     ("Prometheus", r"prometheus/", ("daemon",)),
     ("protobuf", r"google/protobuf/|.*\.pb\.h", ("service", "transport", "daemon")),
 )
@@ -49,6 +70,35 @@ def with_those_behind(root: Path, header: str) -> list[str]:
     return found
 
 
+def client_layer(file: str) -> str | None:
+    """Returns the folder of client/cpp/ that holds `file`, unless that is public or elsewhere."""
+    match = re.fullmatch(r"client/cpp/(?!include/)(.+)/[^/]+", file)
+    return match[1] if match else None
+
+
+def broken_client_rules(layer: str, header: str) -> Iterator[str]:
+    """Yields each rule that a file of client/cpp/`layer` breaks by including `header`."""
+    if layer not in CLIENT_LAYERS:
+        yield f"client/cpp/{layer} is not one of the layers: {', '.join(CLIENT_LAYERS)}"
+        return
+    below = CLIENT_LAYERS[: CLIENT_LAYERS.index(layer) + 1]
+    if header.startswith("client/cpp/") and client_layer(header) not in below:
+        yield f"client/cpp/{layer}/ may not include a later layer"
+    public = re.fullmatch(r"remul/(\w+)\.h", header)
+    if public and not any(public[1] in CLIENT_HEADERS.get(each, ()) for each in below):
+        yield f"client/cpp/{layer}/ may not include this public header"
+    if layer != "transport/grpc" and re.match(GRPC, header):
+        yield "gRPC headers belong in client/cpp/transport/grpc/"
+
+
+def public_classes(root: Path, file: str) -> Iterator[str]:
+    """Yields a line for each use of a public class in a lower layer of the client."""
+    if client_layer(file):
+        for number, line in enumerate((root / file).read_text().splitlines(), 1):
+            if match := PUBLIC_CLASS.search(line.partition("//")[0]):
+                yield f"{file}:{number}: {match[1]}: lower layers take a TensorRef or a Session"
+
+
 def broken_rules(root: Path, file: str, header: str) -> Iterator[str]:
     """Yields each rule that `file` breaks by including `header`."""
     here, there = file.split("/"), header.split("/")
@@ -68,6 +118,9 @@ def broken_rules(root: Path, file: str, header: str) -> Iterator[str]:
         elif there[0] == "server" and there[1] not in LAYERS[: LAYERS.index(here[1]) + 1]:
             yield f"server/{here[1]}/ may not include the later layer server/{there[1]}/"
 
+    if layer := client_layer(file):
+        yield from broken_client_rules(layer, header)
+
     reached = with_those_behind(root, header)
     for library, pattern, folders in CONFINED:
         homes = tuple(f"server/{folder}/" for folder in folders)
@@ -86,7 +139,7 @@ def violations(root: Path, files: list[str]) -> list[str]:
         for file in files
         for number, header in includes(root / file)
         for rule in broken_rules(root, file, header)
-    ]
+    ] + [line for file in files for line in public_classes(root, file)]
 
 
 if __name__ == "__main__":

@@ -1,8 +1,5 @@
-add_library(remul_client STATIC
-  array.cc backoff.cc chain.cc client.cc endpoint.cc fleet.cc geometry.cc grpc_connection.cc
-  grpc_lane.cc grpc_lease.cc grpc_streams.cc local_connection.cc local_lane.cc names.cc ops.cc
-  packing.cc products.cc regions.cc repeats.cc request.cc session.cc settings.cc staging.cc
-  stored.cc tls.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(remul_client STATIC ${sources})
 add_library(remul::client ALIAS remul_client)
 target_include_directories(remul_client PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
@@ -12,4 +9,4 @@ set_target_properties(remul_client PROPERTIES EXPORT_NAME client)
 target_link_libraries(remul_client
   PUBLIC absl::inlined_vector absl::statusor absl::time
   PRIVATE remul_wire remul_proto_grpc absl::fixed_array absl::flat_hash_set absl::function_ref
-    OpenSSL::SSL)
+    absl::node_hash_map OpenSSL::SSL)

@@ -1,56 +1,23 @@
 #include "remul/chain.h"
 
+#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/cpp/chain_ops.h"
-#include "client/cpp/ops.h"
-#include "client/cpp/products.h"
-#include "client/cpp/view_steps.h"
-#include "common/status_macros.h"
+#include "client/cpp/results.h"
 
 namespace remul {
-namespace internal {
 
-absl::Status ChainOps::Encode(Request& request) const {
-  request.set_chain(this);
-  for (size_t i = 0; i < ops_.size(); ++i) {
-    if (const absl::Status status = ops_[i](request); !status.ok())
-      return Within(absl::StrCat("ops[", i, "]"), status);
-  }
-  for (const ChainValue& value : fetched_) {
-    REMUL_ASSIGN_OR_RETURN(const Request::Source source,
-                           request.Resolve("Fetch", value));
-    request.outputs()[source.output].fetch = true;
-  }
-  return absl::OkStatus();
-}
+struct internal::ChainOps {
+  const int64_t serial = NextSerial();
+  // Each adds its op to a request.
+  std::vector<std::function<absl::Status(Request&)>> ops;
 
-absl::StatusOr<ChainResult> ChainOps::Decode(Session& session,
-                                             Request& request) const {
-  ChainResult result{std::vector<OutputResult>(outputs_.size()),
-                     ReportOf(request)};
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (outputs_[i] < 0) continue;
-    REMUL_RETURN_IF_ERROR(
-        TakeOutput(session, request, outputs_[i], result.outputs[i]));
-  }
-  return result;
-}
-
-int ChainOps::OutputOf(const ChainValue& value, const Request& request) {
-  const ChainOps* chain = request.chain();
-  return chain != nullptr && chain->serial_ == value.chain_
-             ? chain->outputs_[value.index_]
-             : -1;
-}
-
-Geometry ChainOps::Apply(const ChainValue& value, Geometry whole) {
-  if (value.steps_ == nullptr) return whole;
-  return value.steps_->Apply(std::move(whole));
-}
-
-}  // namespace internal
+  // By value: its index among the request's outputs, or -1 if it is not wanted.
+  std::vector<int> outputs;
+  int wanted = 0;
+  std::vector<ChainValue> fetched;
+};
 
 using internal::CheckNoCallOptions;
 using internal::Request;
@@ -92,9 +59,8 @@ Chain& Chain::operator=(Chain&& other) noexcept = default;
 Chain::~Chain() = default;
 
 ChainValue Chain::Matmul(Operand a, Operand b, MatmulOptions options) {
-  ops_->needs_.AddAll(a, b, options);
-  ops_->ops_.emplace_back([a = std::move(a), b = std::move(b),
-                           options = std::move(options)](Request& request) {
+  ops_->ops.emplace_back([a = std::move(a), b = std::move(b),
+                          options = std::move(options)](Request& request) {
     REMUL_RETURN_IF_ERROR(CheckNoCallOptions(options, "Run"));
     if (options.top_k || options.save) {
       return absl::InvalidArgumentError(
@@ -107,11 +73,10 @@ ChainValue Chain::Matmul(Operand a, Operand b, MatmulOptions options) {
 
 Chain::Gradients Chain::MatmulBackward(Operand a, Operand b, Operand grad,
                                        BackwardOptions options) {
-  ops_->needs_.AddAll(a, b, grad, options);
   Gradients gradients{Next(options.da.wanted), Next(options.db.wanted)};
-  ops_->ops_.emplace_back([a = std::move(a), b = std::move(b),
-                           grad = std::move(grad),
-                           options = std::move(options)](Request& request) {
+  ops_->ops.emplace_back([a = std::move(a), b = std::move(b),
+                          grad = std::move(grad),
+                          options = std::move(options)](Request& request) {
     REMUL_RETURN_IF_ERROR(CheckNoCallOptions(options, "Run"));
     return AddBackward(a, b, grad, options, request);
   });
@@ -119,9 +84,8 @@ Chain::Gradients Chain::MatmulBackward(Operand a, Operand b, Operand grad,
 }
 
 Chain::Largest Chain::TopK(Operand source, int k, TopKOptions options) {
-  ops_->needs_.AddAll(source, options);
-  ops_->ops_.emplace_back([source = std::move(source), k,
-                           options = std::move(options)](Request& request) {
+  ops_->ops.emplace_back([source = std::move(source), k,
+                          options = std::move(options)](Request& request) {
     REMUL_RETURN_IF_ERROR(CheckNoCallOptions(options, "Run"));
     return AddTopK(source, k, options, request);
   });
@@ -129,19 +93,46 @@ Chain::Largest Chain::TopK(Operand source, int k, TopKOptions options) {
 }
 
 ChainValue Chain::Copy(Operand source, OutputOptions options) {
-  ops_->needs_.AddAll(source, options);
-  ops_->ops_.emplace_back([source = std::move(source),
-                           options = std::move(options)](Request& request) {
+  ops_->ops.emplace_back([source = std::move(source),
+                          options = std::move(options)](Request& request) {
     return AddCopy("source", source, {"out", options}, request);
   });
   return Next();
 }
 
-void Chain::Fetch(const ChainValue& value) { ops_->fetched_.push_back(value); }
+void Chain::Fetch(const ChainValue& value) { ops_->fetched.push_back(value); }
 
 ChainValue Chain::Next(bool wanted) {
-  ops_->outputs_.push_back(wanted ? ops_->wanted_++ : -1);
-  return {ops_->serial_, static_cast<int>(ops_->outputs_.size()) - 1, nullptr};
+  ops_->outputs.push_back(wanted ? ops_->wanted++ : -1);
+  return {ops_->serial, static_cast<int>(ops_->outputs.size()) - 1, nullptr};
+}
+
+absl::StatusOr<ChainResult> Client::Run(const Chain& chain,
+                                        const CallOptions& options) const {
+  const internal::ChainOps& all = *chain.ops_;
+  if (all.ops.empty()) return ChainResult();
+  const auto encode = [&](Request& request) -> absl::Status {
+    SetDevice(options.device, request);
+    request.set_chain(all.serial, all.outputs);
+    for (size_t i = 0; i < all.ops.size(); ++i) {
+      if (const absl::Status status = all.ops[i](request); !status.ok())
+        return internal::Within(absl::StrCat("ops[", i, "]"), status);
+    }
+    for (const ChainValue& value : all.fetched) {
+      REMUL_ASSIGN_OR_RETURN(const Request::Source source,
+                             request.Resolve("Fetch", value));
+      request.outputs()[source.output].fetch = true;
+    }
+    return absl::OkStatus();
+  };
+  const auto decode = [&](internal::Results results) {
+    ChainResult result{.report = ReportOf(results.request)};
+    for (const int output : all.outputs)
+      result.outputs.push_back(output < 0 ? OutputResult() : results.Take());
+    return result;
+  };
+  return internal::RunCall<ChainResult>(
+      *cluster_, internal::After(options.timeout), encode, decode);
 }
 
 }  // namespace remul

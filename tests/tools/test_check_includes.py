@@ -25,6 +25,14 @@ def check(root, file, header):
         ("server/store/a.h", "../job/b.h", "from the project's root"),
         ("server/executor/a.cc", "cuda_runtime.h", "CUDA headers belong"),
         ("server/backend/cpu/a.cc", "cublasLt.h", "CUDA headers belong"),
+        ("server/program/a.h", "server/store/b.h", "later layer"),
+        ("client/cpp/base/a.h", "client/cpp/request/b.h", "later layer"),
+        ("client/cpp/transport/grpc/a.h", "client/cpp/transport/local/b.h", "later layer"),
+        ("client/cpp/cluster/a.h", "client/cpp/results.h", "later layer"),
+        ("client/cpp/misc/a.h", "string", "not one of the layers"),
+        ("client/cpp/cluster/a.h", "remul/client.h", "this public header"),
+        ("client/cpp/base/a.h", "remul/operand.h", "this public header"),
+        ("client/cpp/session/a.cc", "grpcpp/grpcpp.h", "gRPC headers belong"),
         ("client/cpp/a.cc", "cuda.h", "CUDA headers belong"),
         ("server/daemon/a.cc", "grpcpp/grpcpp.h", "gRPC headers belong"),
         ("server/transport/local/a.cc", "remul/v1/b.grpc.pb.h", "gRPC headers belong"),
@@ -56,7 +64,11 @@ def test_a_broken_rule_is_named_with_its_line(tmp_path, file, header, rule):
         ("server/transport/grpc/a.cc", "remul/v1/b.grpc.pb.h"),
         ("server/daemon/a.cc", "prometheus/counter.h"),
         ("server/service/a.cc", "common/wire.h"),
-        ("client/cpp/a.cc", "grpcpp/grpcpp.h"),
+        ("client/cpp/transport/grpc/a.cc", "grpcpp/grpcpp.h"),
+        ("client/cpp/transport/local/a.cc", "client/cpp/transport/grpc/b.h"),
+        ("client/cpp/request/a.h", "remul/v1/op.pb.h"),
+        ("client/cpp/session/a.h", "remul/array.h"),
+        ("client/cpp/a.cc", "client/cpp/cluster/b.h"),
         ("client/cpp/include/remul/a.h", "remul/dtype.h"),
         ("tests/bench/a.cc", "cublasXt.h"),
     ],
@@ -64,3 +76,9 @@ def test_a_broken_rule_is_named_with_its_line(tmp_path, file, header, rule):
 def test_an_allowed_include_passes(tmp_path, file, header):
     run = check(tmp_path, file, header)
     assert (run.returncode, run.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("folder", "status"), [("session/", 1), ("", 0)])
+def test_only_the_top_of_the_client_uses_the_public_classes(tmp_path, folder, status):
+    run = check(tmp_path, f"client/cpp/{folder}a.h", 'string"\nRemoteTensor tensor; // "')
+    assert (run.returncode, "a.h:3: RemoteTensor" in run.stderr) == (status, status == 1)

@@ -2,8 +2,7 @@
 add_library(remul_client_fixture STATIC fixture.cc relay.cc)
 target_link_libraries(remul_client_fixture PUBLIC remul::client remul_test_support GTest::gmock)
 
-remul_test(cpp_client_test
-  SOURCES connection_test.cc matmul_test.cc ops_test.cc remote_tensor_test.cc
-    service_test.cc submit_test.cc transfer_test.cc views_test.cc
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc)
+remul_test(cpp_client_test SOURCES ${sources}
   LIBRARIES remul_client_fixture remul_proto)
 add_dependencies(cpp_client_test quickstart)

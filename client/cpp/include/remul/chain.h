@@ -12,7 +12,7 @@
 namespace remul {
 
 namespace internal {
-class ChainOps;
+struct ChainOps;
 }  // namespace internal
 
 // Ops that Client::Run sends as one request, any number of times. An op may
@@ -56,7 +56,7 @@ class Chain {
   void Fetch(const ChainValue& value);
 
  private:
-  friend class internal::ChainOps;
+  friend class Client;
 
   // The value of the next output.
   ChainValue Next(bool wanted = true);

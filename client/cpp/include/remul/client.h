@@ -28,7 +28,7 @@
 namespace remul {
 
 namespace internal {
-class Fleet;
+class Cluster;
 }  // namespace internal
 
 struct PutOptions {
@@ -131,9 +131,9 @@ class Client {
   absl::StatusOr<ServerInfo> Info(absl::Duration timeout = kNoTimeout) const;
 
  private:
-  explicit Client(std::shared_ptr<internal::Fleet> fleet);
+  explicit Client(std::shared_ptr<internal::Cluster> cluster);
 
-  std::shared_ptr<internal::Fleet> fleet_;
+  std::shared_ptr<internal::Cluster> cluster_;
 };
 
 }  // namespace remul

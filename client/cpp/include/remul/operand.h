@@ -13,7 +13,7 @@
 namespace remul {
 
 namespace internal {
-class ChainOps;
+class Request;
 class ViewSteps;
 }  // namespace internal
 
@@ -32,7 +32,7 @@ class ChainValue {
 
  private:
   friend class Chain;
-  friend class internal::ChainOps;
+  friend class internal::Request;
 
   ChainValue(int64_t chain, int index,
              std::shared_ptr<const internal::ViewSteps> steps)
@@ -62,6 +62,11 @@ class Operand {
     return std::get_if<RemoteTensor>(&value_);
   }
   const ChainValue* chained() const { return std::get_if<ChainValue>(&value_); }
+
+  // For the library: what lies behind remote(), or null.
+  const internal::StoredView* stored() const {
+    return remote() != nullptr ? remote()->view_.get() : nullptr;
+  }
 
  private:
   std::variant<View, RemoteTensor, ChainValue> value_;

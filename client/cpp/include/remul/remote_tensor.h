@@ -14,7 +14,7 @@
 namespace remul {
 
 namespace internal {
-class StoredView;
+struct StoredView;
 }  // namespace internal
 
 // The default timeout of every call.
@@ -63,7 +63,7 @@ class RemoteTensor {
   absl::Status Delete(absl::Duration timeout = kNoTimeout) const;
 
  private:
-  friend class internal::StoredView;
+  friend class Operand;
 
   std::shared_ptr<const internal::StoredView> view_;
 };

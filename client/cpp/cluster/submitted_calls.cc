@@ -1,0 +1,71 @@
+#include "client/cpp/cluster/submitted_calls.h"
+
+#include <memory>
+
+#include "client/cpp/cluster/cluster.h"
+
+namespace remul::internal {
+
+void SubmittedCall::OnAnswer(absl::Status status) {
+  if (retry_action() == RetryAction::kNone) {
+    owner_->Finish(this, std::move(status));
+  } else if (retry_action() == RetryAction::kWait) {
+    owner_->timer_.Post([this] { owner_->Start(this); }, retry_time());
+  } else {
+    owner_->Continue(this);
+  }
+}
+
+SubmittedCalls::~SubmittedCalls() {
+  for (void* memory : spare_) ::operator delete(memory);
+}
+
+void SubmittedCalls::Close() {
+  {
+    Lock lock(mutex_);
+    while (unfinished_ > 0) finished_.wait(lock);
+  }
+  timer_.Stop();
+  workers_.Stop();
+}
+
+void* SubmittedCalls::Allocate() {
+  const Lock lock(mutex_);
+  ++unfinished_;
+  if (spare_.empty()) return ::operator new(kCallBytes);
+  void* const memory = spare_.back();
+  spare_.pop_back();
+  return memory;
+}
+
+void SubmittedCalls::Admit(SubmittedCall* call) {
+  call->owner_ = this;
+  in_callback ? workers_.Post([this, call] { Start(call); }) : Start(call);
+}
+
+void SubmittedCalls::Start(SubmittedCall* call) {
+  const absl::StatusOr<Daemon*> daemon = cluster_.Choose(*call);
+  if (!daemon.ok()) return Finish(call, daemon.status());
+  call->daemon_ = *daemon;
+  if (!(*daemon)->Start(*call)) Continue(call);
+}
+
+void SubmittedCalls::Continue(SubmittedCall* call) {
+  workers_.Post(
+      [this, call] { Finish(call, cluster_.Run(*call, *call->daemon_)); });
+}
+
+void SubmittedCalls::Finish(SubmittedCall* call, absl::Status status) {
+  constexpr size_t kMostSpare = 512;
+  const bool was_in_callback = std::exchange(in_callback, true);
+  call->Finish(std::move(status));
+  void* const memory = dynamic_cast<void*>(call);
+  std::destroy_at(call);
+  in_callback = was_in_callback;
+  const Lock lock(mutex_);
+  spare_.size() < kMostSpare ? spare_.push_back(memory)
+                             : ::operator delete(memory);
+  if (--unfinished_ == 0) finished_.notify_all();
+}
+
+}  // namespace remul::internal

@@ -1,0 +1,259 @@
+#include "client/cpp/session/session.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "client/cpp/request/ops.h"
+#include "client/cpp/transport/grpc/lane.h"
+#include "client/cpp/transport/local/lane.h"
+#include "common/status_macros.h"
+#include "common/wire.h"
+
+namespace remul::internal {
+
+absl::Status CheckMayBlock() {
+  if (!in_callback) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "a callback may not make a blocking call; use Submit");
+}
+
+Session::Session(Endpoint endpoint, std::shared_ptr<const Settings> settings)
+    : endpoint_(std::move(endpoint)),
+      settings_(std::move(settings)),
+      options_(settings_->options),
+      arrays_(std::make_shared<SharedArrays>()),
+      grpc_(std::make_unique<GrpcConnection>(endpoint_, *settings_)) {
+  background_.Post([this] { Tidy(); });
+}
+
+Session::~Session() = default;
+
+std::string Session::instance() const {
+  const Lock lock(mutex_);
+  return instance_;
+}
+
+void Session::Close(bool retired) {
+  retired_ = retired;
+  background_.Stop();
+  for (int count = 0; !in_flight_.compare_exchange_strong(
+           count, std::numeric_limits<int>::min());
+       count = 0) {
+    in_flight_.wait(count);
+  }
+  std::shared_ptr<Lane> lane;
+  {
+    const Lock lock(mutex_);
+    lane.swap(lane_);
+  }
+  if (lane != nullptr) lane->Close();
+  grpc_ = nullptr;
+}
+
+absl::Status Session::Enter() {
+  if (in_flight_++ >= 0) return absl::OkStatus();
+  --in_flight_;
+  if (retired_) {
+    return absl::UnavailableError(
+        absl::StrCat("the daemon at ", endpoint_.ToString(), " has gone"));
+  }
+  return ClientGone();
+}
+
+void Session::Leave() {
+  if (--in_flight_ == 0) in_flight_.notify_all();
+}
+
+absl::Status Session::Run(PendingCall& call) {
+  REMUL_RETURN_IF_ERROR(CheckMayBlock());
+  REMUL_RETURN_IF_ERROR(Enter());
+  const absl::Cleanup leave = [this] { Leave(); };
+  absl::Status status;
+  do {
+    status = PrepareRetry(call);
+    if (status.ok()) status = Attempt(call);
+  } while (call.action_ != RetryAction::kNone);
+  if (absl::IsUnavailable(status)) lost_ = true;
+  return status;
+}
+
+bool Session::Start(PendingCall& call) {
+  call.Restart();
+  // The call may end, and drop its own reference, while the lane still runs.
+  const std::shared_ptr<Lane> lane = call.lane_ = WorkingLane();
+  if (lane == nullptr || !releases_.empty() || !Enter().ok()) return false;
+  Request& request =
+      call.request_.emplace(call, call.deadline_, call.snapshots_);
+  request.set_done([this, &call](absl::Status status) {
+    status = Conclude(call, std::move(status));
+    Leave();
+    call.OnAnswer(std::move(status));
+  });
+  if (lane->Start(request)) return true;
+  Leave();
+  return false;
+}
+
+absl::Status Session::Attempt(PendingCall& call) {
+  if (HasPassed(call.deadline_)) return TimedOut();
+  REMUL_ASSIGN_OR_RETURN(call.lane_, GetLane(call.deadline_));
+  FlushReleases(call.deadline_);
+  Request& request =
+      call.request_.emplace(call, call.deadline_, call.snapshots_);
+  return Conclude(call, call.Send(*call.lane_, request));
+}
+
+absl::Status Session::Conclude(PendingCall& call, absl::Status status) {
+  Request& request = *call.request_;
+  if (status.ok()) {
+    request.NoteGenerations();
+    call.Decode(*this, request);
+    return status;
+  }
+  const std::optional<Deadline> next =
+      call.backoff_.Next(status, call.deadline_);
+  if (next && options_.retry) {
+    call.action_ = RetryAction::kWait;
+    call.retry_time_ = *next;
+  } else if (absl::IsUnavailable(status)) {
+    call.action_ = RetryAction::kReconnect;
+    call.left_trace_ |= !request.LeftNoTrace();
+  } else if (!request.followers().empty() &&
+             (absl::IsFailedPrecondition(status) ||
+              absl::IsInvalidArgument(status))) {
+    call.action_ = RetryAction::kSnapshot;
+  }
+  return call.failure_ = std::move(status);
+}
+
+absl::Status Session::PrepareRetry(PendingCall& call) {
+  const RetryAction action = std::exchange(call.action_, RetryAction::kNone);
+  if (action == RetryAction::kNone) return absl::OkStatus();
+  Request& request = *call.request_;
+  bool again = false;
+  if (action == RetryAction::kWait) {
+    std::this_thread::sleep_until(call.retry_time_);
+    again = true;
+  } else if (action == RetryAction::kSnapshot) {
+    // With what each name has now held, the next attempt cannot be stale.
+    for (TensorRef* follower : request.followers()) {
+      std::shared_ptr<TensorRef>& held = call.snapshots_[follower->name()];
+      if (held == nullptr) {
+        REMUL_ASSIGN_OR_RETURN(
+            held, Find(follower->name(), /*hold=*/true, call.deadline_));
+        again = true;
+      }
+      follower->set_version(held->version());
+    }
+  } else if (!std::exchange(call.reconnected_, true)) {
+    again = request.outcome() == CallOutcome::kNotStarted;
+    // gRPC cannot tell whether a call met a connection that had died long
+    // before. But if another instance answers now, nothing of the call is left:
+    // it changed no name, and has not touched the caller's memory.
+    if (!again && call.lane_->transport() == Transport::kGrpc &&
+        !request.ChangesNames())
+      again = Reach(call.deadline_).ok() &&
+              instance() != call.lane_->server().instance();
+  }
+  return again ? absl::OkStatus() : call.failure_;
+}
+
+absl::StatusOr<std::shared_ptr<TensorRef>> Session::Refer(
+    const v1::TensorInfo& info) {
+  REMUL_ASSIGN_OR_RETURN(const Layout layout, FromWire(info.layout()));
+  return std::make_shared<TensorRef>(shared_from_this(), info,
+                                     Geometry(layout.dtype(), layout.shape()));
+}
+
+absl::StatusOr<std::shared_ptr<TensorRef>> Session::Find(
+    const std::string& name, bool hold, Deadline deadline) {
+  REMUL_RETURN_IF_ERROR(CheckText("name", name));
+  MessageCall stat(deadline);
+  stat.message.mutable_stat_tensor()->mutable_tensor()->set_name(name);
+  stat.message.mutable_stat_tensor()->set_hold(hold);
+  REMUL_RETURN_IF_ERROR(Run(stat));
+  return Refer(stat.response.stat_tensor().tensor());
+}
+
+void Session::Release(const std::string& handle) {
+  if (in_flight_ >= 0 && releases_.Add(handle))
+    background_.Post([this] { FlushReleases(Sooner(kGrace)); });
+}
+
+void Session::FlushReleases(Deadline deadline) {
+  if (releases_.empty()) return;
+  // A lost local lane has taken its tensors along, and gRPC's keep for later.
+  const std::shared_ptr<Lane> lane = WorkingLane();
+  if (lane == nullptr) return;
+  const auto release = [&](const std::string& handle) {
+    MessageCall call(deadline);
+    call.message = Deletion(handle);
+    const absl::Status status = CallWithRetries(/*retry=*/true, deadline, [&] {
+      Request request(call, deadline, call.snapshots_);
+      return lane->Run(request);
+    });
+    return !absl::IsDeadlineExceeded(status) && !absl::IsUnavailable(status) &&
+           !absl::IsResourceExhausted(status);
+  };
+  releases_.Flush(release, deadline);
+}
+
+void Session::Tidy() {
+  FlushReleases(Sooner(kGrace));
+  if (const std::shared_ptr<Lane> lane = WorkingLane()) lane->Age();
+  grpc_->staging()->Age();
+  background_.Post([this] { Tidy(); }, Sooner(StagingPool::kTick));
+}
+
+std::shared_ptr<Lane> Session::WorkingLane() {
+  const Lock lock(mutex_);
+  return lane_ != nullptr && !lane_->broken() ? lane_ : nullptr;
+}
+
+absl::StatusOr<std::shared_ptr<Lane>> Session::GetLane(Deadline deadline) {
+  if (std::shared_ptr<Lane> lane = WorkingLane()) return lane;
+  const Deadline limit = std::min(deadline, After(options_.timeout));
+  const std::unique_lock connecting(connecting_, limit);
+  if (std::shared_ptr<Lane> lane = WorkingLane()) return lane;
+  absl::StatusOr<std::shared_ptr<Lane>> lane =
+      connecting ? Connect(limit) : TimedOut();
+  if (absl::IsDeadlineExceeded(lane.status()) && limit < deadline) {
+    return absl::UnavailableError(absl::StrCat(
+        "remuld did not answer within ", absl::FormatDuration(options_.timeout),
+        " at ",
+        options_.socket.empty() ? endpoint_.ToString() : options_.socket));
+  }
+  if (!lane.ok()) return lane;
+  std::shared_ptr<Lane> old = *lane;
+  transport_ = old->transport();
+  {
+    const Lock lock(mutex_);
+    instance_ = old->server().instance();
+    old.swap(lane_);
+  }
+  if (old != nullptr) old->Close();
+  return lane;
+}
+
+absl::StatusOr<std::shared_ptr<Lane>> Session::Connect(Deadline deadline) {
+  const auto open_local = [&](const std::string& socket,
+                              const std::string& instance) {
+    return OpenLocalLane(socket, instance, settings_->token, arrays_, *grpc_,
+                         deadline);
+  };
+  if (settings_->socket_alone()) return open_local(options_.socket, "");
+  REMUL_ASSIGN_OR_RETURN(v1::GetServerInfoResponse server,
+                         grpc_->Describe(deadline));
+  if (options_.transport != Transport::kGrpc) {
+    auto lane = open_local(
+        options_.socket.empty() ? server.socket_path() : options_.socket,
+        server.instance());
+    if (lane.ok() || options_.transport == Transport::kLocal) return lane;
+  }
+  return MakeGrpcLane(*grpc_, std::move(server));
+}
+
+}  // namespace remul::internal

@@ -1,0 +1,94 @@
+#ifndef REMUL_CLIENT_CPP_TRANSPORT_GRPC_CHANNEL_H_
+#define REMUL_CLIENT_CPP_TRANSPORT_GRPC_CHANNEL_H_
+
+// Calls on one TCP connection. No other header shows gRPC's.
+
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/grpcpp.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "client/cpp/base/deadline.h"
+#include "client/cpp/base/settings.h"
+#include "google/protobuf/message.h"
+
+namespace remul::internal {
+
+// A completion queue that is drained when it ends.
+class GrpcQueue : public grpc::CompletionQueue {
+ public:
+  ~GrpcQueue() override;
+
+  // Whether the one operation in progress has succeeded; nothing if it has not
+  // ended by `deadline`.
+  std::optional<bool> Await(Deadline deadline = kNever);
+};
+
+// The state of one call.
+struct GrpcCall {
+  // Once it has ended, with its retry delay.
+  absl::Status Result() const;
+
+  grpc::ClientContext context;
+  grpc::Status status;
+};
+
+// Thread-safe.
+class GrpcChannel {
+ public:
+  GrpcChannel(const Endpoint& endpoint, const Settings& settings);
+
+  // Starts the method that takes `request`. It ends in `queue`, with the tag
+  // `&call`.
+  void Start(GrpcCall& call, const google::protobuf::Message& request,
+             google::protobuf::Message& response, Deadline deadline,
+             GrpcQueue& queue) const;
+
+ private:
+  friend class GrpcStream;
+
+  void Prepare(grpc::ClientContext& context, Deadline deadline) const;
+
+  const std::shared_ptr<grpc::Channel> channel_;
+  const std::string authorization_;
+};
+
+// A blocking call whose messages are raw bytes, which spares the copies that a
+// generated message would make of its `data`.
+class GrpcStream {
+ public:
+  // The call ends at `deadline`, or if a step is still waiting at `patience`.
+  GrpcStream(const GrpcChannel& channel, const char* method, Deadline deadline,
+             Deadline patience = kNever);
+  ~GrpcStream();
+
+  bool Write(std::span<const grpc::Slice> message);
+  // For a method that takes one message.
+  void WriteOnly(const google::protobuf::Message& request);
+  void EndWrites();
+  bool Read(grpc::ByteBuffer& message);
+  void Cancel() { state_.context.TryCancel(); }
+
+  // No step may follow either of these. Finish skips the messages that are
+  // left.
+  absl::Status Finish();
+  bool HasEnded(Deadline wait_until);
+
+ private:
+  bool AwaitStep();
+
+  const Deadline patience_;
+  GrpcQueue queue_;
+  GrpcCall state_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  bool finishing_ = false;
+  bool ended_ = false;
+};
+
+}  // namespace remul::internal
+
+#endif  // REMUL_CLIENT_CPP_TRANSPORT_GRPC_CHANNEL_H_
