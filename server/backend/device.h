@@ -8,8 +8,10 @@
 #include <span>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/backend/operations.h"
+#include "server/backend/row_operations.h"
 
 namespace remul::server {
 
@@ -114,6 +116,13 @@ class GemmPlan {
   virtual int algorithms() const { return 1; }
 };
 
+// Launches that can be queued again as one, which only the device that captured
+// them understands. It may be dropped while they are unfinished.
+class CapturedLaunches {
+ public:
+  virtual ~CapturedLaunches() = default;
+};
+
 // Memory, and ordered streams of work on it. A device decides nothing and
 // trusts its arguments.
 //
@@ -151,6 +160,9 @@ class Device {
                                const Combination& combination) = 0;
   virtual absl::Status Select(Stream stream, const Selection& selection) = 0;
   virtual absl::Status Rank(Stream stream, const Ranking& ranking) = 0;
+  virtual absl::Status MapRows(Stream stream, const RowPass& pass) = 0;
+  virtual absl::Status Attend(Stream stream, const Attention& attention) = 0;
+  virtual absl::Status Pool(Stream stream, const Pooling& pooling) = 0;
 
   // Slow: cache the result.
   virtual absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
@@ -158,6 +170,18 @@ class Device {
   // On kCompute or kExpress. d may also be in pinned memory.
   virtual absl::Status Gemm(Stream stream, const GemmPlan& plan,
                             const GemmArgs& args) = 0;
+
+  // Captures the products and row operations that `queue` puts on `stream`,
+  // instead of running them. The host gains nothing by that, and gives null.
+  virtual absl::StatusOr<std::unique_ptr<CapturedLaunches>> Capture(
+      Stream /*stream*/, absl::FunctionRef<absl::Status()> /*queue*/) {
+    return nullptr;
+  }
+  // On the stream that they were captured from.
+  virtual absl::Status Replay(Stream /*stream*/,
+                              const CapturedLaunches& /*launches*/) {
+    return absl::UnimplementedError("this device captures no launches");
+  }
 
   // Marks the end of what has been queued on `stream`.
   virtual absl::StatusOr<Mark> Record(Stream stream) = 0;

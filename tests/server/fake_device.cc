@@ -12,6 +12,8 @@
 #include "common/status_macros.h"
 #include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
+#include "server/backend/cpu/row_kernels.h"
+#include "server/backend/row_formula.h"
 #include "server/core/limits.h"
 
 namespace remul::server {
@@ -268,6 +270,40 @@ void FusedGemm(const GemmShape& shape, const GemmArgs& args,
                .activation = shape.activation});
 }
 
+// Whether `count` rows of `width` elements, from row `first` on, are in device
+// memory.
+bool Reachable(const RowOperand& operand, int64_t first, int64_t count,
+               int64_t width) {
+  const int64_t element = SizeOf(operand.dtype);
+  return Memory().Check(operand.data + first * operand.pitch * element,
+                        ((count - 1) * operand.pitch + width) * element,
+                        Need::kDevice);
+}
+
+template <typename T>
+bool Reachable(const T* indices, int64_t count) {
+  return Memory().Check(reinterpret_cast<const std::byte*>(indices),
+                        count * int64_t{sizeof(T)}, Need::kDevice);
+}
+
+bool Reachable(const RowAction& action, const RowPass& pass) {
+  if (action.operand.data == nullptr) return true;
+  const int64_t width = action.repeats ? 1
+                        : action.pads  ? RoundUp(pass.width, RowPass::kPadding)
+                                       : pass.width;
+  if (action.ids == nullptr)
+    return Reachable(action.operand, 0, pass.rows, width);
+  return Reachable(action.ids, pass.rows) &&
+         std::all_of(action.ids, action.ids + pass.rows, [&](int32_t id) {
+           return Reachable(action.operand, id, 1, width);
+         });
+}
+
+struct FakeLaunches final : CapturedLaunches {
+  Stream stream = Stream::kCompute;
+  std::shared_ptr<std::vector<absl::AnyInvocable<bool()>>> tasks;
+};
+
 struct FakePlan final : GemmPlan {
   FakePlan(const GemmShape& shape, int count) : shape(shape), count(count) {}
   int algorithms() const override { return count; }
@@ -398,6 +434,75 @@ absl::Status FakeDevice::Rank(Stream stream, const Ranking& ranking) {
     if (Reachable(ranking.values) && Reachable(ranking.indices) &&
         Reachable(ranking.lists, ranking.values))
       HostRank(ranking);
+  });
+}
+
+absl::Status FakeDevice::MapRows(Stream stream, const RowPass& pass) {
+  ++counts_.row_passes;
+  EXPECT_TRUE(pass.rows > 0 && pass.count <= RowPass::kMostActions &&
+              pass.actions[0].code == RowAction::Code::kLoad);
+  for (int i = 2; i < pass.count && pass.width > RowPass::kMostFusedWidth; ++i)
+    EXPECT_FALSE(Reduces(pass.actions[i].code));
+  return Launch(stream, [pass] {
+    if (std::all_of(
+            pass.actions, pass.actions + pass.count,
+            [&](const RowAction& action) { return Reachable(action, pass); }))
+      HostMapRows(pass);
+  });
+}
+
+absl::Status FakeDevice::Attend(Stream stream, const Attention& attention) {
+  return Launch(stream, [attention] {
+    const auto reachable = [&](const QueryTile& tile) {
+      return tile.length == 0 ||
+             std::ranges::all_of(std::array{attention.q, attention.k,
+                                            attention.v, attention.out},
+                                 [&](const RowOperand& operand) {
+                                   return Reachable(operand, tile.begin,
+                                                    tile.length,
+                                                    int64_t{attention.heads} *
+                                                        attention.head_width);
+                                 });
+    };
+    if (Reachable(attention.tiles, attention.tile_count) &&
+        std::all_of(attention.tiles, attention.tiles + attention.tile_count,
+                    reachable))
+      HostAttend(attention);
+  });
+}
+
+absl::Status FakeDevice::Pool(Stream stream, const Pooling& pooling) {
+  return Launch(stream, [pooling] {
+    if (Reachable(pooling.starts, pooling.sequences + 1) &&
+        Reachable(pooling.x, 0, pooling.starts[pooling.sequences],
+                  pooling.width) &&
+        Reachable(pooling.out, 0, pooling.sequences, pooling.width))
+      HostPool(pooling);
+  });
+}
+
+absl::StatusOr<std::unique_ptr<CapturedLaunches>> FakeDevice::Capture(
+    Stream stream, absl::FunctionRef<absl::Status()> queue) {
+  ++counts_.captures;
+  std::deque<Task> queued = std::exchange(Of(stream).tasks, {});
+  const absl::Status status = queue();
+  queued.swap(Of(stream).tasks);
+  if (!status.ok()) return status;
+  auto launches = std::make_unique<FakeLaunches>();
+  launches->stream = stream;
+  launches->tasks = std::make_shared<std::vector<Task>>(
+      std::make_move_iterator(queued.begin()),
+      std::make_move_iterator(queued.end()));
+  return launches;
+}
+
+absl::Status FakeDevice::Replay(Stream stream,
+                                const CapturedLaunches& launches) {
+  ++counts_.replays;
+  const auto& captured = static_cast<const FakeLaunches&>(launches);
+  EXPECT_EQ(stream, captured.stream);
+  return Launch(stream, [tasks = captured.tasks] {
+    for (Task& task : *tasks) task();
   });
 }
 

@@ -29,6 +29,9 @@ class FakeDevice final : public Device {
     std::atomic<int> plans = 0;
     std::atomic<int> copies = 0;
     std::atomic<int> gemms = 0;
+    std::atomic<int> row_passes = 0;
+    std::atomic<int> captures = 0;
+    std::atomic<int> replays = 0;
     // That of the latest Gemm to be queued.
     std::atomic<int> last_algorithm = 0;
   };
@@ -58,6 +61,12 @@ class FakeDevice final : public Device {
   absl::Status Combine(Stream stream, const Combination& combination) override;
   absl::Status Select(Stream stream, const Selection& selection) override;
   absl::Status Rank(Stream stream, const Ranking& ranking) override;
+  absl::Status MapRows(Stream stream, const RowPass& pass) override;
+  absl::Status Attend(Stream stream, const Attention& attention) override;
+  absl::Status Pool(Stream stream, const Pooling& pooling) override;
+  absl::StatusOr<std::unique_ptr<CapturedLaunches>> Capture(
+      Stream stream, absl::FunctionRef<absl::Status()> queue) override;
+  absl::Status Replay(Stream stream, const CapturedLaunches& launches) override;
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) override;
   absl::Status Gemm(Stream stream, const GemmPlan& plan,

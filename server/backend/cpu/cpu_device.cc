@@ -12,6 +12,7 @@
 #include "common/thread_pool.h"
 #include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
+#include "server/backend/cpu/row_kernels.h"
 
 namespace remul::server {
 namespace {
@@ -95,6 +96,18 @@ class CpuDevice final : public Device {
 
   absl::Status Rank(Stream stream, const Ranking& ranking) override {
     return Queue(stream, [ranking] { HostRank(ranking); });
+  }
+
+  absl::Status MapRows(Stream stream, const RowPass& pass) override {
+    return Queue(stream, [pass] { HostMapRows(pass); });
+  }
+
+  absl::Status Attend(Stream stream, const Attention& attention) override {
+    return Queue(stream, [attention] { HostAttend(attention); });
+  }
+
+  absl::Status Pool(Stream stream, const Pooling& pooling) override {
+    return Queue(stream, [pooling] { HostPool(pooling); });
   }
 
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(

@@ -6,9 +6,11 @@
 #include "common/status_macros.h"
 #include "server/backend/cuda/handles.h"
 #include "server/backend/cuda/kernels.h"
+#include "server/backend/cuda/launch_graph.h"
 #include "server/backend/cuda/lt_plan.h"
 #include "server/backend/cuda/marked_stream.h"
 #include "server/backend/cuda/memory_pool.h"
+#include "server/backend/cuda/row_kernels.h"
 #include "server/backend/cuda/virtual_memory.h"
 #include "server/backend/cuda_module.h"
 #include "server/core/limits.h"
@@ -161,6 +163,19 @@ class CudaDevice final : public Device {
     return Check(LaunchRank(ranking, Use(stream).get()), "launch a ranking");
   }
 
+  absl::Status MapRows(Stream stream, const RowPass& pass) override {
+    return Check(LaunchMapRows(pass, Use(stream).get()), "launch a row pass");
+  }
+
+  absl::Status Attend(Stream stream, const Attention& attention) override {
+    return Check(LaunchAttend(attention, Use(stream).get()),
+                 "launch an attention");
+  }
+
+  absl::Status Pool(Stream stream, const Pooling& pooling) override {
+    return Check(LaunchPool(pooling, Use(stream).get()), "launch a pooling");
+  }
+
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) override {
     Enter();
@@ -173,6 +188,16 @@ class CudaDevice final : public Device {
         workspaces_[stream == Stream::kExpress ? 1 : 0].get();
     return static_cast<const LtPlan&>(plan).Run(lt_.get(), args, workspace,
                                                 Use(stream).get());
+  }
+
+  absl::StatusOr<std::unique_ptr<CapturedLaunches>> Capture(
+      Stream stream, absl::FunctionRef<absl::Status()> queue) override {
+    return LaunchGraph::Capture(Use(stream).get(), queue);
+  }
+
+  absl::Status Replay(Stream stream,
+                      const CapturedLaunches& launches) override {
+    return static_cast<const LaunchGraph&>(launches).Launch(Use(stream).get());
   }
 
   absl::StatusOr<Mark> Record(Stream stream) override {
