@@ -246,7 +246,11 @@ absl::StatusOr<double> Executor::Issue(Run& run, Stages& stages) {
   const DeviceBuffer& scratch =
       run.scratch_ != nullptr ? *run.scratch_ : heap_.express_scratch();
   StepContext context{
-      device_, plans_, stages, scratch.data() + offset,
+      device_,
+      plans_,
+      captures_,
+      stages,
+      scratch.data() + offset,
       std::min(run.history_->most_estimate() / op_seconds, 1.0)};
   REMUL_ASSIGN_OR_RETURN(const double share, steps->IssueNext(context));
   if (steps->done()) {

@@ -108,6 +108,7 @@ class Executor {
   Device& device_;
   const uint32_t family_;
   PlanCache plans_;
+  CaptureCache captures_;
   // Oldest first.
   std::array<std::deque<StepInFlight>, kTracks> steps_;
   // What each track's streams had reached at the last poll.

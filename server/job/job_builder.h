@@ -21,6 +21,23 @@ struct TopKViews {
   View indices;
 };
 
+// A checked call of a program. It borrows what its spans refer to.
+struct ProgramTask {
+  std::shared_ptr<const Program> program;
+  // Those of Program::stored, and then either those of Program::packed or, as
+  // in BoundProgram, the constants that each run packs.
+  std::span<const std::shared_ptr<StoredTensor>> tensors;
+  std::vector<View> unpacked;
+  // As in ProgramCall. An output that is not wanted is empty.
+  absl::InlinedVector<View, 2> inputs;
+  std::span<const std::optional<View>> outputs;
+  std::span<const int32_t> lengths;
+  BatchSize size;
+  int op = 0;
+  // The request's products that it stands for.
+  std::vector<OutputId> products;
+};
+
 // Lowers checked ops to a job for one device, and takes the memory that they
 // need. Nothing is written until the job runs. After an error, drop the
 // builder.
@@ -44,6 +61,12 @@ class JobBuilder {
   // The same of a product that reads a and b, which then never exists whole.
   absl::Status AddTopK(OutputId output, const GemmTask& task,
                        const TopKViews& to);
+
+  absl::Status AddProgram(const ProgramTask& task);
+  // Gives `tensor` memory, and fills it with some of a program's `constants`.
+  absl::Status AddPacking(const Program::Packed& packed,
+                          std::span<const View> constants,
+                          const std::shared_ptr<StoredTensor>& tensor);
 
   std::unique_ptr<Job> Build() &&;
 

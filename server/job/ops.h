@@ -10,6 +10,8 @@
 
 #include "server/core/gemm_desc.h"
 #include "server/core/matrix_batch.h"
+#include "server/job/program_call.h"
+#include "server/store/staging_pool.h"
 
 namespace remul::server {
 
@@ -112,9 +114,18 @@ struct TopK {
   Stacks stacks;
 };
 
+// Sends the rows of one call through a program, or those of several that have
+// been merged.
+struct RunProgram {
+  std::shared_ptr<const BoundProgram> bound;
+  absl::InlinedVector<std::shared_ptr<const ProgramCall>, 1> calls;
+  // For the indices that the host prepares.
+  StagingPool* staging;
+};
+
 // One piece of a job's work. Its operands have one batch size, and none is
 // empty. server/executor/ops/steps.h says what each kind must provide.
-using Op = std::variant<Copy, Matmul, TopK>;
+using Op = std::variant<Copy, Matmul, TopK, RunProgram>;
 
 }  // namespace remul::server
 

@@ -23,8 +23,13 @@ absl::StatusOr<CheckedOp> CheckOp(const v1::Op& message,
   if (message.has_gemm_backward())
     return check("gemm_backward", message.gemm_backward(), LowerMatmul);
   if (message.has_top_k()) return check("top_k", message.top_k(), LowerTopK);
+  if (message.has_put_program())
+    return check("put_program", message.put_program(), LowerPutProgram);
+  if (message.has_run_program())
+    return check("run_program", message.run_program(), LowerRunProgram);
   return absl::InvalidArgumentError(
-      "kind is missing; give gemm, copy, gemm_backward or top_k");
+      "kind is missing; give gemm, copy, gemm_backward, top_k, put_program or "
+      "run_program");
 }
 
 absl::Status InOp(size_t index, const absl::Status& status) {

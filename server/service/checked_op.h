@@ -29,7 +29,7 @@ struct CheckedOutput {
   // Set if it is stored, or a later op reads it.
   std::shared_ptr<StoredTensor> tensor;
   int readers = 0;
-  // Its only reader, a TopK, computes it panel by panel.
+  // It never exists whole: a TopK or a chain computes it on its way.
   bool fused = false;
 
   // Set if it is a matrix product.
@@ -57,6 +57,9 @@ struct CheckedOp {
   absl::InlinedVector<Input, 3> inputs;
   // By number. One that is not wanted is empty.
   absl::InlinedVector<std::optional<CheckedOutput>, 1> outputs;
+  // The one that it stores or runs, and the size of such a call.
+  std::shared_ptr<const StoredProgram> program;
+  BatchSize size;
 };
 
 // Checks the op that follows `earlier`, and gives those outputs among them that

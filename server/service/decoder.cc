@@ -74,7 +74,9 @@ absl::StatusOr<NamedTensor> Decoder::Resolve(const v1::StoredTensor& message) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
   NamedTensor found;
   if (message.has_name()) {
-    REMUL_ASSIGN_OR_RETURN(found, ResolveName(message));
+    REMUL_ASSIGN_OR_RETURN(found,
+                           ResolveName(message.name(), message.if_generation(),
+                                       NameKind::kTensor));
   } else if (!message.has_handle()) {
     return absl::InvalidArgumentError(
         "key is missing; give a handle or a name");
@@ -100,18 +102,32 @@ absl::StatusOr<NamedTensor> Decoder::Resolve(const v1::StoredTensor& message) {
   return found;
 }
 
-absl::StatusOr<NamedTensor> Decoder::ResolveName(
-    const v1::StoredTensor& message) {
-  auto known = names_.find(message.name());
+absl::StatusOr<NamedTensor> Decoder::ResolveProgram(const std::string& name,
+                                                    uint64_t generation) {
+  REMUL_ASSIGN_OR_RETURN(NamedTensor found,
+                         ResolveName(name, generation, NameKind::kProgram));
+  sources_.push_back(found.source());
+  // Their replicas can be evicted.
+  if (store_.heaps.size() > 1) {
+    for (const auto& tensor : found.program->tensors)
+      sources_.push_back(tensor.get());
+  }
+  return found;
+}
+
+absl::StatusOr<NamedTensor> Decoder::ResolveName(const std::string& name,
+                                                 uint64_t generation,
+                                                 NameKind kind) {
+  auto known = names_.find(name);
   if (known == names_.end()) {
     REMUL_ASSIGN_OR_RETURN(NamedTensor found,
-                           store_.names.Find(tenant_, message.name()));
-    known = names_.emplace(message.name(), std::move(found)).first;
+                           store_.names.Find(tenant_, name, kind));
+    known = names_.emplace(name, std::move(found)).first;
   }
-  if (message.if_generation() != 0) {
-    REMUL_RETURN_IF_ERROR(CheckGeneration(
-        message.name(), known->second.generation, message.if_generation()));
-  }
+  REMUL_RETURN_IF_ERROR(CheckKind(known->second, kind));
+  if (generation != 0)
+    REMUL_RETURN_IF_ERROR(
+        CheckGeneration(name, known->second.generation, generation));
   return known->second;
 }
 

@@ -39,20 +39,30 @@ class Decoder {
 
   // The result has no name if the message gave a handle.
   absl::StatusOr<NamedTensor> Resolve(const v1::StoredTensor& message);
+  // Unless `generation` is 0, the name must hold that one.
+  absl::StatusOr<NamedTensor> ResolveProgram(const std::string& name,
+                                             uint64_t generation);
   absl::StatusOr<View> Decode(const v1::Tensor& message, Outputs outputs);
   // For a request that has no ops.
   absl::StatusOr<View> Decode(const v1::Tensor& message);
+
+  // Counts something of the tenant's against --max-tensors.
+  absl::StatusOr<Budget::Reservation> CountAsTensors(int64_t count) {
+    return store_.budget.Reserve(store_.tensor_count, tenant_, count);
+  }
 
   // What each name that it has met was resolved to.
   const absl::flat_hash_map<std::string_view, NamedTensor>& names() const {
     return names_;
   }
 
-  // The stored tensors and regions that it has found; see DropObserver.
+  // The stored tensors, programs and regions that it has found; see
+  // DropObserver.
   std::span<const void* const> sources() const { return sources_; }
 
  private:
-  absl::StatusOr<NamedTensor> ResolveName(const v1::StoredTensor& message);
+  absl::StatusOr<NamedTensor> ResolveName(const std::string& name,
+                                          uint64_t generation, NameKind kind);
 
   Store& store_;
   const Tenant tenant_;

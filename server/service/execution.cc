@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "server/core/field.h"
+#include "server/service/chain.h"
 #include "server/service/device_choice.h"
 #include "server/service/lowering.h"
 #include "server/service/ops/kinds.h"
@@ -16,10 +17,11 @@ namespace {
 
 // Whether all its results go to memory that the caller has provided.
 bool WritesOnlyRegions(const CheckedOp& op) {
-  return absl::c_all_of(op.outputs, [](const auto& output) {
-    return !output || output->fused ||
-           (output->tensor == nullptr && !output->IsInline());
-  });
+  return !op.message->has_put_program() &&
+         absl::c_all_of(op.outputs, [](const auto& output) {
+           return !output || output->fused ||
+                  (output->tensor == nullptr && !output->IsInline());
+         });
 }
 
 }  // namespace
@@ -46,6 +48,7 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
   sources_.assign(decoder.sources().begin(), decoder.sources().end());
   REMUL_RETURN_IF_ERROR(CheckOverlaps(ops));
   FuseSelections(ops);
+  const std::optional<Chain> chain = FuseChain(ops, store_);
   REMUL_RETURN_IF_ERROR(response_.LayOut(ops, decoder));
   REMUL_ASSIGN_OR_RETURN(
       const DeviceChoice choice,
@@ -62,7 +65,8 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
                          scheduler.Admit(context_.caller, device));
 
   JobBuilder builder(store_, device, context_.caller);
-  REMUL_RETURN_IF_ERROR(LowerOps(ops, store_, response_, builder));
+  REMUL_RETURN_IF_ERROR(chain ? LowerChain(*chain, ops, response_, builder)
+                              : LowerOps(ops, store_, response_, builder));
   std::unique_ptr<Job> job = std::move(builder).Build();
   job->admission = std::move(admission);
   REMUL_RETURN_IF_ERROR(scheduler.AdmitWork(*job));

@@ -46,6 +46,9 @@ absl::Status LowerOps(std::span<const CheckedOp> ops, Store& store,
   for (int i = 0; i < std::ssize(ops); ++i) {
     const absl::Status status = LowerOp(ops, i, store, response, builder);
     if (status.ok()) continue;
+    if (ops[i].outputs.empty())
+      return {status.code(), absl::StrFormat("ops[%d].%s: %s", i, ops[i].kind,
+                                             status.message())};
     const CheckedOutput& output = **absl::c_find_if(
         ops[i].outputs, [](const auto& each) { return each.has_value(); });
     return {

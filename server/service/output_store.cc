@@ -9,6 +9,7 @@
 #include "common/wire.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
+#include "server/service/programs.h"
 
 namespace remul::server {
 namespace {
@@ -36,34 +37,45 @@ OutputStore::~OutputStore() {
 absl::Status OutputStore::Add(const v1::Store& message,
                               std::shared_ptr<StoredTensor> tensor,
                               v1::TensorInfo& info) {
+  if (!message.name().empty())
+    return AddNamed(message, {message.name(), std::move(tensor)}, &info);
+  REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  if (message.has_if_generation() || message.ttl_ms() != 0) {
+    return absl::InvalidArgumentError(
+        "name is empty, but if_generation and ttl_ms need one");
+  }
+  if (const absl::Status lease = store_.leases.Check(tenant_, lease_);
+      !lease.ok()) {
+    return {lease.code(),
+            absl::StrCat("name is empty, so a lease must own the tensor, but ",
+                         lease.message())};
+  }
+  unnamed_.push_back({std::move(tensor), &info});
+  return absl::OkStatus();
+}
+
+absl::Status OutputStore::Add(const v1::Store& message,
+                              std::shared_ptr<const StoredProgram> program,
+                              v1::ProgramInfo& info) {
+  return AddNamed(
+      message, {.name = message.name(), .program = std::move(program)}, &info);
+}
+
+absl::Status OutputStore::AddNamed(const v1::Store& message, NamedTensor entry,
+                                   Info info) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
   const std::chrono::milliseconds ttl(message.ttl_ms());
-  if (message.name().empty()) {
-    if (message.has_if_generation() || ttl.count() != 0) {
-      return absl::InvalidArgumentError(
-          "name is empty, but if_generation and ttl_ms need one");
-    }
-    if (const absl::Status lease = store_.leases.Check(tenant_, lease_);
-        !lease.ok()) {
-      return {
-          lease.code(),
-          absl::StrCat("name is empty, so a lease must own the tensor, but ",
-                       lease.message())};
-    }
-    unnamed_.push_back({std::move(tensor), &info});
-    return absl::OkStatus();
-  }
   if (ttl.count() < 0 || ttl > kLongestTtl) {
     return absl::InvalidArgumentError(
         absl::StrFormat("ttl_ms is %d; it must be from 0 to %d", ttl.count(),
                         kLongestTtl.count()));
   }
   REMUL_RETURN_IF_ERROR(CheckName(message.name()));
-  Swap swap{{message.name(), std::move(tensor)}};
+  Swap swap{std::move(entry)};
   if (message.has_if_generation()) swap.expected = message.if_generation();
   REMUL_RETURN_IF_ERROR(store_.names.Check(tenant_, swap));
   swaps_.push_back(std::move(swap));
-  named_.push_back({ttl, &info});
+  named_.push_back({ttl, info});
   return absl::OkStatus();
 }
 
@@ -112,7 +124,8 @@ absl::Status OutputStore::SwapNames() {
   }
   REMUL_RETURN_IF_ERROR(store_.names.Commit(tenant_, swaps_));
   for (size_t i = 0; i < named_.size(); ++i)
-    Describe(swaps_[i].entry, *named_[i].info);
+    std::visit([&](auto* info) { Describe(swaps_[i].entry, *info); },
+               named_[i].info);
   return absl::OkStatus();
 }
 

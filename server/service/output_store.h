@@ -4,10 +4,12 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
+#include "remul/v1/program.pb.h"
 #include "remul/v1/tensor.pb.h"
 #include "server/store/store.h"
 
@@ -16,8 +18,8 @@ namespace remul::server {
 // Fills in `info`, all but its handle.
 void Describe(const NamedTensor& entry, v1::TensorInfo& info);
 
-// The tensors that one call is to store: all of them, once it has succeeded, or
-// none.
+// The tensors and programs that one call is to store: all of them, once it has
+// succeeded, or none.
 class OutputStore {
  public:
   // `lease` is to own those without a name, and outlives this object.
@@ -33,6 +35,10 @@ class OutputStore {
   // complete after Commit.
   absl::Status Add(const v1::Store& message,
                    std::shared_ptr<StoredTensor> tensor, v1::TensorInfo& info);
+  // The same for a program. `message` has a name.
+  absl::Status Add(const v1::Store& message,
+                   std::shared_ptr<const StoredProgram> program,
+                   v1::ProgramInfo& info);
   // Makes the handles, of which nobody can know before the reply. That leaves
   // less for Commit, which runs from cold caches after a long job. The tensors
   // must have their memory.
@@ -45,11 +51,13 @@ class OutputStore {
     std::shared_ptr<StoredTensor> tensor;
     v1::TensorInfo* info;
   };
+  using Info = std::variant<v1::TensorInfo*, v1::ProgramInfo*>;
   struct Named {
     std::chrono::milliseconds ttl;
-    v1::TensorInfo* info;
+    Info info;
   };
 
+  absl::Status AddNamed(const v1::Store& message, NamedTensor entry, Info info);
   absl::Status CheckName(const std::string& name);
   absl::Status SwapNames();
 

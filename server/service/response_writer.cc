@@ -17,6 +17,7 @@ constexpr int64_t kAlgorithmBytes = 17;
 constexpr int64_t kAxisBytes = 10;
 constexpr int64_t kTensorInfoBytes = 80;
 constexpr int64_t kGenerationBytes = 20;
+constexpr int64_t kValueInfoBytes = 16 + ProgramLimits::kNameBytes;
 
 int64_t Nanoseconds(Clock::duration time) {
   return std::chrono::nanoseconds(time).count();
@@ -51,6 +52,10 @@ absl::Status ResponseWriter::LayOut(std::span<const CheckedOp> ops,
   }
   for (size_t i = 0; i < ops.size(); ++i) {
     v1::OpResult& results = *response_.add_results();
+    if (ops[i].message->has_put_program())
+      REMUL_RETURN_IF_ERROR(InOp(
+          i, In(ops[i].kind,
+                LayOutProgram(ops[i], *results.mutable_program(), bytes))));
     for (const auto& output : ops[i].outputs) {
       v1::OutputResult& result = *results.add_outputs();
       bytes += kResultBytes;
@@ -61,6 +66,23 @@ absl::Status ResponseWriter::LayOut(std::span<const CheckedOp> ops,
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status ResponseWriter::LayOutProgram(const CheckedOp& op,
+                                           v1::ProgramInfo& info,
+                                           int64_t& bytes) {
+  const v1::Store& store = op.message->put_program().store();
+  REMUL_RETURN_IF_ERROR(In("store", outputs_.Add(store, op.program, info)));
+  const Program& program = *op.program->program;
+  bytes += kTensorInfoBytes + std::ssize(store.name()) +
+           std::ssize(op.program->fingerprint) +
+           kValueInfoBytes *
+               (std::ssize(program.inputs) + std::ssize(program.outputs));
+  if (bytes <= context_.max_response_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("program would bring the response to %d bytes, but the "
+                      "limit of a message is %d; split the request",
+                      bytes, context_.max_response_bytes));
 }
 
 absl::Status ResponseWriter::LayOutOutput(const CheckedOutput& output,

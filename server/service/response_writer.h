@@ -49,7 +49,9 @@ class ResponseWriter {
     v1::OutputResult* result;
   };
 
-  // Adds what the output takes of the response to `bytes`.
+  // These add what they take of the response to `bytes`.
+  absl::Status LayOutProgram(const CheckedOp& op, v1::ProgramInfo& info,
+                             int64_t& bytes);
   absl::Status LayOutOutput(const CheckedOutput& output,
                             v1::OutputResult& result, int64_t& bytes);
 

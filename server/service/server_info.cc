@@ -54,8 +54,8 @@ absl::Status Service::GetServerInfo(const CallContext& context,
     DescribeDevice(*heap, scheduler_.Stats(heap->index()), info);
     info.set_used_bytes(named ? heap->TensorBytes(tenant) : heap->Used());
   }
-  for (const char* feature :
-       {"gemm", "copy", "gemm_backward", "top_k", "append", "streams", "local"})
+  for (const char* feature : {"gemm", "copy", "gemm_backward", "top_k",
+                              "append", "streams", "local", "programs"})
     response.add_features(feature);
   if (scheduler_.merges()) response.add_features("merge");
   if (store_.heaps[0]->device().traits().algorithms > 1)
@@ -71,6 +71,9 @@ absl::Status Service::GetServerInfo(const CallContext& context,
   stated.set_max_message_bytes(limits().message_bytes);
   stated.set_max_rank(limits().rank);
   stated.set_max_top_k(Shortlists::kMostEntries);
+  stated.set_max_program_nodes(ProgramLimits::kNodes);
+  stated.set_max_program_rows(ProgramLimits::kRows);
+  stated.set_max_sequence_rows(ProgramLimits::kAttentionRows);
   stated.set_max_ops(limits().ops);
   stated.set_max_name_bytes(limits().name_bytes);
   stated.set_max_work_ms(limits().work.count());

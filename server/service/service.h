@@ -118,6 +118,14 @@ class Service {
                             const v1::DeleteTensorRequest& request,
                             v1::DeleteTensorResponse& response);
 
+  // programs.cc
+  absl::Status StatProgram(const CallContext& context,
+                           const v1::StatProgramRequest& request,
+                           v1::StatProgramResponse& response);
+  absl::Status ListPrograms(const CallContext& context,
+                            const v1::ListProgramsRequest& request,
+                            v1::ListProgramsResponse& response);
+
   // append.cc
   void AppendRows(const CallContext& context,
                   const v1::AppendRowsRequest& request,

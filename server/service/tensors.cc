@@ -46,11 +46,8 @@ absl::Status Service::ListTensors(const CallContext& context,
                   static_cast<int64_t>(kPageSize) * limits().name_bytes));
   std::vector<NamedTensor> page =
       store_.names.List(context.caller.tenant, request.prefix(),
-                        request.page_token(), kPageSize + 1);
-  if (page.size() > kPageSize) {
-    page.pop_back();
-    response.set_next_page_token(page.back().name);
-  }
+                        request.page_token(), kPageSize + 1, NameKind::kTensor);
+  response.set_next_page_token(CutPage(page, kPageSize));
   for (const NamedTensor& entry : page)
     Describe(entry, *response.add_tensors());
   return absl::OkStatus();
@@ -62,6 +59,11 @@ absl::Status Service::DeleteTensor(const CallContext& context,
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   const Tenant tenant = context.caller.tenant;
   const v1::StoredTensor& key = request.tensor();
+  if (key.has_name() && !key.has_if_layout()) {
+    REMUL_RETURN_IF_ERROR(In("tensor", CheckKnown(key)));
+    return In("tensor",
+              store_.names.Remove(tenant, key.name(), key.if_generation()));
+  }
   REMUL_ASSIGN_OR_RETURN(const NamedTensor found,
                          In("tensor", Decoder(store_, tenant).Resolve(key)));
   if (key.has_handle())
@@ -69,9 +71,9 @@ absl::Status Service::DeleteTensor(const CallContext& context,
               store_.leases
                   .Remove<std::shared_ptr<StoredTensor>>(tenant, key.handle())
                   .status());
-  const bool conditional = key.if_generation() != 0 || key.has_if_layout();
-  return In("tensor", store_.names.Remove(tenant, key.name(),
-                                          conditional ? found.generation : 0));
+
+  return In("tensor",
+            store_.names.Remove(tenant, key.name(), found.generation));
 }
 
 }  // namespace remul::server

@@ -8,6 +8,19 @@
 #include "server/core/field.h"
 
 namespace remul::server {
+namespace {
+
+const char* KindName(NameKind kind) {
+  return kind == NameKind::kTensor ? "tensor" : "program";
+}
+
+absl::Status Unused(const std::string& name, const char* kind) {
+  return absl::NotFoundError(
+      absl::StrFormat("name is %s, which holds no %s; store one under it first",
+                      Quoted(name), kind));
+}
+
+}  // namespace
 
 absl::Status CheckGeneration(const std::string& name, uint64_t held,
                              uint64_t expected) {
@@ -17,19 +30,36 @@ absl::Status CheckGeneration(const std::string& name, uint64_t held,
       expected, Quoted(name), held));
 }
 
+absl::Status CheckKind(const NamedTensor& entry, NameKind kind) {
+  if (entry.kind() == kind) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrFormat(
+      "name is %s, which holds a %s and no %s", Quoted(entry.name),
+      KindName(entry.kind()), KindName(kind)));
+}
+
+std::string CutPage(std::vector<NamedTensor>& list, size_t size) {
+  if (list.size() <= size) return "";
+  list.resize(size);
+  return list.back().name;
+}
+
 absl::StatusOr<NamedTensor> NameTable::Find(Tenant tenant,
-                                            const std::string& name) const {
+                                            const std::string& name,
+                                            NameKind kind) const {
   const Key key(tenant, name);
   absl::MutexLock lock(&mutex_);
-  return FindLocked(key);
+  const auto found = names_.find(key);
+  if (found == names_.end()) return Unused(name, KindName(kind));
+  REMUL_RETURN_IF_ERROR(CheckKind(found->second, kind));
+  return found->second;
 }
 
 absl::Status NameTable::Remove(Tenant tenant, const std::string& name,
                                uint64_t generation) {
   const Key key(tenant, name);
-  std::shared_ptr<StoredTensor> old;
+  NamedTensor old;
   absl::MutexLock lock(&mutex_);
-  REMUL_RETURN_IF_ERROR(FindLocked(key).status());
+  if (!names_.contains(key)) return Unused(name, "tensor or program");
   REMUL_RETURN_IF_ERROR(CheckLocked(
       key, generation != 0 ? std::optional(generation) : std::nullopt));
   old = Extract(key);
@@ -42,7 +72,7 @@ absl::Status NameTable::Check(Tenant tenant, const Swap& swap) const {
 }
 
 absl::Status NameTable::Commit(Tenant tenant, std::span<Swap> swaps) {
-  std::vector<std::shared_ptr<StoredTensor>> old;
+  std::vector<NamedTensor> old;
   absl::MutexLock lock(&mutex_);
   for (const Swap& swap : swaps) {
     REMUL_RETURN_IF_ERROR(
@@ -67,8 +97,8 @@ void NameTable::Freeze(Tenant tenant, const std::string& name) {
 
 std::vector<NamedTensor> NameTable::List(Tenant tenant,
                                          const std::string& prefix,
-                                         const std::string& after,
-                                         size_t count) const {
+                                         const std::string& after, size_t count,
+                                         NameKind kind) const {
   absl::MutexLock lock(&mutex_);
   std::vector<NamedTensor> page;
   for (auto next = after < prefix ? names_.lower_bound({tenant, prefix})
@@ -76,27 +106,17 @@ std::vector<NamedTensor> NameTable::List(Tenant tenant,
        page.size() < count && next != names_.end() &&
        next->first.first == tenant && next->first.second.starts_with(prefix);
        ++next) {
-    page.push_back(next->second);
+    if (next->second.kind() == kind) page.push_back(next->second);
   }
   return page;
 }
 
 void NameTable::Expire(Time now) {
-  std::vector<std::shared_ptr<StoredTensor>> old;
+  std::vector<NamedTensor> old;
   absl::MutexLock lock(&mutex_);
   while (!by_expiry_.empty() && by_expiry_.begin()->first <= now) {
     old.push_back(Extract(Key(by_expiry_.begin()->second)));
   }
-}
-
-absl::StatusOr<NamedTensor> NameTable::FindLocked(const Key& key) const {
-  const auto found = names_.find(key);
-  if (found == names_.end()) {
-    return absl::NotFoundError(absl::StrFormat(
-        "name is %s, which holds no tensor; store one under it first",
-        Quoted(key.second)));
-  }
-  return found->second;
 }
 
 absl::Status NameTable::CheckLocked(const Key& key,
@@ -114,12 +134,12 @@ absl::Status NameTable::CheckLocked(const Key& key,
                          *expected);
 }
 
-std::shared_ptr<StoredTensor> NameTable::Extract(const Key& key) {
+NamedTensor NameTable::Extract(const Key& key) {
   auto entry = names_.extract(key);
-  if (entry.empty()) return nullptr;
-  before_drop_(entry.mapped().tensor.get());
+  if (entry.empty()) return {};
+  before_drop_(entry.mapped().source());
   by_expiry_.erase({entry.mapped().expiry, key});
-  return std::move(entry.mapped().tensor);
+  return std::move(entry.mapped());
 }
 
 }  // namespace remul::server

@@ -16,12 +16,24 @@
 #include "absl/synchronization/mutex.h"
 #include "server/core/caller.h"
 #include "server/store/drop_observer.h"
+#include "server/store/stored_program.h"
 #include "server/store/stored_tensor.h"
 
 namespace remul::server {
 
-// What a name held at one moment.
+enum class NameKind : uint8_t { kTensor, kProgram };
+
+// What a name held at one moment: a tensor or a program.
 struct NamedTensor {
+  NameKind kind() const {
+    return program != nullptr ? NameKind::kProgram : NameKind::kTensor;
+  }
+  // For a DropObserver.
+  const void* source() const {
+    return program != nullptr ? static_cast<const void*>(program.get())
+                              : tensor.get();
+  }
+
   std::string name;
   std::shared_ptr<StoredTensor> tensor;
   // Microseconds since 1970 or a little more, so none recurs after a restart.
@@ -29,6 +41,7 @@ struct NamedTensor {
   Time expiry = Time::max();
   // It can be neither replaced nor removed.
   bool preloaded = false;
+  std::shared_ptr<const StoredProgram> program;
 };
 
 // A name to set. Its generation is filled in when that is done.
@@ -42,15 +55,23 @@ struct Swap {
 absl::Status CheckGeneration(const std::string& name, uint64_t held,
                              uint64_t expected);
 
-// Each tenant's named tensors. An error's message starts with "name" or
+// NOT_FOUND unless the entry is of that kind.
+absl::Status CheckKind(const NamedTensor& entry, NameKind kind);
+
+// Cuts a list to a page of `size`, and gives the name that the next page comes
+// after, if there is one.
+std::string CutPage(std::vector<NamedTensor>& list, size_t size);
+
+// Each tenant's names. An error's message starts with "name" or
 // "if_generation". Thread-safe.
 class NameTable {
  public:
-  // Calls `before_drop`, with its lock held, before a name loses its tensor.
+  // Calls `before_drop`, with its lock held, before a name loses what it holds.
   explicit NameTable(const DropObserver& before_drop)
       : before_drop_(before_drop) {}
 
-  absl::StatusOr<NamedTensor> Find(Tenant tenant, const std::string& name) const
+  absl::StatusOr<NamedTensor> Find(Tenant tenant, const std::string& name,
+                                   NameKind kind = NameKind::kTensor) const
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Unless `generation` is 0, the name must hold that one.
   absl::Status Remove(Tenant tenant, const std::string& name,
@@ -67,9 +88,11 @@ class NameTable {
   void Freeze(Tenant tenant, const std::string& name)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Up to `count` of the names that start with `prefix` and sort after `after`.
+  // Up to `count` of the names of one kind that start with `prefix` and sort
+  // after `after`.
   std::vector<NamedTensor> List(Tenant tenant, const std::string& prefix,
-                                const std::string& after, size_t count) const
+                                const std::string& after, size_t count,
+                                NameKind kind = NameKind::kTensor) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Removes the names whose time is up.
@@ -78,14 +101,11 @@ class NameTable {
  private:
   using Key = std::pair<Tenant, std::string>;
 
-  absl::StatusOr<NamedTensor> FindLocked(const Key& key) const
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckLocked(const Key& key,
                            std::optional<uint64_t> expected) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Gives the name's tensor, if any, to the caller, to free outside the lock.
-  std::shared_ptr<StoredTensor> Extract(const Key& key)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Gives what the name holds to the caller, to free outside the lock.
+  NamedTensor Extract(const Key& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const DropObserver& before_drop_;
   mutable absl::Mutex mutex_;

@@ -4,7 +4,7 @@ target_link_libraries(remul_wire_testing PUBLIC remul_proto_grpc remul_wire remu
 remul_test(contract_test
   SOURCES contract_backward_test.cc contract_cases_test.cc contract_chain_test.cc
           contract_repeat_test.cc contract_rig.cc contract_sweep_test.cc contract_top_k_test.cc
-          contract_wire_test.cc
+          contract_wire_test.cc contract_program_test.cc program_model.cc
   LIBRARIES remul_daemon remul_client remul_wire_testing)
 
 remul_test(flags_test SOURCES flags_test.cc LIBRARIES remul_daemon)

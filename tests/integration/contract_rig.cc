@@ -352,16 +352,12 @@ Values ContractTest::Multiply(const Problem& problem, int homes) {
 
 std::vector<absl::StatusOr<MatmulResult>> ContractTest::RunAtOnce(
     const std::vector<Product>& products) {
-  const auto stall = [](bool stalled) {
-    for (server::FakeDevice* fake : running->fakes)
-      fake->faults().stalled = stalled;
-  };
   const auto queued = [&] { return client().Info().value().queued_bytes; };
   constexpr size_t kHeldBack = 12;
   std::vector<std::future<absl::StatusOr<MatmulResult>>> futures;
-  stall(true);
+  StallFakes(true);
   for (const auto& [a, b, options] : products) {
-    if (futures.size() == kHeldBack) stall(false);
+    if (futures.size() == kHeldBack) StallFakes(false);
     const bool held = !running->fakes.empty() && futures.size() < kHeldBack;
     const int64_t before = held ? queued() : 0;
     futures.push_back(client().Submit(a, b, options));
@@ -372,11 +368,16 @@ std::vector<absl::StatusOr<MatmulResult>> ContractTest::RunAtOnce(
         break;
     }
   }
-  stall(false);
+  StallFakes(false);
   std::vector<absl::StatusOr<MatmulResult>> results;
   results.reserve(futures.size());
   for (auto& future : futures) results.push_back(future.get());
   return results;
+}
+
+void ContractTest::StallFakes(bool stalled) {
+  for (server::FakeDevice* fake : running->fakes)
+    fake->faults().stalled = stalled;
 }
 
 int ContractTest::FakeLaunches() {

@@ -154,6 +154,8 @@ class ContractTest : public ::testing::TestWithParam<Rig> {
   // several are queued, so that those which can merge do.
   std::vector<absl::StatusOr<MatmulResult>> RunAtOnce(
       const std::vector<Product>& products);
+  // Has the fake devices stand still, or go on.
+  static void StallFakes(bool stalled);
   // How many products the fake devices have launched.
   static int FakeLaunches();
 

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/backend/device.h"
+#include "server/executor/ops/program/capture_cache.h"
 #include "server/executor/plan_cache.h"
 #include "server/executor/stages.h"
 
@@ -39,6 +40,7 @@ inline constexpr int kMostStepsInFlight = 6;
 struct StepContext {
   Device& device;
   PlanCache& plans;
+  CaptureCache& captures;
   // The streams to queue its work on. An op's first step has begun a block.
   Stages& stages;
   // The op's own, aligned to 256 bytes. It holds anything at first. What one

@@ -28,6 +28,11 @@ absl::Status LowerTopK(const CheckedOp& op, Lowering& lowering);
 // Marks the products that a TopK can compute by itself.
 void FuseSelections(std::span<CheckedOp> ops);
 
+absl::Status Check(const v1::PutProgram& put, OpChecker& checker);
+absl::Status LowerPutProgram(const CheckedOp& op, Lowering& lowering);
+absl::Status Check(const v1::RunProgram& run, OpChecker& checker);
+absl::Status LowerRunProgram(const CheckedOp& op, Lowering& lowering);
+
 }  // namespace remul::server
 
 #endif  // REMUL_SERVER_SERVICE_OPS_KINDS_H_

@@ -23,6 +23,8 @@ namespace {
 constexpr int kWindowBytes = 4 * kMiB;
 
 using Rpc = v1::GemmService;
+using ProgramMethods = Rpc::WithCallbackMethod_StatProgram<
+    Rpc::WithCallbackMethod_ListPrograms<ExecuteQueue::Methods>>;
 using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
     Rpc::WithCallbackMethod_OpenLease<Rpc::WithCallbackMethod_CloseLease<
         Rpc::WithCallbackMethod_StatTensor<Rpc::WithCallbackMethod_ListTensors<
@@ -33,7 +35,7 @@ using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
                             Rpc::WithCallbackMethod_FinishUpload<
                                 Rpc::WithCallbackMethod_AbortUpload<
                                     Rpc::WithRawCallbackMethod_ReadTensor<
-                                        ExecuteQueue::Methods>>>>>>>>>>>>;
+                                        ProgramMethods>>>>>>>>>>>>;
 
 class GemmHandlers final : public Handlers {
  public:
@@ -52,6 +54,8 @@ class GemmHandlers final : public Handlers {
   REMUL_UNARY(CloseLease)
   REMUL_UNARY(StatTensor)
   REMUL_UNARY(ListTensors)
+  REMUL_UNARY(StatProgram)
+  REMUL_UNARY(ListPrograms)
   REMUL_UNARY(DeleteTensor)
   REMUL_UNARY(AppendRows)
   REMUL_UNARY(BeginUpload)

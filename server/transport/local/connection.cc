@@ -41,6 +41,10 @@ const char* MethodOf(v1::LocalRequest::CallCase call) {
       return "StatTensor";
     case v1::LocalRequest::kListTensors:
       return "ListTensors";
+    case v1::LocalRequest::kStatProgram:
+      return "StatProgram";
+    case v1::LocalRequest::kListPrograms:
+      return "ListPrograms";
     case v1::LocalRequest::kDeleteTensor:
       return "DeleteTensor";
     case v1::LocalRequest::kAppendRows:
@@ -191,6 +195,12 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
     case v1::LocalRequest::kListTensors:
       return unary(&Service::ListTensors, request.list_tensors(),
                    response.mutable_list_tensors());
+    case v1::LocalRequest::kStatProgram:
+      return unary(&Service::StatProgram, request.stat_program(),
+                   response.mutable_stat_program());
+    case v1::LocalRequest::kListPrograms:
+      return unary(&Service::ListPrograms, request.list_programs(),
+                   response.mutable_list_programs());
     case v1::LocalRequest::kDeleteTensor:
       return unary(&Service::DeleteTensor, request.delete_tensor(),
                    response.mutable_delete_tensor());

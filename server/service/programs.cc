@@ -1,0 +1,110 @@
+// The calls that look at stored programs, and what their ops share.
+
+#include "server/service/programs.h"
+
+#include <utility>
+
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "server/core/field.h"
+#include "server/service/decoder.h"
+#include "server/service/service.h"
+
+namespace remul::server {
+namespace {
+
+// With the most inputs and outputs, a page still fits a packet of the local
+// lane.
+constexpr size_t kPageSize = 8;
+constexpr int64_t kMostPageBytes = 64 * kKiB;
+
+void Describe(const Program::Port& port, v1::ValueInfo& info) {
+  info.set_name(port.name);
+  info.set_data_type(static_cast<v1::DataType>(port.type.dtype));
+  info.set_width(port.type.width);
+  info.set_pooled(port.type.pooled);
+}
+
+}  // namespace
+
+void Describe(const NamedTensor& entry, v1::ProgramInfo& info) {
+  const StoredProgram& stored = *entry.program;
+  info.set_name(entry.name);
+  info.set_generation(entry.generation);
+  info.set_signature(stored.signature);
+  info.set_fingerprint(stored.fingerprint);
+  info.set_max_length(stored.program->max_length);
+  for (const Program::Port& input : stored.program->inputs)
+    Describe(input, *info.add_inputs());
+  for (const Program::Port& output : stored.program->outputs)
+    Describe(output, *info.add_outputs());
+  absl::flat_hash_set<const StoredTensor*> counted;
+  absl::btree_set<int> devices;
+  for (const auto& tensor : stored.tensors) {
+    if (!counted.insert(tensor.get()).second) continue;
+    info.set_bytes(info.bytes() + tensor->padded().bytes());
+    for (const int device : tensor->Devices()) devices.insert(device);
+  }
+  info.mutable_devices()->Add(devices.begin(), devices.end());
+}
+
+uint64_t SignatureOf(const Program& program) {
+  // FNV-1a, since every server must find the same.
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const auto* ports : {&program.inputs, &program.outputs}) {
+    for (const Program::Port& port : *ports) {
+      for (const unsigned char byte :
+           absl::StrCat(port.name, "\n", ports == &program.inputs,
+                        DTypeName(port.type.dtype), " ", port.type.width, " ",
+                        port.type.pooled, "\n"))
+        hash = (hash ^ byte) * 0x100000001b3;
+    }
+  }
+  return hash | 1;
+}
+
+Constant AsConstant(const View& view) {
+  const Layout& layout = view.layout;
+  Constant constant{layout};
+  if (view.source.tensor == nullptr || layout.elements() == 0 ||
+      layout.rank() < 1 || layout.rank() > 2)
+    return constant;
+  if (const std::optional<Placement> placed =
+          view.source.tensor->padded().Place(layout)) {
+    constant.stored = {
+        placed->offset,
+        {.stride = {0, layout.rank() == 2 ? placed->strides[0] : 0,
+                    placed->strides.back()},
+         .margin = {Margin(), placed->margins[0], placed->margins[1]}}};
+  }
+  return constant;
+}
+
+absl::Status Service::StatProgram(const CallContext& context,
+                                  const v1::StatProgramRequest& request,
+                                  v1::StatProgramResponse& response) {
+  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  REMUL_ASSIGN_OR_RETURN(
+      const NamedTensor found,
+      Decoder(store_, context.caller.tenant).ResolveProgram(request.name(), 0));
+  Describe(found, *response.mutable_program());
+  return absl::OkStatus();
+}
+
+absl::Status Service::ListPrograms(const CallContext& context,
+                                   const v1::ListProgramsRequest& request,
+                                   v1::ListProgramsResponse& response) {
+  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
+  REMUL_RETURN_IF_ERROR(CountQueued(store_, context, 1, kMostPageBytes));
+  std::vector<NamedTensor> page = store_.names.List(
+      context.caller.tenant, request.prefix(), request.page_token(),
+      kPageSize + 1, NameKind::kProgram);
+  response.set_next_page_token(CutPage(page, kPageSize));
+  for (const NamedTensor& entry : page)
+    Describe(entry, *response.add_programs());
+  return absl::OkStatus();
+}
+
+}  // namespace remul::server
