@@ -35,5 +35,5 @@ def client(daemon, lane):
     with daemon.connect(lane) as connected:
         assert connected.transport == lane
         yield connected
-        for tensor in connected.list():
-            tensor.delete()
+        for named in *connected.list(), *connected.programs():
+            named.delete()

@@ -22,6 +22,8 @@ from remul.errors import (
     Unavailable,
     Unimplemented,
 )
+from remul.program import Program, Value
+from remul.remote_program import RemoteProgram
 from remul.tensor import RemoteTensor
 
 __all__ = [
@@ -35,12 +37,15 @@ __all__ = [
     "InvalidArgument",
     "NotFound",
     "Pending",
+    "Program",
+    "RemoteProgram",
     "RemoteTensor",
     "ResourceExhausted",
     "Tls",
     "Unauthenticated",
     "Unavailable",
     "Unimplemented",
+    "Value",
     "aio",
     "connect",
     "matmul",

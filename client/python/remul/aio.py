@@ -6,6 +6,7 @@ Cancelling a task stops the wait, but not a call that has started; `timeout` sto
 from __future__ import annotations
 
 import asyncio
+import builtins
 import contextvars
 import functools
 import time
@@ -15,6 +16,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 import numpy.typing as npt
 
 from remul import client as blocking
+from remul import remote_program
 from remul._base import fork
 from remul._base.arrays import Array
 from remul._base.deadline import after
@@ -22,9 +24,10 @@ from remul._base.futures import Executor, Future
 from remul._base.progress import Progress
 from remul._request.options import CallOptions
 from remul.chain import Pending, Steps
+from remul.program import Program
 from remul.tensor import RemoteTensor
 
-__all__ = ["Chain", "Client", "connect"]
+__all__ = ["Chain", "Client", "RemoteProgram", "connect"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -73,6 +76,27 @@ class Chain(Steps):
         return tuple(await asyncio.wrap_future(call.submit()))
 
 
+class RemoteProgram:
+    """`remul.RemoteProgram` with calls to await."""
+
+    def __init__(self, program: remote_program.RemoteProgram) -> None:
+        # The same program, for code that may block, as its `inputs` and `outputs` do.
+        self.blocking = program
+        self.name = program.name
+        self.generation = program.generation
+        self.fingerprint = program.fingerprint
+
+    async def __call__(
+        self, inputs: remote_program.Inputs | None = None, /, **arguments: Any
+    ) -> dict[str, Array]:
+        """As a call of `remul.RemoteProgram`. Any number may be in flight."""
+        return await asyncio.wrap_future(self.blocking.submit(inputs, **arguments))
+
+    async def delete(self, *, timeout: float | None = None) -> None:
+        """As `remul.RemoteProgram.delete`."""
+        await _in_thread(self.blocking.delete, timeout=timeout)
+
+
 class Client:
     """`remul.Client` with methods to await. Progress callbacks run on other threads."""
 
@@ -106,11 +130,33 @@ class Client:
     append = _on_thread(blocking.Client.append)
     get = _on_thread(blocking.Client.get)
     list = _on_thread(blocking.Client.list)
-    delete = _on_thread(blocking.Client.delete)
     empty = _on_thread(blocking.Client.empty)
     info = _on_thread(blocking.Client.info)
     daemons = _on_thread(blocking.Client.daemons)
     close = _on_thread(blocking.Client.close)
+
+    async def put_program(self, program: Program, /, name: str, **options: Any) -> RemoteProgram:
+        """As `remul.Client.put_program`."""
+        put = functools.partial(self.blocking.put_program, program, name)
+        return RemoteProgram(await _in_thread(put, **options))
+
+    async def program(self, name: str, *, timeout: float | None = None) -> RemoteProgram:
+        """As `remul.Client.program`."""
+        return RemoteProgram(await _in_thread(self.blocking.program, name=name, timeout=timeout))
+
+    async def programs(
+        self, prefix: str = "", *, timeout: float | None = None
+    ) -> builtins.list[RemoteProgram]:
+        """As `remul.Client.programs`."""
+        found = await _in_thread(self.blocking.programs, prefix=prefix, timeout=timeout)
+        return [RemoteProgram(each) for each in found]
+
+    async def delete(
+        self, tensor: str | RemoteTensor | RemoteProgram, /, *, timeout: float | None = None
+    ) -> None:
+        """As `remul.Client.delete`."""
+        target = tensor.blocking if isinstance(tensor, RemoteProgram) else tensor
+        await _in_thread(functools.partial(self.blocking.delete, target), timeout=timeout)
 
     async def numpy(
         self,

@@ -24,7 +24,7 @@ from remul._cluster import names
 from remul._cluster.call import PendingCall
 from remul._cluster.cluster import Cluster
 from remul._cluster.endpoints import Endpoint, Endpoints
-from remul._request import ops
+from remul._request import ops, programs
 from remul._request import products as _products
 from remul._request.cache import Op
 from remul._request.options import (
@@ -40,8 +40,11 @@ from remul._transport.local.lane import LocalLane
 from remul.chain import Chain
 from remul.credentials import Tls
 from remul.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, Unavailable
+from remul.program import Program
+from remul.remote_program import RemoteProgram
 from remul.tensor import RemoteTensor
 from remul.v1 import gemm_service_pb2 as messages
+from remul.v1.program_pb2 import ProgramInfo
 from remul.v1.tensor_pb2 import TensorInfo
 
 Transport = Literal["auto", "grpc", "local"]
@@ -364,15 +367,57 @@ class Client:
         self, prefix: str = "", *, timeout: float | None = None
     ) -> builtins.list[RemoteTensor]:
         """Returns the tensors whose names begin with `prefix`, in order of name."""
-        found = names.listing(self._endpoints, prefix, after(timeout))
+        found = names.listing(self._endpoints, prefix, after(timeout), names.TENSOR)
         return [self._following(*each) for each in found]
 
-    def delete(self, tensor: str | RemoteTensor, /, *, timeout: float | None = None) -> None:
+    def put_program(
+        self,
+        program: Program,
+        /,
+        name: str,
+        *,
+        ttl: float | None = None,
+        if_generation: int | None = None,
+        fingerprint: str = "",
+        device: int | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> RemoteProgram:
+        """Stores a program with its constants, and atomically replaces what the name held.
+
+        Args:
+            ttl, if_generation: As for `put`.
+            fingerprint: Up to 256 bytes by which a client can tell what the name holds.
+        """
+        if not isinstance(program, Program):
+            raise TypeError(f"program is of type {type(program).__name__}; give a remul.Program")
+        options = {"ttl": ttl, "if_generation": if_generation, "fingerprint": fingerprint}
+        op: Op = programs.put_program, {"name": name, **options, **program._arguments()}
+        call = PendingCall(self._cluster, [op], device, timeout, progress)
+        _, response = call.run()
+        return self._following_program(response.results[0].program, call.daemon)
+
+    def program(self, name: str, *, timeout: float | None = None) -> RemoteProgram:
+        """Returns a program that follows `name`."""
+        found = names.find(self._endpoints, checked_name(name), after(timeout), names.PROGRAM)
+        return self._following_program(*found)
+
+    def programs(
+        self, prefix: str = "", *, timeout: float | None = None
+    ) -> builtins.list[RemoteProgram]:
+        """Returns the programs whose names begin with `prefix`, in order of name."""
+        found = names.listing(self._endpoints, prefix, after(timeout), names.PROGRAM)
+        return [self._following_program(*each) for each in found]
+
+    def delete(
+        self, tensor: str | RemoteTensor | RemoteProgram, /, *, timeout: float | None = None
+    ) -> None:
         """Deletes a name, or frees an unnamed tensor. Calls in flight are not affected."""
         if isinstance(tensor, RemoteTensor):
             self._cluster.delete(tensor._source, after(timeout))
         else:
-            names.delete(self._endpoints, checked_name(tensor), after(timeout))
+            name = tensor.name if isinstance(tensor, RemoteProgram) else checked_name(tensor)
+            names.delete(self._endpoints, name, after(timeout))
 
     def empty(self, shape: int | Iterable[int], dtype: npt.DTypeLike = np.float64) -> Array:
         """Returns an uninitialised array that, on the local lane, the server uses in place.
@@ -417,7 +462,7 @@ class Client:
 
     @property
     def last_report(self) -> messages.Report | None:
-        """How this thread's last product, list, gradient, top-k or chain ran. Futures set none."""
+        """How this thread's last product, list, gradient, top-k, chain or program ran."""
         response, _ = getattr(self._cluster.last, "call", (None, ()))
         return None if response is None else response.report
 
@@ -440,6 +485,10 @@ class Client:
 
     def _following(self, info: TensorInfo, daemon: Endpoint | None) -> RemoteTensor:
         return RemoteTensor(Source(self._cluster, info, daemon))
+
+    def _following_program(self, info: ProgramInfo, daemon: Endpoint | None) -> RemoteProgram:
+        assert daemon is not None
+        return RemoteProgram(self._cluster, info, daemon)
 
 
 def _product(index: int, product: Product) -> Op:

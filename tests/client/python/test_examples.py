@@ -10,13 +10,14 @@ import pytest
 from reference import normal
 from remuld import PATIENCE, ROOT
 
-NEED_GPT2 = {"mlp_block", "nearest_tokens", "torch_generate"}
+DOWNLOADING = {"embedding_service", "mlp_block", "nearest_tokens", "torch_generate"}
 NEED_EXTRAS = {
     "dask_product": lambda: extras.need("dask"),
+    "embedding_service": lambda: extras.need("tokenizers"),
     "torch_generate": extras.need_distilgpt2,
 }
 EXAMPLES = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem in NEED_GPT2))
+    pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem in DOWNLOADING))
     for path in sorted((ROOT / "examples").glob("*.py"))
 ]
 
@@ -38,7 +39,7 @@ def test_example(daemon, path):
     done = run(daemon, path)
     print(done.stdout)
     assert done.returncode == 0, done.stderr
-    assert re.search("match(es)? (NumPy|PyTorch)", done.stdout)
+    assert re.search("match(es)? (NumPy|PyTorch|the batch)", done.stdout)
 
 
 def test_nearest_tokens_from_a_saved_file(daemon, tmp_path):

@@ -21,8 +21,8 @@ from remul.errors import Error, FailedPrecondition, NotFound, ResourceExhausted,
 
 
 class RetryAction(enum.Enum):
-    # A name may hold another shape than was known: run on snapshots, which no swap can spoil.
-    SNAPSHOT = enum.auto()
+    # A name may hold another shape or signature than was known: find out, and prepare anew.
+    REFRESH = enum.auto()
     # The daemon is lost, or a name has moved: run on another, if that can do no harm.
     FAIL_OVER = enum.auto()
 
@@ -66,35 +66,33 @@ class PendingCall:
 
     def run(self, failure: Exception | None = None) -> CallOutcome:
         """Returns its answers and the server's response. `failure` is that of a first attempt."""
-        cluster, endpoints = self._cluster, self._cluster.endpoints
+        endpoints = self._cluster.endpoints
         while True:
             try:
                 if failure is not None:
                     raise failure
                 if self._prepared is None:
-                    self._prepared = cluster.cache.prepare(self._ops, self._device, self._wanted)
+                    self._prepared = self._prepare()
                 daemon = self.daemon = self.daemon or endpoints.sole or self._route()
                 if endpoints.fixed:
                     return daemon.attempt(self._deadline, self._run_on)
                 return endpoints.on(daemon, self._attempt)
             except (Error, *ARGUMENT_ERRORS) as error:
                 action = self._retry_action(error)
-                if action is None or (action is RetryAction.FAIL_OVER and not self._move(error)):
+                if action is None or not (
+                    self._refresh() if action is RetryAction.REFRESH else self._move(error)
+                ):
                     raise
             finally:
                 failure = None
-            if action is RetryAction.SNAPSHOT:
-                self._take_snapshots()
 
     def submit(self) -> Future:
         """Returns the future of the first answer, without waiting for anything."""
         cluster, endpoints = self._cluster, self._cluster.endpoints
         endpoints.check_open()
         try:
-            call, arrays = self._prepared = cluster.cache.prepare(
-                self._ops, self._device, self._wanted
-            )
-            daemon = endpoints.sole or routing.at_hand(endpoints, self._ops, bool(call.kept))
+            call, arrays = self._prepared = self._prepare()
+            daemon = endpoints.sole or self._at_hand(call)
         except (*ARGUMENT_ERRORS, NotFound):
             daemon = None  # `run` raises it again, into the future.
         self.daemon, lane = daemon, daemon.current if daemon else None
@@ -140,6 +138,12 @@ class PendingCall:
             self.daemon.calls.pop(self._attempt, None)
             self.daemon = None
         return self.run(failure)[0][0]
+
+    def _prepare(self) -> tuple[PreparedCall, list[Array]]:
+        return self._cluster.cache.prepare(self._ops, self._device, self._wanted)
+
+    def _at_hand(self, call: PreparedCall) -> Endpoint | None:
+        return routing.at_hand(self._cluster.endpoints, self._ops, bool(call.kept))
 
     def _route(self) -> Endpoint:
         call = self._prepared[0] if self._prepared else None
@@ -194,9 +198,9 @@ class PendingCall:
             self._prepared is None or self.daemon is None
         ):  # It rests on what was last seen of names.
             stale = isinstance(error, (*ARGUMENT_ERRORS, NotFound))
-            return RetryAction.SNAPSHOT if follows and stale else None
+            return RetryAction.REFRESH if follows and stale else None
         if isinstance(error, FailedPrecondition) and follows:
-            return RetryAction.SNAPSHOT
+            return RetryAction.REFRESH
         lost = isinstance(error, Unavailable) or (isinstance(error, NotFound) and follows)
         may_move = not (self._failed_over or self._cluster.endpoints.fixed)
         return RetryAction.FAIL_OVER if lost and may_move else None
@@ -216,7 +220,8 @@ class PendingCall:
             return False  # The first failure says more.
         return self.daemon is not first
 
-    def _take_snapshots(self) -> None:
+    def _refresh(self) -> bool:
+        """Takes snapshots, which no swap can spoil. Returns whether to try again."""
         self.daemon = self.daemon or self._cluster.endpoints.sole
         if self.daemon is None:
             self._locate_names()
@@ -234,3 +239,4 @@ class PendingCall:
             for kind, arguments in self._ops
         ]
         self._prepared = None
+        return True

@@ -1,34 +1,57 @@
-"""Named tensors across a client's daemons: finds and lists them, and places new ones."""
+"""Names across a client's daemons: finds and lists what they hold, and places new ones."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
 
 from remul._base.deadline import Deadline
 from remul._cluster.endpoints import Endpoint, Endpoints
-from remul.errors import FailedPrecondition, NotFound
-from remul.v1.gemm_service_pb2 import DeleteTensorRequest, ListTensorsRequest, StatTensorRequest
+from remul.errors import FailedPrecondition, NotFound, Unimplemented
+from remul.v1 import gemm_service_pb2 as messages
 from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
 
 
+class Kind(NamedTuple):
+    """What a name may hold. The protocol's calls and fields are named after `noun`."""
+
+    noun: str
+    stat_request: Callable[[str], Message]
+    list_request: Callable[..., Any]
+
+
+TENSOR = Kind(
+    "tensor",
+    lambda name: messages.StatTensorRequest(tensor=StoredTensor(name=name)),
+    messages.ListTensorsRequest,
+)
+PROGRAM = Kind(
+    "program", lambda name: messages.StatProgramRequest(name=name), messages.ListProgramsRequest
+)
+_KINDS = TENSOR, PROGRAM
+
+
 class Found(NamedTuple):
-    info: TensorInfo
+    info: Any  # A TensorInfo or a ProgramInfo.
     daemon: Endpoint | None  # None if every daemon has preloaded it.
 
 
-def find(endpoints: Endpoints, name: str, deadline: Deadline) -> Found:
-    holders, asked = _holders(endpoints, name, deadline)
+def find(endpoints: Endpoints, name: str, deadline: Deadline, kind: Kind | None = TENSOR) -> Found:
+    """A `kind` of None finds any."""
+    holders, asked = _holders(endpoints, name, deadline, kind)
     if len(holders) > 1 and not _alike(holders):
         where = " and ".join(daemon.address for daemon in holders)
+        noun = (kind or TENSOR).noun
         raise FailedPrecondition(
-            f"{name!r} names different tensors on {where}; delete it and store it again"
+            f"{name!r} names different {noun}s on {where}; delete it and store it again"
         )
     return _merged(holders, asked)[0]
 
 
-def listing(endpoints: Endpoints, prefix: str, deadline: Deadline) -> list[Found]:
-    """Returns them in order of name. A name of different tensors comes once for each."""
-    answers = endpoints.on_all(deadline, lambda daemon: list(_pages(daemon, prefix, deadline)))
-    holders: dict[str, dict[Endpoint, TensorInfo]] = {}
+def listing(endpoints: Endpoints, prefix: str, deadline: Deadline, kind: Kind) -> list[Found]:
+    """Returns them in order of name. A name that holds different things comes once for each."""
+    answers = endpoints.on_all(deadline, lambda each: list(_pages(each, kind, prefix, deadline)))
+    holders: dict[str, dict[Endpoint, Any]] = {}
     for daemon, infos in answers.items():
         for info in infos:
             holders.setdefault(info.name, {})[daemon] = info
@@ -36,9 +59,10 @@ def listing(endpoints: Endpoints, prefix: str, deadline: Deadline) -> list[Found
 
 
 def delete(endpoints: Endpoints, name: str, deadline: Deadline) -> None:
-    """Deletes it wherever it is."""
-    request = DeleteTensorRequest(tensor=StoredTensor(name=name))
-    for daemon in endpoints.members if endpoints.fixed else _holders(endpoints, name, deadline)[0]:
+    """Deletes it wherever it is, and whatever it holds."""
+    request = messages.DeleteTensorRequest(tensor=StoredTensor(name=name))
+    holders = endpoints.members if endpoints.fixed else _holders(endpoints, name, deadline, None)[0]
+    for daemon in holders:
         endpoints.on(daemon, lambda each: each.call("delete_tensor", request, deadline))
 
 
@@ -50,28 +74,37 @@ def place(endpoints: Endpoints, deadline: Deadline, *, named: bool) -> Endpoint:
     """
     if (home := endpoints.home) is not None:
         return home
-    in_use = endpoints.on_all(
-        deadline, lambda daemon: any(not info.preloaded for info in _pages(daemon, "", deadline))
-    )
-    for daemon, has_names in in_use.items():
-        if has_names:
+
+    def has_names(daemon: Endpoint) -> bool:
+        infos = (info for kind in _KINDS for info in _pages(daemon, kind, "", deadline))
+        return not all(map(is_preloaded, infos))
+
+    for daemon, in_use in endpoints.on_all(deadline, has_names).items():
+        if in_use:
             return endpoints.set_home(daemon)
     spread = None if named else endpoints.least_busy()
     return endpoints.set_home(spread or endpoints.available(deadline)[0])
 
 
-def _holders(
-    endpoints: Endpoints, name: str, deadline: Deadline
-) -> tuple[dict[Endpoint, TensorInfo], int]:
-    """Returns the daemons that have it, one at the least, and how many were asked."""
-    request = StatTensorRequest(tensor=StoredTensor(name=name))
+def is_preloaded(info: object) -> bool:
+    return isinstance(info, TensorInfo) and info.preloaded
 
-    def stat(daemon: Endpoint) -> TensorInfo | str:
-        try:
-            info: TensorInfo = daemon.call("stat_tensor", request, deadline).tensor
-        except NotFound as error:
-            return str(error)
-        return info
+
+def _holders(
+    endpoints: Endpoints, name: str, deadline: Deadline, kind: Kind | None
+) -> tuple[dict[Endpoint, Any], int]:
+    """Returns the daemons that have it, one at the least, and how many were asked."""
+
+    def stat(daemon: Endpoint) -> Any:
+        reasons = []
+        for noun, request, _ in _KINDS if kind is None else [kind]:
+            try:
+                return getattr(daemon.call(f"stat_{noun}", request(name), deadline), noun)
+            except NotFound as error:
+                reasons.append(str(error))
+            except Unimplemented:
+                reasons.append(f"remuld at {daemon.address} is too old to hold {noun}s")
+        return reasons[0]
 
     for last in False, True:
         answers = endpoints.on_all(deadline, stat)
@@ -86,23 +119,26 @@ def _holders(
     raise NotFound(f"{next(iter(answers.values()))}{silent and f' (no answer from {silent})'}")
 
 
-def _pages(daemon: Endpoint, prefix: str, deadline: Deadline) -> Iterator[TensorInfo]:
-    request = ListTensorsRequest(prefix=prefix)
+def _pages(daemon: Endpoint, kind: Kind, prefix: str, deadline: Deadline) -> Iterator[Any]:
+    request = kind.list_request(prefix=prefix)
     while True:
-        page = daemon.call("list_tensors", request, deadline)
-        yield from page.tensors
+        try:
+            page = daemon.call(f"list_{kind.noun}s", request, deadline)
+        except Unimplemented:  # An older daemon holds none of this kind.
+            return
+        yield from getattr(page, f"{kind.noun}s")
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
 
 
-def _alike(holders: dict[Endpoint, TensorInfo]) -> bool:
-    layout = next(iter(holders.values())).layout
-    return all(info.preloaded and info.layout == layout for info in holders.values())
+def _alike(holders: dict[Endpoint, Any]) -> bool:
+    first = next(iter(holders.values()))
+    return all(is_preloaded(info) and info.layout == first.layout for info in holders.values())
 
 
-def _merged(holders: dict[Endpoint, TensorInfo], asked: int) -> list[Found]:
-    """Returns the different tensors that one name stands for."""
+def _merged(holders: dict[Endpoint, Any], asked: int) -> list[Found]:
+    """Returns the different things that one name stands for."""
     found = [Found(info, daemon) for daemon, info in holders.items()]
     if not _alike(holders):
         return found

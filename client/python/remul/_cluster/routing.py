@@ -31,8 +31,8 @@ def choose(
     if name:
         demanded = _demanded(endpoints, ops)
         with contextlib.suppress(NotFound):
-            info, holder = names.find(endpoints, name, deadline)
-            if info.preloaded or holder is None:
+            info, holder = names.find(endpoints, name, deadline, None)
+            if names.is_preloaded(info) or holder is None:
                 raise FailedPrecondition(f"{name!r} is preloaded, so it cannot be changed")
             if demanded is not None and demanded is not holder:
                 raise _apart(holder, demanded)

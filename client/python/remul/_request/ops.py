@@ -13,6 +13,7 @@ from remul._request.types import FLOATS
 from remul._request.views import Made, View
 from remul.errors import InvalidArgument
 from remul.v1.gemm_service_pb2 import AppendRowsRequest
+from remul.v1.tensor_pb2 import Store
 
 TENSOR_PREFIXES = "inputs.", "constants."
 OUT_ARGUMENTS = frozenset({"out", "da.out", "db.out"})
@@ -42,7 +43,13 @@ def put(
         return [output]
     if output.conjugated:
         raise TypeError("a name cannot hold a conjugated view; put its .numpy() instead")
-    store = follow(call.request, output.path).store
+    name_store(call, follow(call.request, output.path).store, name, ttl, if_generation)
+    return [output]
+
+
+def name_store(
+    call: PreparedCall, store: Store, name: str, ttl: float | None, if_generation: int | None
+) -> None:
     store.name = call.written_name = checked_name(name)
     if if_generation is not None:
         store.if_generation = counted("if_generation", if_generation, 64)
@@ -50,7 +57,6 @@ def put(
         if not 0 < number("ttl", ttl, real=True).real < 1e12:
             raise InvalidArgument(f"ttl is {ttl}; give seconds above 0, or None for no expiry")
         store.ttl_ms = math.ceil(ttl * 1000)
-    return [output]
 
 
 def append(

@@ -16,13 +16,17 @@ from remul._base.arrays import I8, Array, DType, Shape
 from remul._base.layout import packed_strides, swap_last, write_layout
 from remul._request.options import warn
 from remul._request.views import Made, Recipe, Stored, View
-from remul.errors import InvalidArgument
+from remul.errors import InvalidArgument, ResourceExhausted
 from remul.v1.gemm_service_pb2 import ExecuteRequest
 from remul.v1.tensor_pb2 import Layout
 
 _T = TypeVar("_T")
 
 _SMALL_BYTES = 1 << 20
+
+
+class TooLarge(ResourceExhausted):
+    """A request fits no message of its lane. Nothing was sent."""
 
 
 class Host(NamedTuple):
@@ -207,6 +211,11 @@ class PreparedCall:
     # The name that it stores or changes, if any.
     written_name: str = ""
     appended_rows: int = 0
+    # The field of a program's lengths, which change too often to be part of a signature.
+    lengths: Path | None = None
+    sequences: int = 0
+    # The inputs that the server reads on the host, so that they cannot be uploaded ahead.
+    ids: set[Packing] = dataclasses.field(default_factory=set)
     # What the lanes have worked out from it, and how that is counted in the cache's bytes.
     derived: dict[object, Any] = dataclasses.field(default_factory=dict)
     charge: Callable[[int], None] | None = None
@@ -221,6 +230,11 @@ class PreparedCall:
         request = type(self.request)()
         request.CopyFrom(self.request)
         return request
+
+    def fill_lengths(self, request: Message, arrays: list[Array]) -> None:
+        """Completes a request. The lengths, if it has any, are the last of `arrays`."""
+        if self.lengths is not None:
+            follow(request, self.lengths).extend(arrays[-1].tolist())
 
     def add_op(self, kind: str, outputs: int = 1) -> tuple[int, Path]:
         """Returns the index of a new op, and the path to its fields."""

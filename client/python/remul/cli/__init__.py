@@ -43,7 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     def command(
         run: Callable[[argparse.Namespace], None], about: str, *parents: _Parser
     ) -> Callable[..., argparse.Action]:
-        made = choices.add_parser(run.__name__, help=about, description=about, parents=parents)
+        name = run.__name__.replace("_", "-")
+        made = choices.add_parser(name, help=about, description=about, parents=parents)
         made.set_defaults(run=run)
         return made.add_argument
 
@@ -51,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(commands.info, "describe each daemon", connection)
     add("--json", action="store_true", help="print every field, as JSON")
 
-    add = command(commands.ls, "list the named tensors", connection)
+    add = command(commands.ls, "list the named tensors and the programs", connection)
     add("prefix", nargs="?", default="", metavar="PREFIX")
 
     add = command(
@@ -65,6 +66,12 @@ def _parser() -> argparse.ArgumentParser:
     add("name", nargs="?", metavar="NAME", help="default: the key, or an .npy file's stem")
     add("--prefix", default="", help="goes before each name")
     add("--ttl", type=float, metavar="SECONDS", help="after which the names are deleted")
+
+    add = command(commands.put_model, "store a text model as a program", connection)
+    add("model", metavar="MODEL", help="a folder, or a name on the Hugging Face Hub")
+    add("--name", help="default: the model's own, with @ and a hash")
+    add("--dtype", choices=["float32", "float16", "bfloat16"], default="float32")
+    add("--revision", help="a branch, tag or commit on the hub")
 
     add = command(commands.get, "fetch a named tensor into a file", connection)
     add("name", metavar="NAME")
@@ -101,7 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         warn("interrupted")
         return 130
-    except (Error, MemoryError, OSError, TypeError, ValueError) as error:
+    except (Error, ImportError, MemoryError, OSError, TypeError, ValueError) as error:
         warn(str(error) or type(error).__name__)
         return 1
     return 0

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 
+from remul._base.deadline import after
+from remul._cluster import names
+from remul._request.options import checked_name
 from remul.cli import files
 from remul.cli.terminal import print_table, printable, progress_bar, size
 from remul.client import Client, connect
@@ -56,13 +59,16 @@ def _describe(server: GetServerInfoResponse) -> list[tuple[str, str]]:
 def ls(arguments: Namespace) -> None:
     with _connect(arguments) as client:
         tensors = client.list(arguments.prefix, timeout=arguments.timeout)
-    rows = [("NAME", "TYPE", "SHAPE", "SIZE", "DAEMON")]
+        programs = client.programs(arguments.prefix, timeout=arguments.timeout)
+    rows = [(each.name, "program", "-", size(each.nbytes), each.address) for each in programs]
     for tensor in tensors:
         listed = tensor._view()  # Its `shape` would ask the server again.
         nbytes = math.prod(listed.shape) * listed.dtype.itemsize
         where = f"{tensor.address or 'all'}{' (preloaded)' * tensor.preloaded}"
         rows.append((str(tensor.name), str(listed.dtype), str(listed.shape), size(nbytes), where))
-    print_table(rows)
+    print_table(
+        [("NAME", "TYPE", "SHAPE", "SIZE", "DAEMON"), *sorted(rows, key=lambda row: row[0])]
+    )
 
 
 def put(arguments: Namespace) -> None:
@@ -78,6 +84,14 @@ def put(arguments: Namespace) -> None:
             print(printable(name), flush=True)
 
 
+def put_model(arguments: Namespace) -> None:
+    from remul import models  # It needs an extra, which the other commands do not.
+
+    options = {key: vars(arguments)[key] for key in ("name", "dtype", "revision", "timeout")}
+    with _connect(arguments) as client:
+        print(printable(models.load(client, arguments.model, **options).program.name))
+
+
 def get(arguments: Namespace) -> None:
     files.check_output(arguments.output)
     with _connect(arguments) as client, progress_bar(arguments.name) as progress:
@@ -89,10 +103,10 @@ def get(arguments: Namespace) -> None:
 def rm(arguments: Namespace) -> None:
     with _connect(arguments) as client:
         # A slip in one name deletes none.
-        tensors = [client.get(name, timeout=arguments.timeout) for name in arguments.names]
-        for tensor in tensors:
-            if tensor.preloaded:
-                raise InvalidArgument(f"{tensor.name!r} is preloaded, so it cannot be deleted")
+        for name in map(checked_name, arguments.names):
+            found = names.find(client._endpoints, name, after(arguments.timeout), None)
+            if names.is_preloaded(found.info):
+                raise InvalidArgument(f"{name!r} is preloaded, so it cannot be deleted")
         for name in dict.fromkeys(arguments.names):
             client.delete(name, timeout=arguments.timeout)
 

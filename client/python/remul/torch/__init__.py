@@ -2,6 +2,7 @@
 
 from remul.torch._autograd import matmul
 from remul.torch._offload import offload
+from remul.torch._program import to_program
 from remul.torch._tensors import as_tensor
 
-__all__ = ["as_tensor", "matmul", "offload"]
+__all__ = ["as_tensor", "matmul", "offload", "to_program"]

@@ -14,7 +14,7 @@ from remul._base.layout import write_layout
 from remul._base.progress import Meter, Progress
 from remul._base.results import ResultMemory
 from remul._base.threads import is_main
-from remul._request.prepared import CallOutcome, Packing, Path, PreparedCall, follow
+from remul._request.prepared import CallOutcome, Packing, Path, PreparedCall, TooLarge, follow
 from remul._transport.grpc.channels import Channels
 from remul._transport.grpc.streams import Streams
 from remul._transport.release_queue import ReleaseQueue, deletion
@@ -29,6 +29,7 @@ HELD_BACK_BYTES = 128 << 20
 _INLINE_BYTES = 4 << 20
 # More than the layout and framing of one tensor take.
 _FIELD_BYTES = 256
+_LENGTH_BYTES = 4
 
 
 class Route:
@@ -37,6 +38,9 @@ class Route:
     def __init__(self, call: PreparedCall, max_message_bytes: int) -> None:
         fields = len(call.inputs) + len(call.kept) + call.output_count
         room = max_message_bytes - call.request.ByteSize() - _FIELD_BYTES * (fields + 4)
+        room -= _LENGTH_BYTES * call.sequences
+        if room < 0 and call.lengths:
+            raise TooLarge(f"the call does not fit a message of {max_message_bytes} bytes")
         self.request = call.new_request()
         self.packings: dict[Any, int] = collections.Counter()
         for each in call.inputs:
@@ -46,9 +50,17 @@ class Route:
         self.streamed: set[Packing | Path] = set()
         for sizes in self.packings, {output.path: output.nbytes for output in call.outputs}:
             total = 0
-            for key, nbytes in sorted(sizes.items(), key=lambda item: item[1]):
+            for key, nbytes in sorted(
+                sizes.items(), key=lambda item: (item[0] not in call.ids, item[1])
+            ):
                 total += nbytes
-                if nbytes and (nbytes > _INLINE_BYTES or total > room):
+                if key in call.ids:
+                    if total > room:
+                        raise TooLarge(
+                            f"a sequence's ids do not fit the server's messages of "
+                            f"{max_message_bytes} bytes; give lengths, or make several calls"
+                        )
+                elif nbytes and (nbytes > _INLINE_BYTES or total > room):
                     self.streamed.add(key)
         for output in call.outputs:
             if output.path in self.streamed:
@@ -132,6 +144,7 @@ class Transfer:
         call, route, meter = self.call, self.route, Meter(self.progress, self.route.nbytes)
         request = type(route.request)()
         request.CopyFrom(route.request)
+        call.fill_lengths(request, self.arrays)
         if self.lease and call.method == "execute":
             request.lease = self.lease
         device = self._named_device()

@@ -78,6 +78,8 @@ class LocalLane:
             return self._remote.run(call, arrays, deadline, progress)
         meter = None if progress is None else Meter(progress, staging.copied_bytes)
         _copy_in(staging, slot, arrays, meter)
+        if call.lengths is not None:
+            body = _with_lengths(call, body, arrays)
         if len(body) > staging.max_body_bytes:
             response = self._send_large(call, body, deadline)
         else:
@@ -122,6 +124,8 @@ class LocalLane:
         try:
             # With a deadline that has passed, a region that is new to the server fails at once.
             body = call.derived.get(slot.key) or self._encode(call, staging, slot, arrays, 0.0)
+            if call.lengths is not None:
+                body = _with_lengths(call, body, arrays)
             if len(body) <= staging.max_body_bytes:
                 _copy_in(staging, slot, arrays, None)
                 peer.start(body, deadline, staging.grace, finish)
@@ -209,6 +213,12 @@ class LocalLane:
             request.lease = self.peer.lease
             return self._remote.peer.call("execute", request, deadline)
         return send_in_parts(call, request, self.peer, self._releases, deadline)
+
+
+def _with_lengths(call: PreparedCall, body: bytes, arrays: list[Array]) -> bytes:
+    request = LocalRequest.FromString(body)
+    call.fill_lengths(request.execute, arrays)
+    return request.SerializeToString()
 
 
 def _copy_in(staging: Staging, slot: Slot, arrays: list[Array], meter: Meter | None) -> None:

@@ -4,10 +4,10 @@ import collections
 import itertools
 
 from remul._base.deadline import Deadline
-from remul._request.prepared import PreparedCall, follow
+from remul._request.prepared import PreparedCall, TooLarge, follow
 from remul._transport.local.socket import MAX_BODY_BYTES, NotSent
 from remul._transport.release_queue import Peer, ReleaseQueue
-from remul.errors import Error, FailedPrecondition, ResourceExhausted, Unavailable
+from remul.errors import Error, FailedPrecondition, Unavailable
 from remul.v1.gemm_service_pb2 import ExecuteRequest, ExecuteResponse
 
 # More than a response says of one output, beyond what its request said: of any, of a stored one.
@@ -60,9 +60,9 @@ def _cut(call: PreparedCall, request: ExecuteRequest) -> list[ExecuteRequest]:
         request_bytes = sum(op.ByteSize() + 4 for op in ops[start:stop])
         share = packet_share(request_bytes, 2 * count, stored) - _REPORT_BYTES
         if share > MAX_BODY_BYTES - _REPORT_BYTES:
-            raise ResourceExhausted(
-                f"a chain of {count} ops is too long for the socket; connect with an "
-                "address too, or shorten it"
+            what = f"a chain of {count} ops" if count > 1 else "the program"
+            raise TooLarge(
+                f"{what} is too long for the socket; connect with an address too, or shorten it"
             )
         if used + share > MAX_BODY_BYTES - _REPORT_BYTES:
             starts.append(start)
