@@ -102,6 +102,71 @@ def test_files_as_the_libraries_write_them(run, lane):
     assert_same(np.load("v.npy"), np.float64(a[0] @ a[0]))
 
 
+def checkpoint(folder, index=True):
+    """Returns the tensors of a new one with two shards."""
+    Path(folder).mkdir()
+    tensors, places = {"a": whole((2, 3)), "b": whole(4, BF16)}, {}
+    for number, (key, tensor) in enumerate(tensors.items(), 1):
+        places[key] = f"model-0000{number}-of-00002.safetensors"
+        save_file({key: tensor}, f"{folder}/{places[key]}")
+    if index:
+        text = json.dumps({"weight_map": places}, indent=1).replace("\n", "\r\n")
+        Path(folder, "model.safetensors.index.json").write_text(text, "utf-8-sig")
+        save_file({"stray": whole(1)}, f"{folder}/consolidated.safetensors")
+    return tensors
+
+
+@pytest.mark.parametrize("path", ["m", "m/", "m/model.safetensors.index.json", "bare"])
+def test_put_of_a_checkpoint(daemon, run, path):
+    tensors = checkpoint(path.split("/")[0], index=path != "bare")
+    assert run(f"put {path} --prefix llama/").split() == ["llama/a", "llama/b"]
+    with daemon.connect() as client:
+        for key, tensor in tensors.items():
+            assert_same(client.get(f"llama/{key}").numpy(), tensor)
+
+
+def test_a_damaged_checkpoint_stores_nothing(run, fail):
+    second = "model-00002-of-00002.safetensors"
+    for folder in "gap", "bare", "cut", "lacking", "twice", "outside":
+        checkpoint(folder, index=folder != "bare")
+    Path("empty").mkdir()
+    Path("gap", second).unlink()
+    Path("bare", second).unlink()
+    Path("cut", second).write_bytes(Path("cut", second).read_bytes()[:-1])
+    save_file({"c": whole(1)}, f"lacking/{second}")
+    save_file({"a": whole(1), "b": whole(1)}, f"twice/{second}")
+    Path("outside/model.safetensors.index.json").write_text('{"weight_map": {"a": "../x"}}')
+    Path("config.json").write_text("{}")
+    for path, cause in [
+        ("empty", "no .safetensors file"),
+        ("gap", f"{second}.*No such file"),
+        ("bare", f"lacks {second}"),
+        ("cut", second),
+        ("lacking", "lacks 'b'"),
+        ("twice", "'a' is in another file"),
+        ("outside", "does not put 'a' in a file of its folder"),
+        ("config.json", "no weight_map"),
+    ]:
+        fail(f"put {path}", cause)
+    assert run("ls").count("\n") == 1
+
+
+def test_a_tensor_of_another_type_is_named_and_left_out(fail, capsys):
+    save_file({"w": whole(2), "causal": np.ones(2, bool)}, "m.safetensors")
+    assert main(["put", "m.safetensors"]) == 0
+    out, err = capsys.readouterr()
+    assert (out, err) == (
+        "w\n",
+        "remul: 'causal' is BOOL, a type that remul lacks, so it is left out\n",
+    )
+    fail("put m.safetensors:causal", "'causal' is BOOL")
+
+
+def test_a_sparse_matrix_is_refused_as_such(fail):
+    np.savez("s.npz", format=b"csr", shape=[1, 1], data=[1.0], indices=[0], indptr=[0, 1])
+    fail("matmul s.npz s.npz -o d.npy", "sparse")
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("unpickled",)

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -198,6 +199,33 @@ def test_append(client, count):
         client.append("w", whole((1, 63)))
     with pytest.raises(remul.NotFound):
         client.append("other", more)
+
+
+def test_each_caller_learns_where_its_rows_went(client):
+    w = client.put(np.zeros((1, 2)), "w")
+
+    def add(n):
+        return client.append("w", np.full((n, 2), float(n))).first_row
+
+    with ThreadPoolExecutor(4) as pool:
+        firsts = dict(zip(range(1, 20), pool.map(add, range(1, 20)), strict=True))
+    whole_matrix = w.numpy()
+    for n, first in firsts.items():
+        assert np.flatnonzero(whole_matrix[:, 0] == n).tolist() == list(range(first, first + n))
+    assert client.append("w", w[:3]).first_row == len(whole_matrix)
+    assert w.first_row is None
+
+
+@pytest.mark.parametrize("count", [1, 20_000])
+def test_append_if_generation(client, count):
+    rows = whole((count, 64))
+    w = client.put(rows, "w")
+    grown = client.append("w", rows, if_generation=w.generation)
+    with pytest.raises(remul.FailedPrecondition):
+        client.append("w", rows, if_generation=w.generation)
+    with pytest.raises(remul.InvalidArgument, match="if_generation is 0"):
+        client.append("w", rows, if_generation=0)
+    assert client.append("w", rows, if_generation=grown.generation).first_row == 2 * count
 
 
 def test_list_goes_through_all_pages(client):

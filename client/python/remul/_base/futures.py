@@ -3,14 +3,16 @@
 import concurrent.futures
 import functools
 import operator
+import os
+import queue
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from remul._base import fork
-from remul._base.deadline import Deadline, after, passed, remaining
-from remul._base.threads import TICK_SECONDS, Loop, Pool
+from remul._base.deadline import Deadline, after, passed
+from remul._base.threads import TICK_SECONDS, Loop, Pool, Wakeup, sleep
 from remul.errors import DeadlineExceeded, Error, FailedPrecondition
 
 _WORKERS = 64
@@ -24,20 +26,38 @@ class _Condition(threading.Condition):
 
 
 class Future(concurrent.futures.Future[Any]):
-    """Takes any timeout, and is not left locked against its own completion by an interrupt."""
+    """Takes any timeout, and waits as the rest of the client does, so interrupts do no harm."""
+
+    _wakeup: "Wakeup | None" = None
 
     def __init__(self) -> None:
         super().__init__()
         self._condition.__class__ = _Condition
+        self._pid = os.getpid()
 
     def result(self, timeout: float | None = None) -> Any:
         try:
-            return super().result(timeout and remaining(after(max(timeout, 0))))
+            self._wait(timeout)
+            return super().result()
         finally:
             del self  # Else its exception's traceback would hold it.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        return super().exception(timeout and remaining(after(max(timeout, 0))))
+        self._wait(timeout)
+        return super().exception()
+
+    def _wait(self, timeout: float | None) -> None:
+        if self.done():
+            return
+        if (wakeup := self._wakeup) is None:
+            fresh = wakeup = self._wakeup = queue.SimpleQueue()
+            self.add_done_callback(lambda _: fresh.put(None))
+        deadline = None if timeout is None else after(max(timeout, 0))
+        while not self.done():
+            if passed(deadline):
+                raise TimeoutError
+            sleep(wakeup, deadline, self._pid)
+        wakeup.put(None)  # For the next thread that waits.
 
 
 class Executor:

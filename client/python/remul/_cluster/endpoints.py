@@ -183,9 +183,9 @@ class Endpoints:
         """Without `wait`, other threads do it, so a finalizer may call it."""
         fork.check()
         self.closed = True
-        self._surveyor.stop()
         for daemon in self._all.values():
             daemon.close() if wait else daemon.close_soon()
+        self._surveyor.stop()
 
     def _await_survey(self, deadline: Deadline, *, to_the_end: bool) -> None:
         """Waits for one that begins now, and `to_the_end` for a daemon or the last probe."""

@@ -70,7 +70,7 @@ class Session:
             self.address, address.given_host, settings.credentials
         )
         self._settings = settings
-        self._closed = False
+        self._closed = self._abandoned = False
         self.after_fork()
         fork.watch(self)
 
@@ -104,6 +104,7 @@ class Session:
         return self.attempt(deadline, lambda lane: lane.peer.call(method, request, deadline))
 
     def info(self, deadline: Deadline) -> GetServerInfoResponse:
+        self.lane(deadline)  # A closed client must not wait for a thread that may be gone.
         self.releases.flush(deadline)
         info: GetServerInfoResponse = self.call("get_server_info", GetServerInfoRequest(), deadline)
         return info
@@ -125,18 +126,20 @@ class Session:
             self._channels.cancel_calls()
 
     def close(self) -> None:
-        self.close_soon()
+        self._closed = True
         lane, self.current = self.current, None
         if lane is not None:
             lane.close()
         if self._channels is not None:
             self._channels.close()
         self.releases.clear()
+        self._upkeep.stop()
 
     def close_soon(self) -> None:
         """Closes on another thread, so a finalizer may call it."""
-        self._closed = True
-        self._upkeep.stop()
+        if not self._closed:
+            self._closed = self._abandoned = True
+            self._upkeep.stop()
 
     def _reconnect(self, deadline: Deadline) -> Lane:
         if (lane := self.current) is not None and lane.peer.ended:
@@ -205,7 +208,7 @@ class Session:
         return lane
 
     def _keep_up(self) -> float:
-        if self._closed:
+        if self._abandoned:
             self.close()
         lane = self.current
         tidy = lane is None or lane.tidy(time.monotonic() - _IDLE_SECONDS)

@@ -164,6 +164,24 @@ def test_a_stuck_daemon_is_passed_by(pair, monkeypatch):
         eventually(all_answer)
 
 
+def test_calls_without_a_timeout_leave_a_frozen_daemon(pair, lane, monkeypatch):
+    monkeypatch.setattr(session, "_PROBE_SECONDS", 1)
+    monkeypatch.setattr(endpoints, "_SOONEST_SECONDS", 0.05)
+    with pair[1].connect() as direct, connect(pair, lane) as client:
+        with pair[0].connect() as other:
+            other.put([5.0], "there")
+        held = client.get("there").snapshot()
+        direct.put([3.0], "here")
+        with pair[0].frozen():
+            futures = [client.submit([2.0], [3.0]) for _ in range(4)]
+            assert [2.0] @ client.get("here") == 6
+            assert [future.result(PATIENCE) for future in futures] == [6] * 4
+            with pytest.raises(remul.Unavailable, match="does not answer"):
+                [2.0] @ held
+        eventually(lambda: len(client.daemons()), equals=2)
+        assert [2.0] @ held == 10
+
+
 def test_what_a_client_stores_can_be_used_together(pair, lane):
     a = whole((4, 4))
     with connect(pair, lane) as client:

@@ -192,3 +192,12 @@ def test_dropped_arrays_and_clients_leave_nothing(start_daemon, lane):
         eventually(lambda: descriptors() <= before)
         eventually(lambda: used_bytes(observer) < used + (64 << 20))
         kept.close()
+
+
+def test_closing_ends_the_lease_without_its_grace_time(start_daemon):
+    daemon = start_daemon("--lease-grace-ms", "600000")
+    for _ in range(20):
+        with daemon.connect("grpc") as client:
+            held = client.put([1.0])
+    del held
+    eventually(lambda: daemon.metric("remul_held", budget="leases"), equals=0)

@@ -181,7 +181,7 @@ class Channels:
         self.cancel_calls()
 
     def cancel_calls(self) -> None:
-        channels = list(self._all)
+        channels, self._all = list(self._all), weakref.WeakSet()
         self.disconnect()
         for each in channels:
             each.channel.close()

@@ -225,8 +225,10 @@ class PacketSocket:
                     self.awaited.pop(call, None)
                 elif not call:
                     self._lose(reply.error.message or "the server closed it")
-                if packet in received:
+                try:  # noqa: SIM105 (`suppress` is too slow for this path)
                     received.remove(packet)
+                except ValueError:  # A second reader has been through it too.
+                    pass
         except BlockingIOError:
             pass
         except (OSError, DecodeError) as error:
