@@ -24,7 +24,9 @@ def test_disturbances_at_random_points(start_daemon, lane, disturbance, rounds):
     daemon = start_daemon("--lease-grace-ms", "1000")
     idle = daemon.holdings()
     program = Path(__file__).with_name("disturbed.py")
-    run(sys.executable, program, lane, disturbance, str(rounds), env=daemon.environment())
+    # grpcio's own fork handlers can crash a child whose parent had gRPC calls in flight.
+    environment = daemon.environment(GRPC_ENABLE_FORK_SUPPORT="0")
+    run(sys.executable, program, lane, disturbance, str(rounds), env=environment)
     eventually(daemon.holdings, equals=idle)
 
 
