@@ -1,7 +1,5 @@
 // The client part of libremul_blas.so.
 
-#include <unistd.h>
-
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -15,6 +13,7 @@
 #include "absl/strings/escaping.h"
 #include "client/blas/gemm.h"
 #include "client/blas/rates.h"
+#include "client/cpp/base/process.h"
 #include "common/status_macros.h"
 #include "remul/client.h"
 
@@ -24,7 +23,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // How long the server is left alone after it has failed.
-constexpr std::chrono::seconds kRest{5};
+constexpr std::chrono::seconds kPause{5};
 // How long measured speeds are believed.
 constexpr std::chrono::minutes kRatesLast{5};
 
@@ -87,18 +86,18 @@ absl::Status Send(const Client& client, const Gemm& gemm) {
 
 // One process's connection. It is never destroyed, since any thread may
 // multiply until the process ends. Thread-safe.
-class Link {
+class Offloader {
  public:
   // A forked child gets a new one, and never touches its parent's.
-  static Link& OfThisProcess() {
-    static constinit std::atomic<Link*> current = nullptr;
-    Link* link = current;
-    while (link == nullptr || link->process_ != getpid()) {
-      std::unique_ptr<Link> made(new Link(link));
-      if (current.compare_exchange_strong(link, made.get()))
+  static Offloader& OfThisProcess() {
+    static constinit std::atomic<Offloader*> current = nullptr;
+    Offloader* known = current;
+    while (known == nullptr || known->process_.forked()) {
+      std::unique_ptr<Offloader> made(new Offloader(known));
+      if (current.compare_exchange_strong(known, made.get()))
         return *made.release();
     }
-    return *link;
+    return *known;
   }
 
   // See RemulBlasOffload.
@@ -108,7 +107,7 @@ class Link {
     if (sent.ok()) return *sent;
     // A limit may concern only this product.
     if (!absl::IsResourceExhausted(sent.status()))
-      resume_ = Clock::now() + kRest;
+      resume_ = Clock::now() + kPause;
     if (!warned_.exchange(true)) {
       std::fprintf(stderr, "remul: using the program's own BLAS: %s\n",
                    absl::Utf8SafeCEscape(sent.status().message()).c_str());
@@ -122,10 +121,8 @@ class Link {
     Clock::time_point expiry;
   };
 
-  explicit Link(const Link* parent)
-      : forked_(parent != nullptr),
-        socket_(forked_ ? parent->socket_.load() : nullptr),
-        warned_(forked_ && parent->warned_) {}
+  explicit Offloader(const Offloader* parent)
+      : warned_(parent != nullptr && parent->warned_) {}
 
   absl::StatusOr<bool> Try(const Gemm& gemm, const OwnGemm* own) {
     const Client* client = nullptr;
@@ -133,7 +130,11 @@ class Link {
       const std::lock_guard lock(mutex_);
       // The thread before this one may just have failed.
       if (Clock::now() < resume_.load()) return false;
-      if (!client_) REMUL_RETURN_IF_ERROR(Connect(/*retry=*/own == nullptr));
+      if (!client_) {
+        REMUL_ASSIGN_OR_RETURN(client_,
+                               Client::Connect("", {.timeout = absl::Seconds(3),
+                                                    .retry = own == nullptr}));
+      }
       client = &*client_;
       if (own != nullptr) {
         auto& [rates, expiry] = measured_[static_cast<int>(gemm.type)];
@@ -149,34 +150,7 @@ class Link {
     return true;
   }
 
-  // Needs `mutex_`.
-  absl::Status Connect(bool retry) {
-    ConnectOptions options{.timeout = absl::Seconds(3), .retry = retry};
-    std::string address;
-    if (forked_) {
-      if (socket_ == nullptr) {
-        return absl::FailedPreconditionError(
-            "gRPC does not work in a process that was forked after its first "
-            "large product, and there is no local lane");
-      }
-      options.transport = Transport::kLocal;
-      options.socket = *socket_;
-      address = "localhost:7365";  // Not used, but there may be only one.
-    }
-    REMUL_ASSIGN_OR_RETURN(Client client, Client::Connect(address, options));
-    if (!forked_ && client.transport() == Transport::kLocal) {
-      REMUL_ASSIGN_OR_RETURN(const ServerInfo info,
-                             client.Info(options.timeout));
-      socket_ = new std::string(info.socket_path);
-    }
-    client_ = std::move(client);
-    return absl::OkStatus();
-  }
-
-  const pid_t process_ = getpid();
-  const bool forked_;
-  // The local lane's, or null. A child reads it without any lock.
-  std::atomic<const std::string*> socket_;
+  const internal::Process process_;
   std::atomic<bool> warned_;
   std::atomic<Clock::time_point> resume_;
 
@@ -194,7 +168,7 @@ extern "C" bool RemulBlasOffload(const Gemm* gemm, const OwnGemm* own) {
   std::feholdexcept(&environment);
   bool done = false;
   try {
-    done = Link::OfThisProcess().Run(*gemm, own);
+    done = Offloader::OfThisProcess().Run(*gemm, own);
   } catch (const std::exception& error) {
     // Memory or a thread was lacking, and C may be partly written.
     std::fprintf(stderr, "remul: %s\n", error.what());

@@ -62,12 +62,18 @@ auto* LoadOffload() {
   static std::atomic<Offload> loaded = nullptr;
   if (loaded != nullptr) return loaded.load();
   // It sees its own gRPC, protobuf and Abseil first, and the program sees none.
-  void* library = dlopen(client_path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  // A sanitizer would end the program for loading it so.
+  const bool sanitized =
+      dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size") != nullptr;
+  void* library =
+      sanitized ? nullptr
+                : dlopen(client_path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   if (library != nullptr) {
     loaded = reinterpret_cast<Offload>(dlsym(library, "RemulBlasOffload"));
   } else if (least_flops.exchange(kNever) != kNever) {
-    std::fprintf(stderr, "remul: using the program's own BLAS: %s\n",
-                 dlerror());
+    std::fprintf(
+        stderr, "remul: using the program's own BLAS: %s\n",
+        sanitized ? "the program is built with a sanitizer" : dlerror());
   }
   return loaded.load();
 }
@@ -244,6 +250,12 @@ struct Cblas {
 };
 
 }  // namespace
+
+// AddressSanitizer ends a program in which another library is loaded first,
+// lest that replace malloc. This one does not.
+extern "C" const char* __asan_default_options() {
+  return "verify_asan_link_order=0";
+}
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and types.
 #define REMUL_FORTRAN_GEMM(name, type, Int)                                   \

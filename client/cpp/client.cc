@@ -97,12 +97,23 @@ Client& Client::operator=(Client&& other) noexcept {
 }
 
 Client::~Client() {
-  if (cluster_ != nullptr) cluster_->Close();
+  if (cluster_ == nullptr) return;
+  // A callback that calls exit() may end a static client, which must not then
+  // wait for that callback.
+  if (cluster_->process().forked() || internal::in_callback) {
+    internal::Leak(std::move(cluster_));
+  } else {
+    cluster_->Close();
+  }
 }
 
-Transport Client::transport() const { return cluster_->Home().transport(); }
+Transport Client::transport() const {
+  return cluster_->process().forked() ? Transport::kAuto
+                                      : cluster_->Home().transport();
+}
 
 std::vector<std::string> Client::addresses() const {
+  if (cluster_->process().forked()) return {};
   std::vector<std::string> targets;
   for (const internal::Session* session : cluster_->Healthy())
     targets.push_back(session->endpoint().target);
@@ -167,8 +178,22 @@ absl::Status Client::Delete(const std::string& name,
 absl::StatusOr<RemoteTensor> Client::Append(const std::string& name,
                                             const Operand& rows,
                                             absl::Duration timeout) const {
+  REMUL_ASSIGN_OR_RETURN(AppendResult result,
+                         AppendRows(name, rows, {.timeout = timeout}));
+  return std::move(result.tensor);
+}
+
+absl::StatusOr<AppendResult> Client::AppendRows(
+    const std::string& name, const Operand& rows,
+    const AppendOptions& options) const {
   REMUL_RETURN_IF_ERROR(internal::CheckText("name", name));
-  const Deadline deadline = After(timeout);
+  if (options.if_generation == 0) {
+    return absl::FailedPreconditionError(
+        "if_generation is 0, which demands an unused name, but rows can only "
+        "be added to a tensor");
+  }
+  const Deadline deadline = After(options.timeout);
+  int64_t count = 0;
 
   std::shared_ptr<TensorRef> holder;
   if (cluster_->only() == nullptr) {
@@ -179,6 +204,9 @@ absl::StatusOr<RemoteTensor> Client::Append(const std::string& name,
                            request.Resolve("rows", rows));
     v1::AppendRowsRequest& append = *request.message().mutable_append_rows();
     append.mutable_tensor()->set_name(name);
+    append.mutable_tensor()->set_if_generation(
+        options.if_generation.value_or(0));
+    count = source.geometry.rank() > 0 ? source.geometry.shape()[0] : 0;
     if (holder) request.placement().tensors.push_back(holder.get());
     request.AddInput(source, *append.mutable_rows());
     return absl::OkStatus();
@@ -189,7 +217,8 @@ absl::StatusOr<RemoteTensor> Client::Append(const std::string& name,
   };
   REMUL_ASSIGN_OR_RETURN(auto grown, RunCall<std::shared_ptr<TensorRef>>(
                                          *cluster_, deadline, encode, decode));
-  return Wrap(std::move(grown));
+  const int64_t first_row = grown->version().whole.shape()[0] - count;
+  return AppendResult{Wrap(std::move(grown)), first_row};
 }
 
 absl::StatusOr<Array> Client::Empty(DType dtype, Dims shape,
@@ -198,6 +227,7 @@ absl::StatusOr<Array> Client::Empty(DType dtype, Dims shape,
   // Create also says what is wrong with a bad shape, which has no elements.
   if (call.geometry.elements() == 0)
     return Array::Create(dtype, std::move(shape));
+  REMUL_RETURN_IF_ERROR(cluster_->process().Check());
   REMUL_RETURN_IF_ERROR(cluster_->Home().Run(call));
   return std::move(call.array);
 }

@@ -3,6 +3,8 @@
 
 // What the sources of the public classes share.
 
+#include <atomic>
+#include <cstdio>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -25,6 +27,10 @@ struct Results {
   void Take(OutputResult& result) {
     Request::Output& output = request.outputs()[next++];
     const v1::OutputResult& answer = request.ResultOf(output);
+    if (output.may_overflow) result.warning = WarningOf(output);
+    static constinit std::atomic<bool> warned = false;
+    if (!result.warning.empty() && !warned.exchange(true))
+      std::fprintf(stderr, "remul: %s\n", result.warning.c_str());
     if (output.array) result.array = *std::move(output.array);
     result.algorithm = answer.algorithm();
     if (!output.keep) return;

@@ -18,9 +18,11 @@ inline constexpr Deadline kNever = Deadline::max();
 inline constexpr std::chrono::seconds kGrace{1};
 
 inline Deadline After(absl::Duration timeout) {
-  if (timeout > absl::Hours(24 * 365)) return kNever;
-  return SteadyClock::now() +
-         absl::ToChronoNanoseconds(std::max(timeout, absl::ZeroDuration()));
+  // No program outlasts this, and no clock overflows with it.
+  constexpr absl::Duration kLongest = absl::Hours(10 * 365 * 24);
+  if (timeout == absl::InfiniteDuration()) return kNever;
+  return SteadyClock::now() + absl::ToChronoNanoseconds(std::clamp(
+                                  timeout, absl::ZeroDuration(), kLongest));
 }
 
 // `deadline`, or `most` from now if that is earlier.

@@ -46,6 +46,8 @@ absl::StatusOr<Context> MakeContext(const TlsOptions& options) {
                                                    path, " must hold ", wanted,
                                                    ", as PEM: ", TakeError()));
   };
+  // A static client may still need OpenSSL after the handlers of exit have run.
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   ERR_clear_error();
   Context context(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   SSL_CTX* const raw = context.get();
@@ -70,13 +72,13 @@ absl::StatusOr<Context> MakeContext(const TlsOptions& options) {
   return context;
 }
 
-bool AwaitBytes(int socket, Deadline deadline) {
-  for (pollfd ready{socket, POLLIN};;) {
+bool Await(int socket, int16_t events, Deadline deadline) {
+  for (pollfd ready{socket, events};;) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(
         deadline - SteadyClock::now());
     if (left.count() <= 0) return false;
     if (poll(&ready, 1, static_cast<int>(left.count())) >= 0 || errno != EINTR)
-      return (ready.revents & POLLIN) != 0;
+      return ready.revents != 0;
   }
 }
 
@@ -114,7 +116,7 @@ Findings Shake(SSL& ssl, int socket, Deadline deadline) {
     }
     while (BIO_ctrl_pending(out) > 0)
       send(socket, bytes, BIO_read(out, bytes, sizeof(bytes)), MSG_NOSIGNAL);
-    if (!AwaitBytes(socket, deadline)) break;
+    if (!Await(socket, POLLIN, deadline)) break;
     const ssize_t size = recv(socket, bytes, sizeof(bytes), 0);
     if (size <= 0) break;
     if (findings.first_byte < 0)
@@ -142,9 +144,15 @@ absl::StatusOr<Tls> ReadTls(const TlsOptions& options) {
 std::string ExplainHandshake(const Endpoint& endpoint,
                              const std::optional<Tls>& tls, Deadline deadline) {
   const Bio socket(BIO_new_connect(endpoint.target.c_str()), BIO_free);
-  if (!socket || BIO_do_connect_retry(socket.get(), /*seconds=*/1, -1) != 1) {
+  if (socket == nullptr) return "";
+  const auto fd = [&] {
+    return static_cast<int>(BIO_get_fd(socket.get(), nullptr));
+  };
+  BIO_set_nbio(socket.get(), 1);
+  while (BIO_do_connect(socket.get()) != 1) {
     ERR_clear_error();
-    return "";
+    if (!BIO_should_retry(socket.get()) || !Await(fd(), POLLOUT, deadline))
+      return "";
   }
   const TlsOptions options = tls ? tls->options : TlsOptions();
   const absl::StatusOr<Context> context = MakeContext(options);
@@ -164,8 +172,7 @@ std::string ExplainHandshake(const Endpoint& endpoint,
   SSL_set_verify(ssl.get(), SSL_VERIFY_PEER, nullptr);
   ERR_clear_error();
 
-  const Findings findings = Shake(
-      *ssl, static_cast<int>(BIO_get_fd(socket.get(), nullptr)), deadline);
+  const Findings findings = Shake(*ssl, fd(), deadline);
   const bool speaks_tls = findings.first_byte == SSL3_RT_HANDSHAKE ||
                           findings.first_byte == SSL3_RT_ALERT;
   if (!tls)

@@ -57,14 +57,17 @@ absl::StatusOr<Daemon*> Cluster::Choose(const PendingCall& call) {
 }
 
 absl::Status Cluster::Run(PendingCall& call) {
+  if (Daemon* daemon = only()) return Run(call, *daemon);
+  REMUL_RETURN_IF_ERROR(process_.Check());
   REMUL_ASSIGN_OR_RETURN(Daemon * daemon, Choose(call));
   return Run(call, *daemon);
 }
 
 absl::Status Cluster::Run(PendingCall& call, Daemon& first) {
-  REMUL_RETURN_IF_ERROR(CheckMayBlock());
+  if (endpoints_.fixed()) return first.Run(call);
+  REMUL_RETURN_IF_ERROR(first.CheckMayBlock());
   const auto replace = [&] {
-    return endpoints_.fixed() || call.left_trace()
+    return call.left_trace()
                ? nullptr
                : Replace(first, call.placement(), call.deadline());
   };

@@ -22,6 +22,8 @@ class Cluster {
   // Waits until no call is in flight, then closes the sessions.
   void Close();
 
+  // In a forked child, Run fails, and no other method may be called.
+  const Process& process() const { return process_; }
   SubmittedCalls& submitted() { return submitted_; }
   // Null if there are several.
   Daemon* only() const { return endpoints_.only(); }
@@ -51,6 +53,7 @@ class Cluster {
   // null. For a call that stores, that is the home, or else becomes it.
   Daemon* Best(const Placement& placement, const Daemon* lost);
 
+  const Process process_;
   Endpoints endpoints_;
   std::atomic<Daemon*> home_ = nullptr;
   std::atomic<uint64_t> turn_;

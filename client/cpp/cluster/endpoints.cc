@@ -35,10 +35,12 @@ absl::Status Endpoints::Open(std::weak_ptr<Cluster> cluster) {
     status = Survey(deadline);
   if (All().empty()) return status;
   watcher_.Post([this] { Watch(); }, Sooner(kTick));
+  pinger_.Post([this] { FindFrozen(); });
   return absl::OkStatus();
 }
 
 void Endpoints::Close() {
+  pinger_.Stop();
   watcher_.Stop();
   for (Daemon* daemon : All()) daemon->Close();
 }
@@ -191,6 +193,15 @@ void Endpoints::Watch() {
     Retire();
   }
   watcher_.Post([this] { Watch(); }, Sooner(kTick));
+}
+
+void Endpoints::FindFrozen() {
+  const Daemons all = All();
+  const int64_t up = std::ranges::count(all, false, &Daemon::lost);
+  // With no other to turn to, calls are better left waiting.
+  for (Daemon* daemon : all)
+    daemon->CheckFrozen(/*may_freeze=*/up > (daemon->lost() ? 0 : 1));
+  pinger_.Post([this] { FindFrozen(); }, Sooner(std::chrono::seconds(1)));
 }
 
 }  // namespace remul::internal

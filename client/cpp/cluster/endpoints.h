@@ -84,6 +84,8 @@ class Endpoints {
   void Retire() ABSL_LOCKS_EXCLUDED(mutex_);
   // Runs at each tick.
   void Watch() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Runs each second.
+  void FindFrozen() ABSL_LOCKS_EXCLUDED(mutex_);
 
   const std::shared_ptr<const Settings> settings_;
   const bool fixed_;
@@ -102,6 +104,7 @@ class Endpoints {
   int64_t lost_ = 0;
   int64_t ticks_ = 0;
   TaskQueue watcher_{1};
+  TaskQueue pinger_{1};
 };
 
 }  // namespace remul::internal

@@ -16,6 +16,7 @@ namespace {
 // place.
 absl::Status AskEach(Cluster& cluster, Deadline deadline,
                      absl::FunctionRef<absl::Status(Session&)> ask) {
+  REMUL_RETURN_IF_ERROR(cluster.process().Check());
   const Daemons daemons = cluster.Healthy();
   absl::Status best = absl::UnavailableError("");
   for (Daemon* daemon : daemons) {

@@ -10,9 +10,10 @@ void SubmittedCall::OnAnswer(absl::Status status) {
   if (retry_action() == RetryAction::kNone) {
     owner_->Finish(this, std::move(status));
   } else if (retry_action() == RetryAction::kWait) {
-    owner_->timer_.Post([this] { owner_->Start(this); }, retry_time());
+    owner_->Enqueue(owner_->starter_, &SubmittedCalls::Start, this,
+                    retry_time());
   } else {
-    owner_->Continue(this);
+    owner_->Enqueue(owner_->workers_, &SubmittedCalls::Continue, this);
   }
 }
 
@@ -25,8 +26,7 @@ void SubmittedCalls::Close() {
     Lock lock(mutex_);
     while (unfinished_ > 0) finished_.wait(lock);
   }
-  timer_.Stop();
-  workers_.Stop();
+  for (TaskQueue* queue : {&workers_, &starter_, &timer_}) queue->Stop();
 }
 
 void* SubmittedCalls::Allocate() {
@@ -40,19 +40,30 @@ void* SubmittedCalls::Allocate() {
 
 void SubmittedCalls::Admit(SubmittedCall* call) {
   call->owner_ = this;
-  in_callback ? workers_.Post([this, call] { Start(call); }) : Start(call);
+  in_callback ? Enqueue(starter_, &SubmittedCalls::Start, call) : Start(call);
 }
 
 void SubmittedCalls::Start(SubmittedCall* call) {
   const absl::StatusOr<Daemon*> daemon = cluster_.Choose(*call);
   if (!daemon.ok()) return Finish(call, daemon.status());
   call->daemon_ = *daemon;
-  if (!(*daemon)->Start(*call)) Continue(call);
+  if (!(*daemon)->Start(*call))
+    Enqueue(workers_, &SubmittedCalls::Continue, call);
 }
 
 void SubmittedCalls::Continue(SubmittedCall* call) {
-  workers_.Post(
-      [this, call] { Finish(call, cluster_.Run(*call, *call->daemon_)); });
+  Finish(call, cluster_.Run(*call, *call->daemon_));
+}
+
+void SubmittedCalls::Enqueue(TaskQueue& queue, Step step, SubmittedCall* call,
+                             Deadline time) {
+  const TaskQueue::Key expiry =
+      timer_.Post([this, call] { Finish(call, TimedOut()); }, call->deadline());
+  queue.Post(
+      [this, step, call, expiry] {
+        if (timer_.Cancel(expiry)) (this->*step)(call);
+      },
+      time);
 }
 
 void SubmittedCalls::Finish(SubmittedCall* call, absl::Status status) {

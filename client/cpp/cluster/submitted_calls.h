@@ -40,6 +40,10 @@ class SubmittedCalls {
   template <typename Kind, typename... Arguments>
   void Submit(Arguments&&... arguments) {
     static_assert(sizeof(Kind) <= kCallBytes);
+    if (process_.forked()) {
+      Kind call(std::forward<Arguments>(arguments)...);
+      return static_cast<SubmittedCall&>(call).Finish(process_.Check());
+    }
     Admit(new (Allocate()) Kind(std::forward<Arguments>(arguments)...));
   }
 
@@ -56,9 +60,15 @@ class SubmittedCalls {
   void Admit(SubmittedCall* call);
   void Start(SubmittedCall* call);
   void Continue(SubmittedCall* call);
+  // Has a thread of `queue` take `step` at `time`, unless the call's deadline
+  // passes while it waits its turn.
+  using Step = void (SubmittedCalls::*)(SubmittedCall*);
+  void Enqueue(TaskQueue& queue, Step step, SubmittedCall* call,
+               Deadline time = {});
   void Finish(SubmittedCall* call, absl::Status status)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  const Process process_;
   Cluster& cluster_;
   Mutex mutex_;
   std::condition_variable finished_;
@@ -68,6 +78,8 @@ class SubmittedCalls {
   std::vector<void*> spare_ ABSL_GUARDED_BY(mutex_);
   // As many calls may be copying or streaming large arrays at once.
   TaskQueue workers_{8};
+  // Starts calls for threads that may not wait for room on a connection.
+  TaskQueue starter_{1};
   TaskQueue timer_{1};
 };
 

@@ -1,7 +1,9 @@
 #include "client/cpp/request/ops.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
@@ -56,6 +58,12 @@ absl::Status AddOutput(int number, const Geometry& result, const Target& target,
       return absl::InvalidArgumentError(
           absl::StrFormat("%s is %s but the result is %s", target.field,
                           Describe(out->geometry()), Describe(result)));
+    }
+    if (SharedRange::IsInherited(out->data())) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          target.field,
+          " is from Empty() before this process was forked, so other processes "
+          "share its memory; make another here"));
     }
     Dims lengths = out->strides();
     for (int64_t& length : lengths) length = std::abs(length);
@@ -128,7 +136,25 @@ absl::Status AddTopK(Request::Source source, int k, const Target& values,
   };
   REMUL_RETURN_IF_ERROR(
       add(0, source.geometry.dtype(), values, *top_k.mutable_values()));
+  request.outputs().back().may_overflow =
+      source.output >= 0 && source.geometry.dtype() == DType::kF16;
   return add(1, DType::kI64, indices, *top_k.mutable_indices());
+}
+
+std::string WarningOf(const Request::Output& output) {
+  if (!output.may_overflow || !output.fetch || output.geometry.elements() == 0)
+    return "";
+  const Packing packing = Packing::RowMajor(output.geometry);
+  std::vector<uint16_t> bits(output.geometry.elements());
+  packing.Pack(output.array ? output.array->data() : output.data,
+               reinterpret_cast<std::byte*>(bits.data()));
+  const auto infinite = [](uint16_t value) {
+    return (value & 0x7fff) == 0x7c00;
+  };
+  if (std::ranges::none_of(bits, infinite)) return "";
+  return "some of the top k scores are infinite. f16 overflows past 65504, and "
+         "such scores tie, so these may not be the best; set the product's "
+         "out_dtype to DType::kF32";
 }
 
 CallReport ReportOf(Request& request) {

@@ -77,7 +77,8 @@ absl::Status AddBackward(const Operand& a, const Operand& b,
                          const Operand& grad, const BackwardOptions& options,
                          Request& request);
 
-// Of a request that has succeeded.
+// These two are for a request that has succeeded. See OutputResult::warning.
+std::string WarningOf(const Request::Output& output);
 CallReport ReportOf(Request& request);
 
 }  // namespace remul::internal

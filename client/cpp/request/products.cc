@@ -53,6 +53,17 @@ std::span<const int64_t> BatchOf(const Geometry& geometry) {
           static_cast<size_t>(std::max(geometry.rank() - 2, 0))};
 }
 
+// A plain cast to a type of 8 bits, or from a complex one, ruins most values.
+const char* AdviceOnTypes(DType a, DType b) {
+  if ((SizeOf(a) == 1) == (SizeOf(b) == 1))
+    return "convert them to one type that holds the values of both";
+  return "they need one type, so widen the 8-bit one to the other's. Or "
+         "quantise the other: divide it by a scale that makes its largest "
+         "element 127, round it, and give that scale as scale_a or scale_b "
+         "with "
+         "an out_dtype of f32";
+}
+
 // The shape that numpy.matmul gives. The names are for errors.
 absl::StatusOr<Dims> ProductShape(const char* a_name, const Geometry& a,
                                   const char* b_name, const Geometry& b) {
@@ -64,7 +75,7 @@ absl::StatusOr<Dims> ProductShape(const char* a_name, const Geometry& a,
   if (a.rank() == 0 || b.rank() == 0)
     return refuse("each needs one axis or more");
   if (a.dtype() != b.dtype() && !(IsFp8(a.dtype()) && IsFp8(b.dtype())))
-    return refuse("convert them to one type");
+    return refuse(AdviceOnTypes(a.dtype(), b.dtype()));
   if (a.shape().back() != b.shape()[std::max(b.rank() - 2, 0)])
     return refuse("their inner sizes must be equal");
   absl::StatusOr<Dims> shape = BroadcastShapes(BatchOf(a), BatchOf(b));

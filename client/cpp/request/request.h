@@ -95,6 +95,8 @@ class Request : public Exchange {
     bool fetch;
     // The caller has asked for it to be stored.
     bool keep;
+    // It has the largest elements of an f16 result.
+    bool may_overflow = false;
     // Set by a lane that shares memory: the server writes to the caller's own,
     // or else at `staged_at` in the lane's if that is not negative.
     bool in_place = false;

@@ -11,6 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/base/process.h"
 #include "remul/view.h"
 
 namespace remul::internal {
@@ -37,7 +38,9 @@ class Signature {
   template <bool kMutable>
   void AddArray(const BasicView<kMutable>& view) {
     const std::byte* const data = view.data();
-    if (!view.geometry().status().ok() || data == nullptr) return Spoil();
+    if (!view.geometry().status().ok() || data == nullptr ||
+        (kMutable && SharedRange::IsInherited(data)))
+      return Spoil();
     AddNumber(static_cast<int64_t>(view.dtype()));
     AddNumber(IndexOf(data));
     AddList(view.shape());

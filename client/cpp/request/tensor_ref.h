@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "client/cpp/base/process.h"
 #include "client/cpp/base/threads.h"
 #include "client/cpp/base/view_steps.h"
 #include "remul/geometry.h"
@@ -39,6 +40,7 @@ class TensorRef {
         handle_(info.handle()),
         name_(info.name()),
         preloaded_(info.preloaded() && follows()),
+        generation_(info.generation()),
         version_{std::move(whole), info.generation(),
                  info.devices().empty() ? 0 : info.devices(0)} {}
   ~TensorRef() {
@@ -57,19 +59,19 @@ class TensorRef {
   // Stands for this tensor as long as it is taken to have one type and shape.
   int64_t serial() const { return serial_; }
   // As last seen.
-  Version version() const ABSL_LOCKS_EXCLUDED(mutex_) {
-    const Lock lock(mutex_);
-    return version_;
+  Version version() const ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    std::unique_lock<std::mutex> lock(mutex_, std::defer_lock);
+    if (!process_.forked()) lock.lock();
+    return {version_.whole, generation_, version_.device};
   }
   void set_version(Version version) ABSL_LOCKS_EXCLUDED(mutex_) {
+    generation_ = version.generation;
+    if (process_.forked()) return;
     const Lock lock(mutex_);
     if (version.whole != version_.whole) serial_ = NextSerial();
     version_ = std::move(version);
   }
-  void set_generation(uint64_t generation) ABSL_LOCKS_EXCLUDED(mutex_) {
-    const Lock lock(mutex_);
-    version_.generation = generation;
-  }
+  void set_generation(uint64_t generation) { generation_ = generation; }
 
  private:
   const std::shared_ptr<TensorOwner> owner_;
@@ -77,6 +79,10 @@ class TensorRef {
   const std::string name_;
   const bool preloaded_;
   std::atomic<int64_t> serial_ = NextSerial();
+  std::atomic<uint64_t> generation_;
+  // A child may find `mutex_` held for good, so there `version_` stays as it
+  // is.
+  const Process process_;
   mutable Mutex mutex_;
   Version version_ ABSL_GUARDED_BY(mutex_);
 };

@@ -14,11 +14,12 @@
 
 namespace remul::internal {
 
-absl::Status CheckMayBlock() {
-  if (!in_callback) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "a callback may not make a blocking call; use Submit");
-}
+namespace {
+
+// True while this thread is in a lane.
+thread_local bool in_lane = false;
+
+}  // namespace
 
 Session::Session(Endpoint endpoint, std::shared_ptr<const Settings> settings)
     : endpoint_(std::move(endpoint)),
@@ -31,7 +32,35 @@ Session::Session(Endpoint endpoint, std::shared_ptr<const Settings> settings)
 
 Session::~Session() = default;
 
+absl::Status Session::CheckMayBlock() const {
+  if (in_callback) {
+    return absl::FailedPreconditionError(
+        "a callback may not make a blocking call; use Submit");
+  }
+  if (in_lane) {
+    return absl::FailedPreconditionError(
+        "a signal's handler may not make a call during another");
+  }
+  return process_.Check();
+}
+
+void Session::CheckFrozen(bool may_freeze) {
+  const std::lock_guard pinging(pinging_);
+  if (in_flight_ < 0 || (in_flight_ == 0 && !frozen_)) return;
+  // The silence of one ping may be this process's own.
+  const auto silent = [this] {
+    return absl::IsDeadlineExceeded(
+        grpc_->Describe(Sooner(std::chrono::seconds(2))).status());
+  };
+  frozen_ = may_freeze && silent() && (frozen_ || silent());
+  if (frozen_) lost_ = true;
+  if (const std::shared_ptr<Lane> lane = WorkingLane())
+    lane->SetFrozen(frozen_);
+}
+
 std::string Session::instance() const {
+  // A child may find the mutex held for good. It then goes by the address.
+  if (process_.forked()) return "";
   const Lock lock(mutex_);
   return instance_;
 }
@@ -50,6 +79,7 @@ void Session::Close(bool retired) {
     lane.swap(lane_);
   }
   if (lane != nullptr) lane->Close();
+  const std::lock_guard pinging(pinging_);
   grpc_ = nullptr;
 }
 
@@ -103,6 +133,8 @@ absl::Status Session::Attempt(PendingCall& call) {
   FlushReleases(call.deadline_);
   Request& request =
       call.request_.emplace(call, call.deadline_, call.snapshots_);
+  in_lane = true;
+  const absl::Cleanup leave = [] { in_lane = false; };
   return Conclude(call, call.Send(*call.lane_, request));
 }
 
@@ -179,7 +211,7 @@ absl::StatusOr<std::shared_ptr<TensorRef>> Session::Find(
 }
 
 void Session::Release(const std::string& handle) {
-  if (in_flight_ >= 0 && releases_.Add(handle))
+  if (in_flight_ >= 0 && !process_.forked() && releases_.Add(handle))
     background_.Post([this] { FlushReleases(Sooner(kGrace)); });
 }
 
@@ -245,15 +277,23 @@ absl::StatusOr<std::shared_ptr<Lane>> Session::Connect(Deadline deadline) {
                          deadline);
   };
   if (settings_->socket_alone()) return open_local(options_.socket, "");
-  REMUL_ASSIGN_OR_RETURN(v1::GetServerInfoResponse server,
-                         grpc_->Describe(deadline));
-  if (options_.transport != Transport::kGrpc) {
-    auto lane = open_local(
-        options_.socket.empty() ? server.socket_path() : options_.socket,
-        server.instance());
+  absl::StatusOr<v1::GetServerInfoResponse> server = grpc_->Describe(deadline);
+  if (options_.transport == Transport::kGrpc) {
+    if (!server.ok()) return server.status();
+  } else if (server.ok()) {
+    const std::string& socket =
+        options_.socket.empty() ? server->socket_path() : options_.socket;
+    auto lane = open_local(socket, server->instance());
+    if (lane.ok()) RememberSocket(endpoint_.target, socket);
     if (lane.ok() || options_.transport == Transport::kLocal) return lane;
+  } else {
+    // A forked child cannot ask, but its parent may have.
+    const std::string socket = RememberedSocket(endpoint_.target);
+    if (!absl::IsFailedPrecondition(server.status()) || socket.empty())
+      return server.status();
+    return open_local(socket, "");
   }
-  return MakeGrpcLane(*grpc_, std::move(server));
+  return MakeGrpcLane(*grpc_, *std::move(server));
 }
 
 }  // namespace remul::internal

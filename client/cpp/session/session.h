@@ -18,9 +18,6 @@ namespace remul::internal {
 class GrpcConnection;
 class SharedArrays;
 
-// FAILED_PRECONDITION in a callback.
-absl::Status CheckMayBlock();
-
 inline absl::Status ClientGone() {
   return absl::FailedPreconditionError(
       "the client that made this tensor is gone");
@@ -35,6 +32,9 @@ class Session : public TensorOwner,
   Session(Endpoint endpoint, std::shared_ptr<const Settings> settings);
   ~Session() override;
 
+  // FAILED_PRECONDITION in a forked child, in a callback, or in a signal's
+  // handler that has interrupted a call.
+  absl::Status CheckMayBlock() const;
   // Connects, unless it is connected.
   absl::Status Reach(Deadline deadline) { return GetLane(deadline).status(); }
   // Waits until no call is in flight, then ends the connections and threads.
@@ -49,6 +49,11 @@ class Session : public TensorOwner,
   // Set by a call that ends as UNAVAILABLE. It does not stop later ones.
   bool lost() const { return lost_; }
   void set_lost(bool lost) { lost_ = lost; }
+
+  // For a session that has calls in flight or is frozen, asks whether its
+  // daemon still answers. If not and `may_freeze`, it is lost; see
+  // Lane::SetFrozen.
+  void CheckFrozen(bool may_freeze);
 
   // Makes attempts until one succeeds or nothing can help. It may go on from
   // one that Start began.
@@ -86,6 +91,7 @@ class Session : public TensorOwner,
       ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<std::shared_ptr<Lane>> Connect(Deadline deadline);
 
+  const Process process_;
   const Endpoint endpoint_;
   const std::shared_ptr<const Settings> settings_;
   const ConnectOptions& options_;
@@ -96,7 +102,10 @@ class Session : public TensorOwner,
   std::atomic<int> in_flight_ = 0;
   std::atomic<bool> retired_ = false;
   std::atomic<bool> lost_ = false;
+  std::atomic<bool> frozen_ = false;
 
+  // Keeps `grpc_` for a ping, which does not count as a call in flight.
+  std::mutex pinging_;
   std::timed_mutex connecting_;
   mutable Mutex mutex_;
   std::string instance_ ABSL_GUARDED_BY(mutex_);

@@ -36,6 +36,10 @@ class Lane {
   }
   // As StagingPool::Age, for the memory that the lane shares with the server.
   virtual void Age() {}
+  // While the server is taken to be frozen, calls fail as UNAVAILABLE, also
+  // those in flight. What the server holds stays. gRPC has pings of its own for
+  // this.
+  virtual void SetFrozen(bool /*frozen*/) {}
   // Ends the lane's own connection and thread. Not to be called from a Done.
   virtual void Close() {}
 

@@ -170,3 +170,36 @@ def test_the_example(daemon):
             sys.executable, ROOT / "examples/unchanged_numpy.py", "300", env=preloaded(daemon)
         )
     assert "matches NumPy" in done.stdout
+
+
+def test_a_fork_that_runs_no_hooks(daemon):
+    source = """
+        import ctypes
+        check(whole((20, 30)), whole((30, 10)))
+        child = ctypes.PyDLL(None)._Fork()
+        random = np.random.default_rng(child)
+        for _ in range(100):
+            check(whole((20, 30)), whole((30, 10)))
+        if not child:
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    with sending(daemon, 201):
+        environment = preloaded(daemon, OPENBLAS_NUM_THREADS="1")
+        assert WARNING not in run(*python(source), env=environment).stderr
+
+
+@pytest.mark.parametrize("runtime", [[]])
+def test_a_program_built_with_address_sanitizer(daemon, tmp_path, runtime):
+    (tmp_path / "main.c").write_text("""
+        void dgemm_(const char*, const char*, int*, int*, int*, double*, double*, int*, double*,
+                    int*, double*, double*, int*);
+        int main(void) {
+          int n = 1;
+          double a = 3, c = 0, one = 1, zero = 0;
+          dgemm_("N", "N", &n, &n, &n, &one, &a, &n, &a, &n, &zero, &c, &n);
+          return c != 9;
+        }
+    """)
+    run("gcc", "-fsanitize=address", *runtime, "main.c", "-lopenblas", "-o", "main", cwd=tmp_path)
+    assert WARNING in run(tmp_path / "main", env=preloaded(daemon)).stderr

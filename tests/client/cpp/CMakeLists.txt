@@ -5,4 +5,6 @@ target_link_libraries(remul_client_fixture PUBLIC remul::client remul_test_suppo
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc)
 remul_test(cpp_client_test SOURCES ${sources}
   LIBRARIES remul_client_fixture remul_proto)
-add_dependencies(cpp_client_test quickstart)
+add_executable(host_program base/host_program.cc)
+target_link_libraries(host_program PRIVATE remul::client absl::strings)
+add_dependencies(cpp_client_test host_program quickstart)

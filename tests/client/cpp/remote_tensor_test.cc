@@ -169,5 +169,36 @@ TEST_P(RemoteTensorTest, AppendAddsFewRowsOrMany) {
               FailsWith(Code::kInvalidArgument, "rows"));
 }
 
+TEST_P(RemoteTensorTest, EachOfSeveralAppendersIsToldItsRows) {
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor w,
+                             client->Put(Numbers({1, 4}, 1), {.name = "w"}));
+  const uint64_t first = w.generation();
+  {
+    std::vector<std::jthread> threads(4);
+    for (uint32_t t = 0; t < threads.size(); ++t) {
+      threads[t] = std::jthread([&, t] {
+        for (uint32_t i = 0; i < 10; ++i) {
+          const Array rows = Numbers({1 + t, 4}, 10 * t + i);
+          REMUL_ASSERT_OK_AND_ASSIGN(const AppendResult added,
+                                     client->AppendRows("w", rows));
+          EXPECT_EQ(Values(added.tensor.Slice(0, added.first_row,
+                                              added.first_row + 1 + t)),
+                    Values(rows));
+        }
+      });
+    }
+  }
+  const Array row = Numbers({1, 4}, 2);
+  for (const uint64_t stale : {first, uint64_t{0}}) {
+    EXPECT_THAT(client->AppendRows("w", row, {.if_generation = stale}),
+                FailsWith(Code::kFailedPrecondition, "generation"));
+  }
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const AppendResult last,
+      client->AppendRows("w", row,
+                         {.if_generation = client->Get("w")->generation()}));
+  EXPECT_EQ(last.first_row, 101);
+}
+
 }  // namespace
 }  // namespace remul

@@ -40,6 +40,10 @@ struct OutputResult {
   // For a product or a gradient, an opaque token for the algorithm that
   // computed it. A later call may give it as its `algorithm`.
   std::string algorithm;
+  // Empty unless the values give reason to doubt the result: the top k of an
+  // f16 product has infinite scores. A process's first goes to standard error
+  // too.
+  std::string warning;
 };
 
 // How the server ran a request.

@@ -45,9 +45,22 @@ struct PutOptions {
   std::optional<RemoteTensor> beside;
 };
 
+struct AppendOptions {
+  // The generation that the name must hold, else FAILED_PRECONDITION.
+  std::optional<uint64_t> if_generation;
+  absl::Duration timeout = kNoTimeout;
+};
+
+struct AppendResult {
+  // Follows the name.
+  RemoteTensor tensor;
+  // Where the rows of this call begin, whatever others have appended.
+  int64_t first_row;
+};
+
 // A connection to one daemon or several. Thread-safe. If a daemon is lost, the
 // calls in flight that no other can take are UNAVAILABLE, and later ones
-// connect again.
+// connect again. In a forked child its calls are FAILED_PRECONDITION.
 class Client {
  public:
   using Callback = std::function<void(absl::StatusOr<MatmulResult>)>;
@@ -121,6 +134,10 @@ class Client {
   absl::StatusOr<RemoteTensor> Append(
       const std::string& name, const Operand& rows,
       absl::Duration timeout = kNoTimeout) const;
+  // The same, with a condition, and it tells where the rows went.
+  absl::StatusOr<AppendResult> AppendRows(
+      const std::string& name, const Operand& rows,
+      const AppendOptions& options = {}) const;
 
   // An array of unspecified values that this client's local lane reads and
   // writes in place, through any view. Making one is slow, so reuse it. Over

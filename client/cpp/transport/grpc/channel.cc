@@ -1,9 +1,13 @@
 #include "client/cpp/transport/grpc/channel.h"
 
+#include <grpc/grpc.h>
+
+#include <atomic>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "client/cpp/base/process.h"
 #include "client/cpp/transport/grpc/streams.h"
 #include "common/retry.h"
 #include "remul/v1/gemm_service.grpc.pb.h"
@@ -15,6 +19,7 @@ using google::protobuf::Message;
 
 std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint,
                                     const Settings& settings) {
+  const SignalsBlocked blocked;  // gRPC starts its threads here.
   grpc::ChannelArguments arguments;
   // The server keeps its responses within its own limit.
   arguments.SetMaxReceiveMessageSize(-1);
@@ -92,6 +97,20 @@ absl::Status GrpcCall::Result() const {
                                                    delay->second.size())));
   }
   return result;
+}
+
+absl::Status GrpcChannel::CheckUsable() {
+  // The last process that was allowed to use it.
+  static constinit std::atomic<int64_t> user = 0;
+  const int64_t id = Process::CurrentId();
+  if (const int64_t last = user;
+      last != 0 && last != id && grpc_is_initialized() != 0 && user != id) {
+    return absl::FailedPreconditionError(
+        "gRPC cannot work in a process that was forked while its parent had a "
+        "client; connect only after the fork, or use the local lane");
+  }
+  user = id;
+  return absl::OkStatus();
 }
 
 GrpcChannel::GrpcChannel(const Endpoint& endpoint, const Settings& settings)

@@ -40,6 +40,10 @@ struct GrpcCall {
 // Thread-safe.
 class GrpcChannel {
  public:
+  // FAILED_PRECONDITION in a child that was forked while gRPC was running. It
+  // would share its parent's poller there, and lack its threads.
+  static absl::Status CheckUsable();
+
   GrpcChannel(const Endpoint& endpoint, const Settings& settings);
 
   // Starts the method that takes `request`. It ends in `queue`, with the tag

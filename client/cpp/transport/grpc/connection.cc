@@ -56,6 +56,7 @@ GrpcConnection::~GrpcConnection() {
 
 absl::StatusOr<v1::GetServerInfoResponse> GrpcConnection::Describe(
     Deadline deadline) {
+  REMUL_RETURN_IF_ERROR(GrpcChannel::CheckUsable());
   v1::GetServerInfoResponse server;
   absl::Status status = Call(v1::GetServerInfoRequest(), &server, deadline);
   if (absl::IsUnavailable(status)) {
@@ -122,7 +123,7 @@ absl::Status GrpcConnection::Call(Exchange& exchange) {
 void GrpcConnection::Start(Exchange& exchange, Done done) {
   std::call_once(reader_started_, [this] {
     queue_ = std::make_unique<GrpcQueue>();
-    reader_ = std::jthread([this] { Read(); });
+    reader_ = StartThread([this] { Read(); });
   });
   auto* const call = new StartedCall;
   call->exchange = &exchange;

@@ -63,6 +63,10 @@ uint8_t* WriteHeader(uint64_t id, int64_t timeout_us, uint8_t* to) {
   return CodedOutputStream::WriteVarint64ToArray(timeout_us, to + 1);
 }
 
+absl::Status Frozen() {
+  return absl::UnavailableError("the server has stopped answering");
+}
+
 absl::Status Parse(std::string_view frame, v1::LocalResponse& response) {
   if (!response.ParseFromArray(frame.data(), static_cast<int>(frame.size())))
     return absl::InternalError("the server's reply cannot be read");
@@ -115,7 +119,7 @@ LocalConnection::LocalConnection(UniqueFd socket, Rings rings)
     : socket_(std::move(socket)),
       rings_(std::move(rings)),
       spins_(HasCoresToSpare()),
-      reader_([this] { Read(); }) {}
+      reader_(StartThread([this] { Read(); })) {}
 
 absl::Status LocalConnection::Call(Exchange& exchange, int attached) {
   Waiter waiter;
@@ -147,6 +151,12 @@ void LocalConnection::Notify(v1::LocalRequest message) {
   ++unattended_;
   SendNotices();
   FindLeader();
+}
+
+void LocalConnection::SetFrozen(bool frozen) {
+  const Lock lock(mutex_);
+  frozen_ = frozen;
+  room_.notify_all();
 }
 
 void LocalConnection::Close() {
@@ -198,11 +208,12 @@ void LocalConnection::Send(Pending call, int attached) {
 absl::StatusOr<bool> LocalConnection::Admit(uint64_t id, Pending& call,
                                             std::string_view frame) {
   Lock lock(mutex_);
-  while (!broken_ && pending_.size() >= window_) {
+  while (!broken_ && !frozen_ && pending_.size() >= window_) {
     if (HasPassed(call.deadline)) return TimedOut();
     room_.wait_until(lock, call.deadline);
   }
   if (broken_) return absl::UnavailableError("the local socket was closed");
+  if (frozen_) return Frozen();
   call.exchange->set_outcome(CallOutcome::kUnknown);
   if (call.waiter == nullptr) ++unattended_;
   pending_.emplace(id, std::move(call));
@@ -217,6 +228,7 @@ absl::Status LocalConnection::Write(std::string_view frame, int attached,
     if (!sent.ok()) broken_ = true;
     if (!sent.ok() || *sent) return sent.status();
     if (HasPassed(deadline)) return TimedOut();
+    if (frozen_) return Frozen();
     AwaitSocket(socket_.get(), POLLOUT);
   }
 }
@@ -326,12 +338,14 @@ void LocalConnection::Dispatch(std::string_view frame) {
 }
 
 void LocalConnection::Expire(Deadline now) {
+  const bool frozen = frozen_;
   std::vector<Pending> abandoned;
   {
     const Lock lock(mutex_);
     SendNotices();
     for (auto& [id, call] : pending_) {
-      if (now < call.deadline) continue;
+      if (call.exchange == nullptr || (!frozen && now < call.deadline))
+        continue;
       if (!call.cancelled) {
         v1::LocalRequest cancel;
         cancel.set_id(id);
@@ -339,13 +353,13 @@ void LocalConnection::Expire(Deadline now) {
         call.cancelled = SendFrame(socket_.get(), cancel.SerializeAsString())
                              .value_or(false);
       }
-      if (now - call.deadline < kGrace) continue;
+      if (!frozen && now - call.deadline < kGrace) continue;
       // It keeps its place in the window until the server answers.
       if (call.waiter != nullptr) ++unattended_;
       abandoned.push_back(std::exchange(call, {}));
     }
   }
-  for (Pending& call : abandoned) Finish(call, TimedOut());
+  for (Pending& call : abandoned) Finish(call, frozen ? Frozen() : TimedOut());
 }
 
 void LocalConnection::Break(const absl::Status& why) {

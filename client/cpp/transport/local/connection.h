@@ -50,6 +50,8 @@ class LocalConnection {
   // Sends `message` when there is room, and ignores the answer. Never blocks.
   void Notify(v1::LocalRequest message) ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // See Lane::SetFrozen.
+  void SetFrozen(bool frozen) ABSL_LOCKS_EXCLUDED(mutex_);
   // Fails the calls in flight and ends the reader. Not for use in a Done.
   void Close() ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -111,6 +113,7 @@ class LocalConnection {
   v1::HelloResponse hello_;
   std::atomic<uint64_t> next_id_ = 1;
   std::atomic<bool> broken_ = false;
+  std::atomic<bool> frozen_ = false;
   // Pending calls without a waiter, and notices. Changed with `mutex_` held.
   std::atomic<int> unattended_ = 0;
   // Changed with `mutex_` held too.

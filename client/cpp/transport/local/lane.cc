@@ -205,6 +205,7 @@ class LocalLane final : public Lane {
     return arrays_->Adopt(std::move(region), geometry);
   }
 
+  void SetFrozen(bool frozen) override { connection_->SetFrozen(frozen); }
   void Age() override { staging_.Age(); }
 
   void Close() override {
@@ -227,6 +228,7 @@ class LocalLane final : public Lane {
                            Region::Create(*connection_, bytes));
     REMUL_ASSIGN_OR_RETURN(std::string handle, Register(*region, deadline));
     region->CloseFile();
+
     return StagingPool::Memory{{region, region->data()}, std::move(handle)};
   }
 

@@ -78,6 +78,8 @@ Array SharedArrays::Adopt(std::unique_ptr<Region> region,
   std::byte* const data = region->data();
   const uintptr_t end = reinterpret_cast<uintptr_t>(data) + region->size();
   const auto forget = [self = shared_from_this(), end](void*) {
+    // The region is the parent's to release.
+    if (self->process_.forked()) return Leak(self);
     std::unique_ptr<Region> last;  // Unmapped after the lock is released.
     const Lock lock(self->mutex_);
     last = std::move(self->by_end_.extract(end).mapped());

@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/base/deadline.h"
+#include "client/cpp/base/process.h"
 #include "client/cpp/base/threads.h"
 #include "client/cpp/transport/local/connection.h"
 #include "common/mapping.h"
@@ -27,7 +28,7 @@ class Region {
       const LocalConnection& connection, int64_t bytes);
 
   Region(UniqueFd fd, Mapping pages)
-      : fd_(std::move(fd)), pages_(std::move(pages)) {}
+      : fd_(std::move(fd)), pages_(std::move(pages)), range_(data(), size()) {}
   ~Region();
 
   std::byte* data() const { return pages_.data(); }
@@ -44,6 +45,7 @@ class Region {
  private:
   UniqueFd fd_;
   const Mapping pages_;
+  const SharedRange range_;
   const int64_t serial_ = NextSerial();
   Mutex mutex_;
   std::weak_ptr<LocalConnection> connection_ ABSL_GUARDED_BY(mutex_);
@@ -64,6 +66,7 @@ class SharedArrays : public std::enable_shared_from_this<SharedArrays> {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
+  const Process process_;
   std::atomic<bool> empty_ = true;
   Mutex mutex_;
   std::map<uintptr_t, std::unique_ptr<Region>> by_end_ ABSL_GUARDED_BY(mutex_);

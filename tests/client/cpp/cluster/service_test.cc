@@ -171,5 +171,35 @@ TEST_P(ServiceTest, CallsFollowStoredTensorsAndPreloadedOnesAreEverywhere) {
   EXPECT_THAT(client.Matmul(a, own), FailsWith(Code::kUnavailable, ""));
 }
 
+TEST(FrozenDaemonTest, LocalCallsFailOverAndItsTensorsStay) {
+  REMUL_ASSERT_OK_AND_ASSIGN(const auto first, DaemonProcess::Start());
+  REMUL_ASSERT_OK_AND_ASSIGN(const auto second, DaemonProcess::Start());
+  const Array a = Numbers({3, 3}, 1);
+  const Floats square = Times(a.view(), a.view());
+  REMUL_ASSERT_OK(Client::Connect(first->address())->Put(a, {.name = "here"}));
+  REMUL_ASSERT_OK(
+      Client::Connect(second->address())->Put(a, {.name = "there"}));
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const Client client,
+      Client::Connect(first->address() + "," + second->address(),
+                      {Transport::kLocal}));
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const RemoteTensor own,
+      client.Put(a, {.beside = client.Get("here").value()}));
+
+  first->Pause();
+  auto bound = client.Submit(a, own);
+  std::vector<std::future<absl::StatusOr<MatmulResult>>> calls(8);
+  for (auto& call : calls) call = client.Submit(a, a);
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor there, client.Get("there"));
+  EXPECT_EQ(Values(client.Matmul(a, there)), square);
+  for (auto& call : calls) EXPECT_EQ(Values(call.get()), square);
+  EXPECT_THAT(bound.get(), FailsWith(Code::kUnavailable, "answering"));
+
+  first->Resume();
+  EXPECT_TRUE(Eventually([&] { return client.addresses().size() == 2; }));
+  EXPECT_EQ(Values(client.Matmul(a, own)), square);
+}
+
 }  // namespace
 }  // namespace remul

@@ -114,5 +114,39 @@ TEST_P(SubmitTest, TwoHundredThreadsShareAClient) {
   }
 }
 
+TEST_P(SubmitTest, ATimeoutHoldsWhileACallWaitsItsTurn) {
+  const Array tall = Numbers({300000, 4}, 1);
+  const Array b = Numbers({4, 4}, 2);
+  daemon->Pause();
+  std::vector<std::future<absl::StatusOr<MatmulResult>>> ahead(10);
+  for (auto& call : ahead) call = client->Submit(tall, b);
+  // It must end although none of those can.
+  EXPECT_THAT(
+      client->Submit(tall, b, {.timeout = absl::Milliseconds(50)}).get(),
+      FailsWith(Code::kDeadlineExceeded, ""));
+  daemon->Resume();
+  for (auto& call : ahead) REMUL_ASSERT_OK(call.get());
+}
+
+TEST_P(SubmitTest, ATimeoutMayBeOfAnyLength) {
+  const Array a = Numbers({4, 4}, 1);
+  const Array tall = Numbers({300000, 4}, 2);
+  for (const absl::Duration timeout : {absl::Hours(24 * 30), absl::Hours(1e6),
+                                       absl::Seconds(9e18), kNoTimeout}) {
+    REMUL_ASSERT_OK_AND_ASSIGN(const Client other,
+                               Connect({.timeout = timeout}));
+    REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor w,
+                               other.Put(tall, {.timeout = timeout}));
+    REMUL_ASSERT_OK(w.Read(timeout));
+    REMUL_ASSERT_OK(other.Empty(DType::kF32, {4}, timeout));
+    REMUL_ASSERT_OK(other.Submit(w, a, {.timeout = timeout}).get());
+    EXPECT_EQ(Values(other.Submit(a, a, {.timeout = timeout}).get()),
+              Times(a.view(), a.view()));
+  }
+  EXPECT_THAT(
+      client->Submit(a, a, {.timeout = -absl::InfiniteDuration()}).get(),
+      FailsWith(Code::kDeadlineExceeded, ""));
+}
+
 }  // namespace
 }  // namespace remul

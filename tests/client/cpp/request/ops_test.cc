@@ -413,5 +413,45 @@ TEST_P(OpsTest, AnyNumberOfOutputsComesBack) {
   }
 }
 
+TEST_P(OpsTest, ScoresThatOverflowF16AreNamed) {
+  // 256, and the rows 256, 512 and 1024.
+  const uint16_t query = 0x5c00;
+  const uint16_t rows[] = {0x5c00, 0x6000, 0x6400};
+  const View a(&query, DType::kF16, {1, 1});
+  const View b(rows, DType::kF16, {1, 3});
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    EXPECT_THAT(client->Matmul(a, b, {.top_k = 1}).value().warning,
+                testing::HasSubstr("65504"));
+  }
+  EXPECT_EQ(client->Matmul(a, b, {.alpha = 0.125, .top_k = 1}).value().warning,
+            "");
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const MatmulResult advised,
+      client->Matmul(a, b, {.out_dtype = DType::kF32, .top_k = 1}));
+  EXPECT_EQ(Elements<int64_t>(*advised.indices), Indices{2});
+
+  Chain chain;
+  uint16_t best = 0;
+  const auto top =
+      chain.TopK(chain.Matmul(a, b), 1,
+                 {.values = {MutableView(&best, DType::kF16, {1, 1})}});
+  EXPECT_THAT(client->Run(chain).value()[top.values].warning,
+              testing::HasSubstr("65504"));
+}
+
+TEST_P(OpsTest, TheAdviceForAStoredI8MatrixGivesTheAnswer) {
+  const int8_t weights[] = {100, -50};
+  const RemoteTensor w = client->Put(View(weights, {2, 1})).value();
+  const float query[] = {0.254F, 0.1F};
+  EXPECT_THAT(client->Matmul(View(query, {1, 2}), w),
+              FailsWith(Code::kInvalidArgument, "scale_a"));
+  const float scale = 0.002F;
+  const int8_t quantised[] = {127, 50};
+  EXPECT_THAT(Values(client->Matmul(
+                  View(quantised, {1, 2}), w,
+                  {.scale_a = View(&scale, Dims()), .out_dtype = DType::kF32})),
+              testing::ElementsAre(testing::FloatNear(20.4F, 1e-4F)));
+}
+
 }  // namespace
 }  // namespace remul

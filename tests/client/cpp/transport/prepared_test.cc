@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <future>
 #include <tuple>
 
@@ -151,6 +153,23 @@ TEST(ReplyReaderTest, AgreesWithProtobufOrDeclines) {
     }
   }
   EXPECT_GT(declined, 0);
+}
+
+TEST(PreparedCallsTest, TheCacheStaysWithinItsBytes) {
+  REMUL_ASSERT_OK_AND_ASSIGN(const auto daemon, DaemonProcess::Start());
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const Client client,
+      Client::Connect(daemon->address(), {Transport::kLocal}));
+  const float one = 1;
+  const View a(&one, {1, 1});
+  const size_t before = mallinfo2().uordblks;
+  // Kept, these would take over 20 MiB.
+  std::vector<std::future<absl::StatusOr<MatmulResult>>> calls(100);
+  for (int alpha = 0; alpha < 25000;) {
+    for (auto& call : calls) call = client.Submit(a, a, {.alpha = alpha++});
+    for (auto& call : calls) REMUL_ASSERT_OK(call.get());
+  }
+  EXPECT_LT(mallinfo2().uordblks, before + (10 << 20));
 }
 
 }  // namespace
