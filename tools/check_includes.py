@@ -33,10 +33,10 @@ CLIENT_LAYERS = (
 # The public headers that those folders may include, by the first that may. The others, and the
 # public classes themselves, are for the top alone.
 CLIENT_HEADERS = {
-    "base": ("array", "connect_options", "dtype", "geometry", "view"),
-    "request": ("call", "matmul", "operand", "top_k"),
+    "base": ("array", "connect_options", "dtype", "geometry", "program_info", "view"),
+    "request": ("call", "matmul", "operand", "program_call", "top_k"),
 }
-PUBLIC_CLASS = re.compile(r"\b(Client|RemoteTensor)\b")
+PUBLIC_CLASS = re.compile(r"\b(Client|RemoteProgram|RemoteTensor)\b")
 
 # What a top folder may include of the others. Tests may include anything.
 VISIBLE = {"common": (), "server": ("common",), "client": ("common",), "examples": ()}
@@ -96,7 +96,7 @@ def public_classes(root: Path, file: str) -> Iterator[str]:
     if client_layer(file):
         for number, line in enumerate((root / file).read_text().splitlines(), 1):
             if match := PUBLIC_CLASS.search(line.partition("//")[0]):
-                yield f"{file}:{number}: {match[1]}: lower layers take a TensorRef or a Session"
+                yield f"{file}:{number}: {match[1]}: lower layers take a StoredRef or a Session"
 
 
 def broken_rules(root: Path, file: str, header: str) -> Iterator[str]:

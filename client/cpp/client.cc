@@ -12,11 +12,12 @@ namespace {
 using internal::After;
 using internal::Cluster;
 using internal::Deadline;
+using internal::NameKind;
 using internal::Request;
 using internal::Results;
 using internal::RunCall;
+using internal::StoredRef;
 using internal::TensorRef;
-using internal::TensorRefs;
 using internal::Wrap;
 
 // Has a lane make an array.
@@ -37,20 +38,23 @@ struct EmptyCall final : internal::PendingCall {
 
 ServerInfo ToServerInfo(const v1::GetServerInfoResponse& from) {
   const v1::Limits& limits = from.limits();
-  ServerInfo info{.version = from.version(),
-                  .instance = from.instance(),
-                  .socket_path = from.socket_path(),
-                  .limits = {limits.max_message_bytes(), limits.max_rank(),
-                             limits.max_ops(), limits.max_name_bytes(),
-                             limits.max_work_ms(), limits.lease_grace_ms(),
-                             limits.upload_idle_ms(), limits.max_pinned_bytes(),
-                             limits.max_queued_bytes(), limits.max_top_k(),
-                             limits.max_tensors(), limits.max_regions(),
-                             limits.max_leases(), limits.max_connections()},
-                  .features = {from.features().begin(), from.features().end()},
-                  .pinned_bytes = from.pinned_bytes(),
-                  .queued_bytes = from.queued_bytes(),
-                  .tenant = from.tenant()};
+  ServerInfo info{
+      .version = from.version(),
+      .instance = from.instance(),
+      .socket_path = from.socket_path(),
+      .limits = {limits.max_message_bytes(), limits.max_rank(),
+                 limits.max_ops(), limits.max_name_bytes(),
+                 limits.max_work_ms(), limits.lease_grace_ms(),
+                 limits.upload_idle_ms(), limits.max_pinned_bytes(),
+                 limits.max_queued_bytes(), limits.max_top_k(),
+                 limits.max_tensors(), limits.max_regions(),
+                 limits.max_leases(), limits.max_connections(),
+                 limits.max_program_nodes(), limits.max_program_rows(),
+                 limits.max_sequence_rows()},
+      .features = {from.features().begin(), from.features().end()},
+      .pinned_bytes = from.pinned_bytes(),
+      .queued_bytes = from.queued_bytes(),
+      .tenant = from.tenant()};
   for (const v1::DeviceInfo& device : from.devices()) {
     info.devices.push_back({.kind = device.kind(),
                             .name = device.name(),
@@ -126,47 +130,45 @@ absl::StatusOr<RemoteTensor> Client::Put(const Operand& source,
   v1::Store store;
   REMUL_RETURN_IF_ERROR(internal::SetStore(options.name, options.ttl,
                                            options.if_generation, store));
-  TensorRefs copies;
-  if (!options.name.empty() && cluster_->only() == nullptr) {
-    const auto found = FindCopies(*cluster_, options.name, deadline);
-    if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
-    copies = found.value_or(TensorRefs());
-  }
-  const auto encode = [&](Request& request) {
-    auto& tensors = request.placement().tensors;
-    if (!copies.empty()) tensors.push_back(copies[0].get());
-    if (options.beside)
-      tensors.push_back(Operand(*options.beside).stored()->tensor.get());
-    SetDevice(options.device, request);
-    REMUL_RETURN_IF_ERROR(AddCopy(
-        "source", source, {"out", OutputOptions{.keep = true}}, request));
-    *request.outputs()[0].message->mutable_store() = store;
-    return absl::OkStatus();
+  absl::StatusOr<RemoteTensor> tensor;
+  const auto put = [&](const StoredRef* old) {
+    const auto encode = [&](Request& request) {
+      auto& stored = request.placement().stored;
+      if (old != nullptr) stored.push_back(old);
+      if (options.beside)
+        stored.push_back(Operand(*options.beside).stored()->tensor.get());
+      SetDevice(options.device, request);
+      REMUL_RETURN_IF_ERROR(AddCopy(
+          "source", source, {"out", OutputOptions{.keep = true}}, request));
+      *request.outputs()[0].message->mutable_store() = store;
+      return absl::OkStatus();
+    };
+    const auto decode = [](Results results) { return *results.Take().kept; };
+    tensor = RunCall<RemoteTensor>(*cluster_, deadline, encode, decode);
+    return tensor.status();
   };
-  const auto decode = [](Results results) { return *results.Take().kept; };
-  absl::StatusOr<RemoteTensor> tensor =
-      RunCall<RemoteTensor>(*cluster_, deadline, encode, decode);
-  // If one of these stays, Get says so.
-  for (size_t i = 1; tensor.ok() && i < copies.size(); ++i)
-    internal::Delete(*copies[i], copies[i]->version().generation, deadline)
-        .IgnoreError();
+  REMUL_RETURN_IF_ERROR(
+      ReplaceName(*cluster_, NameKind::kTensor, options.name, deadline, put));
   return tensor;
 }
 
 absl::StatusOr<RemoteTensor> Client::Get(const std::string& name,
                                          absl::Duration timeout) const {
-  REMUL_ASSIGN_OR_RETURN(auto tensor,
-                         FindName(*cluster_, name, After(timeout)));
-  return Wrap(std::move(tensor));
+  REMUL_ASSIGN_OR_RETURN(
+      const auto tensor,
+      FindName(*cluster_, NameKind::kTensor, name, After(timeout)));
+  return Wrap(std::static_pointer_cast<TensorRef>(tensor));
 }
 
 absl::StatusOr<std::vector<RemoteTensor>> Client::List(
     const std::string& prefix, absl::Duration timeout) const {
-  REMUL_ASSIGN_OR_RETURN(const TensorRefs found,
-                         ListTensors(*cluster_, prefix, After(timeout)));
+  REMUL_ASSIGN_OR_RETURN(
+      const auto found,
+      ListNames(*cluster_, NameKind::kTensor, prefix, After(timeout)));
   std::vector<RemoteTensor> tensors;
   tensors.reserve(found.size());
-  for (const auto& tensor : found) tensors.push_back(Wrap(tensor));
+  for (const auto& tensor : found)
+    tensors.push_back(Wrap(std::static_pointer_cast<TensorRef>(tensor)));
   return tensors;
 }
 
@@ -195,9 +197,10 @@ absl::StatusOr<AppendResult> Client::AppendRows(
   const Deadline deadline = After(options.timeout);
   int64_t count = 0;
 
-  std::shared_ptr<TensorRef> holder;
+  std::shared_ptr<StoredRef> holder;
   if (cluster_->only() == nullptr) {
-    REMUL_ASSIGN_OR_RETURN(holder, FindName(*cluster_, name, deadline));
+    REMUL_ASSIGN_OR_RETURN(
+        holder, FindName(*cluster_, NameKind::kTensor, name, deadline));
   }
   const auto encode = [&](Request& request) -> absl::Status {
     REMUL_ASSIGN_OR_RETURN(const Request::Source source,
@@ -207,7 +210,7 @@ absl::StatusOr<AppendResult> Client::AppendRows(
     append.mutable_tensor()->set_if_generation(
         options.if_generation.value_or(0));
     count = source.geometry.rank() > 0 ? source.geometry.shape()[0] : 0;
-    if (holder) request.placement().tensors.push_back(holder.get());
+    if (holder) request.placement().stored.push_back(holder.get());
     request.AddInput(source, *append.mutable_rows());
     return absl::OkStatus();
   };

@@ -16,7 +16,7 @@ Time Now() { return std::chrono::steady_clock::now(); }
 
 }  // namespace
 
-Driver::Driver(const Client& client, std::vector<Operands> kinds,
+Driver::Driver(const Client& client, std::vector<std::unique_ptr<Calls>> kinds,
                Options options)
     : client_(client),
       kinds_(std::move(kinds)),
@@ -26,19 +26,21 @@ Driver::Driver(const Client& client, std::vector<Operands> kinds,
       slots_(options.slots) {
   std::vector<double> weights;
   size_t samples = 0;
-  for (const Operands& kind : kinds_) {
-    weights.push_back(kind.work().weight);
-    samples += kind.samples();
+  for (const auto& kind : kinds_) {
+    weights.push_back(kind->work().weight);
+    samples += kind->counts().samples;
   }
   draw_kind_ = {weights.begin(), weights.end()};
   samples_.reserve(samples);  // Slots point into it.
   for (int i = 0; i < options.slots; ++i) {
-    slots_[i] = {.index = i, .input = 2 * i};
+    slots_[i].driver = this;
+    slots_[i].index = i;
+    slots_[i].input = 2 * i;
     idle_.push_back(&slots_[i]);
   }
 }
 
-Tally Driver::Drive(Time begin, Time end, bool sample) {
+Stats Driver::Drive(Time begin, Time end, bool sample) {
   begin_ = begin;
   end_ = end;
   sampled_.assign(sample ? kinds_.size() : 0, 0);
@@ -58,7 +60,7 @@ Tally Driver::Drive(Time begin, Time end, bool sample) {
   }
   std::unique_lock lock(mutex_);
   slot_freed_.wait(lock, [&] { return idle_.size() == slots_.size(); });
-  return std::exchange(tally_, {});
+  return std::exchange(stats_, {});
 }
 
 void Driver::DriveOpen() {
@@ -78,7 +80,7 @@ void Driver::DriveOpen() {
     if (slot == nullptr) {
       std::poisson_distribution<int64_t> later((length - due) * options_.rate);
       const std::lock_guard lock(mutex_);
-      tally_.missed = 1 + later(random_);
+      stats_.missed = 1 + later(random_);
       return;
     }
     Call(*slot, start);
@@ -88,37 +90,30 @@ void Driver::DriveOpen() {
 
 void Driver::Call(Slot& slot, Time start) {
   const int drawn = draw_kind_(random_);
-  Operands& kind = kinds_[drawn];
+  Calls& kind = *kinds_[drawn];
   slot.input ^= 1;
   slot.start = start;
   slot.work = &kind.work();
   slot.sample = nullptr;
-  if (!sampled_.empty() && sampled_[drawn] < kind.samples() &&
-      start >= begin_ + (end_ - begin_) / kind.samples() * sampled_[drawn]) {
-    slot.sample =
-        &samples_.emplace_back(Sample{&kind, sampled_[drawn]++, slot.input});
+  if (!sampled_.empty() && sampled_[drawn] < kind.counts().samples &&
+      start >=
+          begin_ + (end_ - begin_) / kind.counts().samples * sampled_[drawn]) {
+    slot.sample = &samples_.emplace_back(
+        Sample{&kind, options_.slots + sampled_[drawn]++, slot.input});
   }
-  MatmulOptions options{.alpha = kind.alpha(),
-                        .out = slot.sample
-                                   ? kind.SampleResult(slot.sample->index)
-                                   : kind.SlotResult(slot.index),
-                        .timeout = options_.timeout};
-  if (options_.synchronous)
-    return Record(slot, client_.Matmul(kind.A(slot.input), kind.B(), options));
-  client_.Submit(kind.A(slot.input), kind.B(), std::move(options),
-                 [this, &slot](const absl::StatusOr<MatmulResult>& result) {
-                   Record(slot, result);
-                 });
+  kind.Call(client_, slot.input, slot.sample ? slot.sample->result : slot.index,
+            options_.timeout, options_.synchronous, slot);
 }
 
-void Driver::Record(Slot& slot, const absl::StatusOr<MatmulResult>& result) {
+void Driver::Record(Slot& slot, const absl::Status& status,
+                    const CallReport* report) {
   const std::chrono::nanoseconds latency = Now() - slot.start;
   const std::lock_guard lock(mutex_);
-  if (result.ok()) {
-    tally_.AddCall(*slot.work, latency.count(), result->report);
+  if (status.ok()) {
+    stats_.AddCall(*slot.work, latency.count(), *report);
     if (slot.sample != nullptr) slot.sample->succeeded = true;
   } else {
-    tally_.AddError(result.status());
+    stats_.AddError(status);
   }
   idle_.push_back(&slot);
   any_idle_ = true;
@@ -142,10 +137,11 @@ Driver::Slot* Driver::TakeSlot(Time until) {
   return slot;
 }
 
-void Driver::Check(Tally& tally) {
+void Driver::Check(Stats& stats) {
   for (const Sample& sample : samples_) {
     if (sample.succeeded)
-      tally.AddCheck(sample.kind->Check(sample.input, sample.index));
+      stats.AddCheck(sample.kind->Check(client_, sample.input, sample.result,
+                                        options_.timeout));
   }
 }
 

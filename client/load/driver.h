@@ -5,12 +5,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <random>
 #include <vector>
 
-#include "client/load/operands.h"
-#include "client/load/tally.h"
+#include "client/load/calls.h"
+#include "client/load/stats.h"
 #include "remul/client.h"
 
 namespace remul::load {
@@ -24,31 +25,38 @@ class Driver {
     int slots;
     // Calls a second in an open loop; 0 for a closed one.
     double rate;
-    // Uses Matmul, not Submit. For a closed loop with one slot.
+    // Makes blocking calls. For a closed loop with one slot.
     bool synchronous;
     absl::Duration timeout;
     uint64_t seed;
   };
 
   // `kinds` were made for `client` and `options.slots`.
-  Driver(const Client& client, std::vector<Operands> kinds, Options options);
+  Driver(const Client& client, std::vector<std::unique_ptr<Calls>> kinds,
+         Options options);
 
   // Starts calls from `begin` to `end`, and waits for their answers. With
   // `sample`, which may be asked once, results from all of that time are kept.
-  Tally Drive(Time begin, Time end, bool sample);
+  Stats Drive(Time begin, Time end, bool sample);
 
   // Adds the verdicts on the kept results.
-  void Check(Tally& tally);
+  void Check(Stats& stats);
 
  private:
   struct Sample {
-    Operands* kind;
-    int index;
+    Calls* kind;
+    int result;
     int input;
     bool succeeded = false;
   };
   // A call in flight.
-  struct Slot {
+  struct Slot final : Receiver {
+    void Receive(const absl::Status& status,
+                 const CallReport* report) override {
+      driver->Record(*this, status, report);
+    }
+
+    Driver* driver = nullptr;
     int index = 0;
     int input = 0;
     Time start;
@@ -58,12 +66,12 @@ class Driver {
 
   void DriveOpen();
   void Call(Slot& slot, Time start);
-  void Record(Slot& slot, const absl::StatusOr<MatmulResult>& result);
+  void Record(Slot& slot, const absl::Status& status, const CallReport* report);
   // Null if none is idle by `until`.
   Slot* TakeSlot(Time until);
 
   const Client& client_;
-  std::vector<Operands> kinds_;
+  std::vector<std::unique_ptr<Calls>> kinds_;
   const Options options_;
   const std::chrono::microseconds spin_;
   std::mt19937_64 random_;
@@ -78,7 +86,7 @@ class Driver {
 
   // Guards the two below, and each sample's outcome.
   std::mutex mutex_;
-  Tally tally_;
+  Stats stats_;
   std::vector<Slot*> idle_;
   std::atomic<bool> any_idle_ = true;
   std::condition_variable slot_freed_;

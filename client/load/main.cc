@@ -34,9 +34,9 @@ enum ExitStatus : uint8_t {
 constexpr int kMaxInFlight = 65536;
 
 struct Flags {
-  Plan plan;
+  Scenario scenario;
   std::string lane = "auto";
-  std::map<std::string, std::string> work = {{"shape", "1x4096x4096"}};
+  std::map<std::string, std::string> work;
   std::string token_file;
   bool tls = false;
   TlsOptions tls_options;
@@ -62,13 +62,14 @@ CLI::Validator Between(double low, double high) {
 }
 
 void Declare(CLI::App& app, Flags& flags) {
-  Plan& plan = flags.plan;
+  Scenario& scenario = flags.scenario;
   app.option_defaults()->always_capture_default();
-  app.add_option("--address", plan.address,
+  app.add_option("--address", scenario.address,
                  "HOST:PORT,... Default: $REMUL_ADDRESS, else localhost:7365");
   app.add_option("--lane", flags.lane, "How to reach the server")
       ->transform(CLI::IsMember({"auto", "grpc", "local"}, CLI::ignore_case));
-  app.add_option("--socket", plan.connect.socket, "The local lane's socket");
+  app.add_option("--socket", scenario.connect.socket,
+                 "The local lane's socket");
   app.add_option("--token-file", flags.token_file,
                  "Holds the bearer token. Default: $REMUL_TOKEN is the token")
       ->check(CLI::ExistingFile);
@@ -85,7 +86,7 @@ void Declare(CLI::App& app, Flags& flags) {
     });
   }
   app.add_flag_callback(
-      "--no-retry", [&plan] { plan.connect.retry = false; },
+      "--no-retry", [&scenario] { scenario.connect.retry = false; },
       "Count each refusal by a full queue, and do not try again");
 
   CLI::Option* mix =
@@ -106,6 +107,11 @@ void Declare(CLI::App& app, Flags& flags) {
             "The result's type. Default: i32 for i8, f32 for e4m3 and e5m2, "
             "else A's");
   add_field("--b", "b", "stored (the default) or sent");
+  add_field("--program", "program",
+            "A stored program to call, in place of a product");
+  add_field("--rows", "rows", "Rows in a call of the program. Default: 1");
+  add_field("--length", "length", "Rows in each sequence. Default: all");
+  add_field("--ids", "ids", "Integer inputs are below this. Default: 2");
   add_field("--memory", "memory", "plain (the default) or shared");
 
   CLI::Option* closed = app.add_option("--concurrency", flags.concurrencies,
@@ -121,22 +127,23 @@ void Declare(CLI::App& app, Flags& flags) {
                  "Open loop: further calls wait")
       ->check(Between(1, kMaxInFlight))
       ->needs(open);
-  app.add_option("--connections", plan.connections,
+  app.add_option("--connections", scenario.connections,
                  "Clients that share the calls")
       ->check(Between(1, 1024));
-  app.add_option("--warmup", plan.warmup_seconds, "Seconds before each run")
+  app.add_option("--warmup", scenario.warmup_seconds, "Seconds before each run")
       ->check(Between(0, 1e6));
-  app.add_option("--duration", plan.seconds, "Measured seconds of each run")
+  app.add_option("--duration", scenario.seconds, "Measured seconds of each run")
       ->check(Between(1e-3, 1e6));
-  app.add_option("--timeout", plan.timeout_seconds, "Seconds for each call")
+  app.add_option("--timeout", scenario.timeout_seconds, "Seconds for each call")
       ->check(Between(1e-6, 1e6));
-  app.add_option("--samples", plan.samples,
+  app.add_option("--samples", scenario.samples,
                  "Results of each kind to check in each run")
       ->check(Between(1, 1e6));
-  app.add_option("--max-memory", plan.max_memory,
+  app.add_option("--max-memory", scenario.max_memory,
                  "For the arrays, such as 8GiB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
-  app.add_option("--seed", plan.seed, "For the data, the mix and the arrivals");
+  app.add_option("--seed", scenario.seed,
+                 "For the data, the mix and the arrivals");
   app.add_option("--format", flags.format, "Of the output")
       ->transform(CLI::IsMember({"table", "csv", "json"}, CLI::ignore_case));
   app.add_option("--output", flags.output, "A file. Default: standard output");
@@ -153,28 +160,30 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   return text;
 }
 
-absl::StatusOr<Plan> MakePlan(const Flags& flags) {
-  Plan plan = flags.plan;
-  if (flags.tls) plan.connect.tls = flags.tls_options;
+absl::StatusOr<Scenario> MakeScenario(const Flags& flags) {
+  Scenario scenario = flags.scenario;
+  if (flags.tls) scenario.connect.tls = flags.tls_options;
   if (!flags.token_file.empty()) {
-    REMUL_ASSIGN_OR_RETURN(plan.connect.token, ReadToken(flags.token_file));
+    REMUL_ASSIGN_OR_RETURN(scenario.connect.token, ReadToken(flags.token_file));
   }
   for (const Transport lane : {Transport::kGrpc, Transport::kLocal}) {
-    if (flags.lane == TransportName(lane)) plan.connect.transport = lane;
+    if (flags.lane == TransportName(lane)) scenario.connect.transport = lane;
   }
   if (flags.mix.empty()) {
-    REMUL_ASSIGN_OR_RETURN(plan.work.emplace_back(), ParseWork(flags.work));
+    auto fields = flags.work;
+    if (!fields.contains("program")) fields.emplace("shape", "1x4096x4096");
+    REMUL_ASSIGN_OR_RETURN(scenario.work.emplace_back(), ParseWork(fields));
   } else {
-    REMUL_ASSIGN_OR_RETURN(plan.work, ReadMix(flags.mix));
+    REMUL_ASSIGN_OR_RETURN(scenario.work, ReadMix(flags.mix));
   }
   for (const double rate : flags.rates)
-    plan.levels.push_back({flags.max_in_flight, rate});
+    scenario.levels.push_back({flags.max_in_flight, rate});
   if (flags.rates.empty()) {
     for (const int concurrency : flags.concurrencies)
-      plan.levels.push_back({concurrency});
+      scenario.levels.push_back({concurrency});
   }
-  plan.progress = isatty(STDERR_FILENO) != 0;
-  return plan;
+  scenario.progress = isatty(STDERR_FILENO) != 0;
+  return scenario;
 }
 
 void Complain(const absl::Status& status, const char* what = "") {
@@ -183,11 +192,11 @@ void Complain(const absl::Status& status, const char* what = "") {
 }
 
 absl::StatusOr<ExitStatus> RunFlags(const Flags& flags) {
-  REMUL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(flags));
+  REMUL_ASSIGN_OR_RETURN(const Scenario scenario, MakeScenario(flags));
   // A bad path shows before the runs, and an old file lasts until their end.
   if (!flags.output.empty() && !std::ofstream(flags.output, std::ios::app))
     return absl::ErrnoToStatus(errno, flags.output);
-  REMUL_ASSIGN_OR_RETURN(const Results results, RunPlan(plan));
+  REMUL_ASSIGN_OR_RETURN(const Results results, RunScenario(scenario));
 
   std::ofstream file;
   if (!flags.output.empty()) file.open(flags.output);
@@ -199,8 +208,8 @@ absl::StatusOr<ExitStatus> RunFlags(const Flags& flags) {
   const absl::Status written =
       out ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write");
 
-  Tally all;
-  for (const Run& run : results.runs) all.Merge(run.tally);
+  Stats all;
+  for (const Run& run : results.runs) all.Merge(run.stats);
   Complain(all.first_wrong, "WRONG RESULT: ");
   Complain(all.first_error, "a call failed: ");
   Complain(all.first_refusal, "a call was refused: ");

@@ -2,9 +2,11 @@
 #define REMUL_CLIENT_LOAD_OPERANDS_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "client/load/calls.h"
 #include "client/load/projection.h"
 #include "client/load/work.h"
 #include "remul/client.h"
@@ -22,46 +24,31 @@ struct Weights {
   Projection projection;
 };
 
-// One connection's arrays for one kind of call. A call in flight has a slot,
-// with two inputs to alternate between and a result. A call that is to be
-// checked writes to a sample's result instead, which is then left alone.
-class Operands {
+// The calls of a product.
+class Operands final : public Calls {
  public:
-  struct Counts {
-    int slots;
-    int samples;
-  };
-
   // The memory that Create takes.
   static double Bytes(const Work& work, Counts counts);
-  // `work` and `weights` must outlive the result.
-  static absl::StatusOr<Operands> Create(const Client& client, const Work& work,
-                                         const Weights& weights, Counts counts,
-                                         uint64_t seed, absl::Duration timeout);
+  // `weights` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<Calls>> Create(
+      const Client& client, const Work& work, const Weights& weights,
+      Counts counts, uint64_t seed, absl::Duration timeout);
 
-  const Work& work() const { return *work_; }
-  double alpha() const { return alpha_; }
-  int samples() const { return counts_.samples; }
-
-  // All inputs differ. `input` is below twice the number of slots.
-  View A(int input) const;
-  Operand B() const;
-  MutableView SlotResult(int slot) { return Result(slot); }
-  MutableView SampleResult(int sample) {
-    return Result(counts_.slots + sample);
-  }
-  absl::Status Check(int input, int sample) {
-    return weights_->projection.Check(A(input), SampleResult(sample));
+  void Call(const Client& client, int input, int result, absl::Duration timeout,
+            bool wait, Receiver& receiver) override;
+  absl::Status Check(const Client& /*client*/, int input, int result,
+                     absl::Duration /*timeout*/) override {
+    return weights_->projection.Check(A(input), Result(result));
   }
 
  private:
   Operands(const Work& work, const Weights& weights, Counts counts);
 
+  View A(int input) const;
+  Operand B() const;
   MutableView Result(int index);
 
-  const Work* work_;
   const Weights* weights_;
-  Counts counts_;
   double alpha_;
   Geometry a_geometry_;
   Geometry b_geometry_;

@@ -14,6 +14,14 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Json Describe(const Work& work) {
+  if (!work.program.empty()) {
+    return {{"name", work.name},
+            {"weight", work.weight},
+            {"program", work.program},
+            {"rows", work.rows},
+            {"sequences", work.sequences()},
+            {"memory", work.shared ? "shared" : "plain"}};
+  }
   return {{"name", work.name},
           {"weight", work.weight},
           {"shape", work.shape()},
@@ -26,8 +34,8 @@ Json Describe(const Work& work) {
 
 // Every figure of a run. All three formats take them from here.
 Json Describe(const Run& run) {
-  const Tally& tally = run.tally;
-  const Histogram& latency = tally.latency_ns;
+  const Stats& stats = run.stats;
+  const Histogram& latency = stats.latency_ns;
   const auto calls = static_cast<double>(latency.count());
   const auto mean = [&](double sum) { return calls == 0 ? 0 : sum / calls; };
   const auto us = [](auto ns) { return static_cast<double>(ns) / 1e3; };
@@ -38,15 +46,15 @@ Json Describe(const Run& run) {
       {"connections", run.connections},
       {"seconds", run.seconds},
       {"calls", latency.count()},
-      {"errors", tally.errors},
-      {"refused", tally.refused},
-      {"missed", tally.missed},
-      {"checked", tally.checked},
-      {"wrong", tally.wrong},
+      {"errors", stats.errors},
+      {"refused", stats.refused},
+      {"missed", stats.missed},
+      {"checked", stats.checked},
+      {"wrong", stats.wrong},
       {"calls_per_s", calls / run.seconds},
-      {"tflops", tally.flops / run.seconds / 1e12},
-      {"gb_per_s", tally.bytes / run.seconds / 1e9},
-      {"mean_merged", mean(tally.merged)},
+      {"tflops", stats.flops / run.seconds / 1e12},
+      {"gb_per_s", stats.bytes / run.seconds / 1e9},
+      {"mean_merged", mean(stats.merged)},
       {"latency_us",
        {{"mean", us(latency.mean())},
         {"p50", us(latency.Percentile(0.5))},
@@ -54,11 +62,11 @@ Json Describe(const Run& run) {
         {"p999", us(latency.Percentile(0.999))},
         {"max", us(latency.max())}}},
       {"time_us",
-       {{"queue", us(mean(tally.queue_ns))},
-        {"run", us(mean(tally.run_ns))},
-        {"copy", us(mean(tally.copy_ns))},
-        {"compute", us(mean(tally.compute_ns))},
-        {"rest", us(latency.mean() - mean(tally.queue_ns + tally.run_ns))}}}};
+       {{"queue", us(mean(stats.queue_ns))},
+        {"run", us(mean(stats.run_ns))},
+        {"copy", us(mean(stats.copy_ns))},
+        {"compute", us(mean(stats.compute_ns))},
+        {"rest", us(latency.mean() - mean(stats.queue_ns + stats.run_ns))}}}};
 }
 
 // With nested fields named like "latency_us_p50".
@@ -102,6 +110,13 @@ std::string ToTable(const Results& results) {
   for (const ServerInfo::Device& device : results.server.devices)
     absl::StrAppendFormat(&text, "; %s: %s", device.kind, device.name);
   for (const Work& work : results.work) {
+    if (!work.program.empty()) {
+      absl::StrAppendFormat(
+          &text, "\n  %s: %d rows in %d sequences, %s memory, weight %g",
+          absl::Utf8SafeCEscape(work.name), work.rows, work.sequences(),
+          work.shared ? "shared" : "plain", work.weight);
+      continue;
+    }
     absl::StrAppendFormat(
         &text, "\n  %s: %d of %s, %s to %s, B %s, %s memory, weight %g",
         absl::Utf8SafeCEscape(work.name), work.batch, work.shape(),

@@ -172,6 +172,25 @@ double AlphaFor(DType operands, DType result, int64_t k) {
   return std::ldexp(1.0, std::ilogb(16 / deviation));
 }
 
+bool AreClose(const View& a, const View& b) {
+  if (a.geometry() != b.geometry()) return false;
+  return WithType(a.dtype(), [&]<typename T>(T) {
+    double largest = 0;
+    double error = 0;
+    if constexpr (!kIsComplex<T>) {
+      for (int64_t i = 0; i < a.geometry().elements(); ++i) {
+        const auto x = static_cast<double>(a.data<T>()[i]);
+        const auto y = static_cast<double>(b.data<T>()[i]);
+        if (std::isfinite(x) != std::isfinite(y)) return false;
+        if (!std::isfinite(x)) continue;
+        largest = std::max(largest, std::abs(y));
+        error = std::max(error, std::abs(x - y));
+      }
+    }
+    return error <= 0.05 * largest;
+  });
+}
+
 Projection::Projection(const View& b, uint64_t seed)
     : x_(b.shape()[1]), bx_(b.shape()[0]) {
   std::mt19937_64 bits(seed);

@@ -21,6 +21,11 @@ void FillRandom(const MutableView& array, uint64_t seed);
 // range of `result`. It is 1 unless i8 gives another type than i32.
 double AlphaFor(DType operands, DType result, int64_t k);
 
+// True if two results of one program differ by no more than another order of
+// its sums can explain: 5% of the largest element, as a whole model may round
+// to 8 bits at each step.
+bool AreClose(const View& a, const View& b);
+
 // Compares D x with A (B x), row by row, for a random x of 1s and -1s.
 class Projection {
  public:

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "client/load/driver.h"
 #include "client/load/operands.h"
+#include "client/load/program_calls.h"
 #include "common/status_macros.h"
 
 namespace remul::load {
@@ -18,35 +19,44 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-int ConnectionsOf(const Plan& plan, const Level& level) {
-  return std::min(plan.connections, level.concurrency);
+int ConnectionsOf(const Scenario& scenario, const Level& level) {
+  return std::min(scenario.connections, level.concurrency);
 }
 
 // The share of connection `index`.
-Operands::Counts CountsOf(const Plan& plan, const Level& level,
-                          const Work& work, int index) {
+Calls::Counts CountsOf(const Scenario& scenario, const Level& level,
+                       const Work& work, int index) {
   constexpr int64_t kSampleBytes = 256 << 20;
-  const int connections = ConnectionsOf(plan, level);
+  const int connections = ConnectionsOf(scenario, level);
   const auto share = [&](int total) {
     return (total + connections - 1 - index) / connections;
   };
   const int64_t samples = std::clamp<int64_t>(
-      kSampleBytes / std::ssize(plan.work) / work.out_bytes(), 1, plan.samples);
+      kSampleBytes / std::ssize(scenario.work) / work.out_bytes(), 1,
+      scenario.samples);
   return {share(level.concurrency), share(static_cast<int>(samples))};
 }
 
-absl::Status CheckMemory(const Plan& plan, const Level& level) {
+double BytesOf(const Work& work, Calls::Counts counts) {
+  if (work.program.empty()) return Operands::Bytes(work, counts);
+  return 2.0 * counts.slots * static_cast<double>(work.input_bytes) +
+         (counts.slots + counts.samples) *
+             static_cast<double>(work.output_bytes);
+}
+
+absl::Status CheckMemory(const Scenario& scenario, const Level& level) {
   double bytes = 0;
-  for (const Work& work : plan.work) {
+  for (const Work& work : scenario.work) {
     // The check keeps 32 bytes for each row of B, and 16 for each column.
     bytes += static_cast<double>(work.b_bytes() + 32 * work.k + 16 * work.n);
-    for (int i = 0; i < ConnectionsOf(plan, level); ++i)
-      bytes += Operands::Bytes(work, CountsOf(plan, level, work, i));
+    for (int i = 0; i < ConnectionsOf(scenario, level); ++i)
+      bytes += BytesOf(work, CountsOf(scenario, level, work, i));
   }
-  if (bytes <= static_cast<double>(plan.max_memory)) return absl::OkStatus();
+  if (bytes <= static_cast<double>(scenario.max_memory))
+    return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
       "with %d in flight the arrays need %.0f bytes, but --max-memory is %d",
-      level.concurrency, bytes, plan.max_memory));
+      level.concurrency, bytes, scenario.max_memory));
 }
 
 void DrawProgress(const std::string& label, double fraction) {
@@ -59,20 +69,20 @@ void DrawProgress(const std::string& label, double fraction) {
 
 // Drives every connection for `seconds`, and returns how long that took.
 double DriveAll(std::deque<Driver>& drivers, double seconds, bool sample,
-                const std::string& progress_label, Tally& tally) {
+                const std::string& progress_label, Stats& stats) {
   const Time begin = std::chrono::steady_clock::now();
   const Time end =
       begin + std::chrono::duration_cast<Time::duration>(Seconds(seconds));
   const auto elapsed = [begin] {
     return Seconds(std::chrono::steady_clock::now() - begin).count();
   };
-  std::vector<std::future<Tally>> parts;
+  std::vector<std::future<Stats>> parts;
   parts.reserve(drivers.size());
   for (Driver& driver : drivers) {
     parts.push_back(std::async(std::launch::async, &Driver::Drive, &driver,
                                begin, end, sample));
   }
-  for (const std::future<Tally>& part : parts) {
+  for (const std::future<Stats>& part : parts) {
     while (part.wait_for(std::chrono::milliseconds(200)) !=
            std::future_status::ready) {
       if (!progress_label.empty())
@@ -80,82 +90,92 @@ double DriveAll(std::deque<Driver>& drivers, double seconds, bool sample,
     }
   }
   const double took = std::max(elapsed(), seconds);
-  for (std::future<Tally>& part : parts) tally.Merge(part.get());
+  for (std::future<Stats>& part : parts) stats.Merge(part.get());
   if (!progress_label.empty()) absl::FPrintF(stderr, "\r\033[K");
   return took;
 }
 
-absl::StatusOr<Run> RunLevel(const Plan& plan, size_t number,
+absl::StatusOr<Run> RunLevel(const Scenario& scenario, size_t number,
                              const std::vector<Client>& clients,
-                             const std::vector<Weights>& weights,
+                             const std::vector<std::optional<Weights>>& weights,
                              std::mt19937_64& seeds) {
-  const Level& level = plan.levels[number];
-  const absl::Duration timeout = absl::Seconds(plan.timeout_seconds);
-  Run run{level, ConnectionsOf(plan, level)};
+  const Level& level = scenario.levels[number];
+  const absl::Duration timeout = absl::Seconds(scenario.timeout_seconds);
+  Run run{level, ConnectionsOf(scenario, level)};
   std::deque<Driver> drivers;
   for (int i = 0; i < run.connections; ++i) {
-    std::vector<Operands> kinds;
-    for (size_t w = 0; w < plan.work.size(); ++w) {
+    std::vector<std::unique_ptr<Calls>> kinds;
+    for (size_t w = 0; w < scenario.work.size(); ++w) {
+      const Work& work = scenario.work[w];
+      const Calls::Counts counts = CountsOf(scenario, level, work, i);
       REMUL_ASSIGN_OR_RETURN(
-          Operands kind,
-          Operands::Create(clients[i], plan.work[w], weights[w],
-                           CountsOf(plan, level, plan.work[w], i), seeds(),
-                           timeout));
-      kinds.push_back(std::move(kind));
+          kinds.emplace_back(),
+          weights[w]
+              ? Operands::Create(clients[i], work, *weights[w], counts, seeds(),
+                                 timeout)
+              : MakeProgramCalls(clients[i], work, counts, seeds(), timeout));
     }
     drivers.emplace_back(
         clients[i], std::move(kinds),
         Driver::Options{
-            .slots = CountsOf(plan, level, plan.work[0], i).slots,
+            .slots = CountsOf(scenario, level, scenario.work[0], i).slots,
             .rate = level.rate / run.connections,
             .synchronous = level.rate == 0 && level.concurrency == 1,
             .timeout = timeout,
             .seed = seeds()});
   }
   const auto label = [&](const char* phase) {
-    return plan.progress ? absl::StrFormat("run %d of %d: %s", number + 1,
-                                           plan.levels.size(), phase)
-                         : "";
+    return scenario.progress ? absl::StrFormat("run %d of %d: %s", number + 1,
+                                               scenario.levels.size(), phase)
+                             : "";
   };
-  if (plan.warmup_seconds > 0) {
-    Tally warmup;
-    DriveAll(drivers, plan.warmup_seconds, false, label("warming up"), warmup);
-    run.tally.errors = warmup.errors;
-    run.tally.first_error = warmup.first_error;
+  if (scenario.warmup_seconds > 0) {
+    Stats warmup;
+    DriveAll(drivers, scenario.warmup_seconds, false, label("warming up"),
+             warmup);
+    run.stats.errors = warmup.errors;
+    run.stats.first_error = warmup.first_error;
   }
   run.seconds =
-      DriveAll(drivers, plan.seconds, true, label("measuring"), run.tally);
-  for (Driver& driver : drivers) driver.Check(run.tally);
+      DriveAll(drivers, scenario.seconds, true, label("measuring"), run.stats);
+  for (Driver& driver : drivers) driver.Check(run.stats);
   return run;
 }
 
 }  // namespace
 
-absl::StatusOr<Results> RunPlan(const Plan& plan) {
+absl::StatusOr<Results> RunScenario(Scenario scenario) {
+  const absl::Duration timeout = absl::Seconds(scenario.timeout_seconds);
+  for (Work& work : scenario.work) {
+    if (work.program.empty()) continue;
+    REMUL_ASSIGN_OR_RETURN(const Client client,
+                           Client::Connect(scenario.address, scenario.connect));
+    REMUL_RETURN_IF_ERROR(MeasureProgram(client, work, timeout));
+  }
   int connections = 1;
-  for (const Level& level : plan.levels) {
-    REMUL_RETURN_IF_ERROR(CheckMemory(plan, level));
-    connections = std::max(connections, ConnectionsOf(plan, level));
+  for (const Level& level : scenario.levels) {
+    REMUL_RETURN_IF_ERROR(CheckMemory(scenario, level));
+    connections = std::max(connections, ConnectionsOf(scenario, level));
   }
   std::vector<Client> clients;
   while (std::ssize(clients) < connections) {
     REMUL_ASSIGN_OR_RETURN(Client client,
-                           Client::Connect(plan.address, plan.connect));
+                           Client::Connect(scenario.address, scenario.connect));
     clients.push_back(std::move(client));
   }
-  const absl::Duration timeout = absl::Seconds(plan.timeout_seconds);
-  Results results{.lane = clients[0].transport(), .work = plan.work};
+  Results results{.lane = clients[0].transport(), .work = scenario.work};
   REMUL_ASSIGN_OR_RETURN(results.server, clients[0].Info(timeout));
 
-  std::mt19937_64 seeds(plan.seed);
-  std::vector<Weights> weights;
-  for (const Work& work : plan.work) {
-    REMUL_ASSIGN_OR_RETURN(Weights b,
+  std::mt19937_64 seeds(scenario.seed);
+  std::vector<std::optional<Weights>> weights;
+  for (const Work& work : scenario.work) {
+    weights.emplace_back();
+    if (!work.program.empty()) continue;
+    REMUL_ASSIGN_OR_RETURN(weights.back(),
                            Weights::Create(clients[0], work, seeds(), timeout));
-    weights.push_back(std::move(b));
   }
-  for (size_t i = 0; i < plan.levels.size(); ++i) {
-    absl::StatusOr<Run> run = RunLevel(plan, i, clients, weights, seeds);
+  for (size_t i = 0; i < scenario.levels.size(); ++i) {
+    absl::StatusOr<Run> run = RunLevel(scenario, i, clients, weights, seeds);
     results.stopped = run.status();
     if (!run.ok()) break;
     results.runs.push_back(*std::move(run));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/load/tally.h"
+#include "client/load/stats.h"
 #include "client/load/work.h"
 #include "remul/client.h"
 
@@ -21,7 +21,7 @@ struct Level {
 };
 
 // What to run. docs/load.md explains each field under its flag.
-struct Plan {
+struct Scenario {
   std::string address;
   ConnectOptions connect;
   std::vector<Work> work;
@@ -41,7 +41,7 @@ struct Run {
   Level level;
   int connections;
   double seconds;
-  Tally tally;
+  Stats stats;
 };
 
 struct Results {
@@ -55,7 +55,7 @@ struct Results {
 
 // Makes one run for each level. Failed calls and wrong results are counted,
 // and are no error here.
-absl::StatusOr<Results> RunPlan(const Plan& plan);
+absl::StatusOr<Results> RunScenario(Scenario scenario);
 
 }  // namespace remul::load
 

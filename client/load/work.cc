@@ -61,6 +61,15 @@ const char* SetField(const std::string& key, const std::string& value,
       return "MxNxK with sizes from 1 up, such as 1x4096x4096";
   } else if (key == "batch") {
     if (!ParseCount(text, work.batch)) return "a whole number from 1 up";
+  } else if (key == "program") {
+    work.program = value;
+    if (value.empty()) return "the name of a stored program";
+  } else if (key == "rows" || key == "length" || key == "ids") {
+    int64_t& count = key == "rows"  ? work.rows
+                     : key == "ids" ? work.ids
+                                    : work.length;
+    if (!ParseCount(text, count) || count > 1 << 30)
+      return "a whole number from 1 to 2^30";
   } else if (key == "dtype") {
     work.dtype = ParseDType(text).value_or(DType::kI64);
     if (work.dtype == DType::kI32 || work.dtype == DType::kI64)
@@ -77,7 +86,7 @@ const char* SetField(const std::string& key, const std::string& value,
     if (!work.shared && text != "plain") return "plain or shared";
   } else {
     return "left out, as the keys are name, weight, shape, batch, dtype, "
-           "out_dtype, b and memory";
+           "out_dtype, b, memory, program, rows, length and ids";
   }
   return nullptr;
 }
@@ -139,6 +148,19 @@ absl::StatusOr<Work> ParseWork(
       return absl::InvalidArgumentError(absl::StrFormat(
           "%s is %s; it must be %s", Quoted(key), Quoted(value), wanted));
     }
+  }
+  const bool is_program = !work.program.empty();
+  for (const char* key :
+       is_program ? std::vector{"shape", "batch", "dtype", "out_dtype", "b"}
+                  : std::vector{"rows", "length", "ids"}) {
+    if (!fields.contains(key)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quoted(key), is_program ? " does not go with" : " needs",
+                     " a \"program\""));
+  }
+  if (is_program) {
+    if (work.name.empty()) work.name = work.program;
+    return work;
   }
   if (work.m == 0) return absl::InvalidArgumentError("\"shape\" is missing");
   const auto size = [](int64_t count) { return static_cast<double>(count); };

@@ -11,7 +11,8 @@
 
 namespace remul::load {
 
-// One kind of call: `batch` matrices of m x k, times one of k x n.
+// One kind of call: `batch` matrices of m x k, times one of k x n; or `rows`
+// through a stored program.
 struct Work {
   std::string name;
   double weight = 1;
@@ -26,11 +27,29 @@ struct Work {
   // The arrays come from Client::Empty.
   bool shared = false;
 
+  // Empty for a product.
+  std::string program;
+  int64_t rows = 1;
+  // The rows of each sequence; 0 makes them all one.
+  int64_t length = 0;
+  // Integer inputs are below this.
+  int64_t ids = 2;
+  // Those of one call; see MeasureProgram.
+  int64_t input_bytes = 0;
+  int64_t output_bytes = 0;
+
+  int64_t sequences() const {
+    return length == 0 ? 1 : (rows + length - 1) / length;
+  }
   // "MxNxK".
   std::string shape() const;
-  int64_t a_bytes() const { return batch * m * k * SizeOf(dtype); }
+  int64_t a_bytes() const {
+    return input_bytes + batch * m * k * SizeOf(dtype);
+  }
   int64_t b_bytes() const { return k * n * SizeOf(dtype); }
-  int64_t out_bytes() const { return batch * m * n * SizeOf(out_dtype); }
+  int64_t out_bytes() const {
+    return output_bytes + batch * m * n * SizeOf(out_dtype);
+  }
   double flops() const {
     return (IsComplex(dtype) ? 8 : 2) * static_cast<double>(batch * m * n) *
            static_cast<double>(k);

@@ -89,7 +89,8 @@ SharedRange::SharedRange(const std::byte* data, int64_t bytes) {
   first_sharer.compare_exchange_strong(none, id);
   entry_ = ranges;
   while (entry_ != nullptr &&
-         !entry_->process.compare_exchange_strong(none = 0, id))
+         (entry_->process != 0 ||
+          !entry_->process.compare_exchange_strong(none = 0, id)))
     entry_ = entry_->next;
   if (entry_ == nullptr) entry_ = Push(ranges, new Entry{id});
   entry_->begin = data;

@@ -10,7 +10,7 @@
 namespace remul::internal {
 namespace {
 
-std::string Whereabouts(const TensorRef& tensor) {
+std::string Whereabouts(const StoredRef& tensor) {
   return absl::StrCat(
       tensor.name().empty() ? "an unnamed tensor" : "\"" + tensor.name() + "\"",
       " is on ", Daemon::Of(tensor).endpoint().ToString());
@@ -51,8 +51,8 @@ absl::StatusOr<Daemon*> Cluster::Choose(const PendingCall& call) {
   REMUL_ASSIGN_OR_RETURN(Daemon * daemon, Holder(placement));
   if (daemon == nullptr) daemon = Best(placement, nullptr);
   // Then one that was lost may be back.
-  if (daemon == nullptr && !placement.tensors.empty())
-    daemon = DaemonOf(*placement.tensors[0]);
+  if (daemon == nullptr && !placement.stored.empty())
+    daemon = DaemonOf(*placement.stored[0]);
   return daemon != nullptr ? daemon : endpoints_.All()[0];
 }
 
@@ -93,10 +93,10 @@ Daemon* Cluster::Replace(const Daemon& lost, const Placement& placement,
 
 absl::StatusOr<Daemon*> Cluster::Holder(const Placement& placement) const {
   const auto first =
-      std::ranges::find(placement.tensors, false, &TensorRef::preloaded);
-  if (first == placement.tensors.end()) return nullptr;
+      std::ranges::find(placement.stored, false, &StoredRef::preloaded);
+  if (first == placement.stored.end()) return nullptr;
   Daemon* const holder = DaemonOf(**first);
-  for (const TensorRef* tensor : placement.tensors) {
+  for (const StoredRef* tensor : placement.stored) {
     const Daemon* const daemon = DaemonOf(*tensor);
     if (daemon == nullptr && !tensor->preloaded()) {
       return absl::NotFoundError(absl::StrCat(
@@ -113,7 +113,7 @@ absl::StatusOr<Daemon*> Cluster::Holder(const Placement& placement) const {
   return holder;
 }
 
-Daemon* Cluster::DaemonOf(const TensorRef& tensor) const {
+Daemon* Cluster::DaemonOf(const StoredRef& tensor) const {
   Daemon& maker = Daemon::Of(tensor);
   const Daemons all = endpoints_.All();
   Daemon* like = std::ranges::count(all, &maker) > 0 ? &maker : nullptr;
@@ -133,7 +133,7 @@ Daemon* Cluster::Best(const Placement& placement, const Daemon* lost) {
   };
   const auto can_run = [&](const Daemon* daemon) {
     return is_up(daemon) &&
-           std::ranges::all_of(placement.tensors, [&](const TensorRef* tensor) {
+           std::ranges::all_of(placement.stored, [&](const StoredRef* tensor) {
              return endpoints_.HasPreloaded(*daemon, tensor->name());
            });
   };

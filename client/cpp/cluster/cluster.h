@@ -48,7 +48,7 @@ class Cluster {
   // The daemon that alone has some of the tensors, or null.
   absl::StatusOr<Daemon*> Holder(const Placement& placement) const;
   // This client's daemon for that of `tensor`, which may be another client's.
-  Daemon* DaemonOf(const TensorRef& tensor) const;
+  Daemon* DaemonOf(const StoredRef& tensor) const;
   // The best that is up, is not `lost` and has preloaded all the tensors, or
   // null. For a call that stores, that is the home, or else becomes it.
   Daemon* Best(const Placement& placement, const Daemon* lost);

@@ -132,9 +132,10 @@ absl::Status Endpoints::Probe(const Endpoint& endpoint, Deadline deadline) {
     probed.daemon = std::make_shared<Daemon>(cluster_, endpoint, settings_);
   }
   absl::Status status = probed.daemon->Reach(deadline);
-  TensorRefs tensors;
+  StoredRefs tensors;
   if (status.ok() && !fixed_)
-    status = ListTensors(*probed.daemon, "", deadline, tensors);
+    status =
+        ListNames(*probed.daemon, NameKind::kTensor, "", deadline, tensors);
   for (const auto& tensor : tensors) {
     if (tensor->preloaded()) probed.preloaded.insert(tensor->name());
   }

@@ -20,7 +20,7 @@ class Cluster;
 class Daemon : public Session {
  public:
   // The one through which `tensor` was made.
-  static Daemon& Of(const TensorRef& tensor) {
+  static Daemon& Of(const StoredRef& tensor) {
     return static_cast<Daemon&>(tensor.owner());
   }
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/request/ops.h"
+#include "client/cpp/request/programs.h"
 #include "common/status_macros.h"
 
 namespace remul::internal {
@@ -32,80 +33,115 @@ absl::Status AskEach(Cluster& cluster, Deadline deadline,
   return other != nullptr ? ask(*other) : best;
 }
 
-// Sorts by name, and leaves one of those that are the same tensor: a preloaded
-// name, or one generation that was seen through two addresses.
-void DropRepeats(TensorRefs& tensors) {
-  const auto key = [](const std::shared_ptr<TensorRef>& tensor) {
+// Sorts by name, and leaves one of those that are the same: a preloaded name,
+// or one generation that was seen through two addresses.
+void DropRepeats(StoredRefs& found) {
+  const auto key = [](const std::shared_ptr<StoredRef>& stored) {
     return std::tuple<const std::string&, uint64_t>(
-        tensor->name(), tensor->preloaded() ? 0 : tensor->version().generation);
+        stored->name(), stored->preloaded() ? 0 : stored->generation());
   };
-  std::ranges::sort(tensors, {}, key);
-  tensors.erase(std::ranges::unique(tensors, {}, key).begin(), tensors.end());
+  std::ranges::sort(found, {}, key);
+  found.erase(std::ranges::unique(found, {}, key).begin(), found.end());
 }
 
-}  // namespace
-
-absl::Status ListTensors(Session& session, const std::string& prefix,
-                         Deadline deadline, TensorRefs& tensors) {
-  std::string token;
-  do {
-    MessageCall list(deadline);
-    list.message.mutable_list_tensors()->set_prefix(prefix);
-    list.message.mutable_list_tensors()->set_page_token(token);
-    REMUL_RETURN_IF_ERROR(session.Run(list));
-    for (const v1::TensorInfo& info : list.response.list_tensors().tensors()) {
-      REMUL_ASSIGN_OR_RETURN(tensors.emplace_back(), session.Refer(info));
-    }
-    token = list.response.list_tensors().next_page_token();
-  } while (!token.empty());
-  return absl::OkStatus();
-}
-
-absl::StatusOr<TensorRefs> ListTensors(Cluster& cluster,
-                                       const std::string& prefix,
-                                       Deadline deadline) {
-  REMUL_RETURN_IF_ERROR(CheckText("prefix", prefix));
-  TensorRefs tensors;
-  REMUL_RETURN_IF_ERROR(AskEach(cluster, deadline, [&](Session& session) {
-    return ListTensors(session, prefix, deadline, tensors);
-  }));
-  DropRepeats(tensors);
-  return tensors;
-}
-
-absl::StatusOr<TensorRefs> FindCopies(Cluster& cluster, const std::string& name,
+// What `name` holds on each daemon that has it, or else NOT_FOUND.
+absl::StatusOr<StoredRefs> FindCopies(Cluster& cluster, NameKind kind,
+                                      const std::string& name,
                                       Deadline deadline) {
-  TensorRefs copies;
-  REMUL_RETURN_IF_ERROR(AskEach(cluster, deadline, [&](Session& session) {
-    const auto found = session.Find(name, /*hold=*/false, deadline);
+  StoredRefs copies;
+  const auto keep = [&](const auto& found) {
     if (found.ok()) copies.push_back(*found);
     return found.status();
+  };
+  REMUL_RETURN_IF_ERROR(AskEach(cluster, deadline, [&](Session& session) {
+    return kind == NameKind::kTensor
+               ? keep(session.Find(name, /*hold=*/false, deadline))
+               : keep(session.FindProgram(name, deadline));
   }));
   DropRepeats(copies);
   return copies;
 }
 
-absl::StatusOr<std::shared_ptr<TensorRef>> FindName(Cluster& cluster,
+}  // namespace
+
+absl::Status ListNames(Session& session, NameKind kind,
+                       const std::string& prefix, Deadline deadline,
+                       StoredRefs& found) {
+  std::string token;
+  const auto ask = [&](auto* message) {
+    message->set_prefix(prefix);
+    message->set_page_token(token);
+  };
+  do {
+    MessageCall list(deadline);
+    kind == NameKind::kTensor ? ask(list.message.mutable_list_tensors())
+                              : ask(list.message.mutable_list_programs());
+    REMUL_RETURN_IF_ERROR(session.Run(list));
+    const v1::ListTensorsResponse& tensors = list.response.list_tensors();
+    const v1::ListProgramsResponse& programs = list.response.list_programs();
+    for (const v1::TensorInfo& info : tensors.tensors()) {
+      REMUL_ASSIGN_OR_RETURN(found.emplace_back(), session.Refer(info));
+    }
+    for (const v1::ProgramInfo& info : programs.programs()) {
+      REMUL_ASSIGN_OR_RETURN(found.emplace_back(),
+                             ReferTo(session.shared_from_this(), info));
+    }
+    token = kind == NameKind::kTensor ? tensors.next_page_token()
+                                      : programs.next_page_token();
+  } while (!token.empty());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StoredRefs> ListNames(Cluster& cluster, NameKind kind,
+                                     const std::string& prefix,
+                                     Deadline deadline) {
+  REMUL_RETURN_IF_ERROR(CheckText("prefix", prefix));
+  StoredRefs found;
+  REMUL_RETURN_IF_ERROR(AskEach(cluster, deadline, [&](Session& session) {
+    return ListNames(session, kind, prefix, deadline, found);
+  }));
+  DropRepeats(found);
+  return found;
+}
+
+absl::StatusOr<std::shared_ptr<StoredRef>> FindName(Cluster& cluster,
+                                                    NameKind kind,
                                                     const std::string& name,
                                                     Deadline deadline) {
-  REMUL_ASSIGN_OR_RETURN(const TensorRefs copies,
-                         FindCopies(cluster, name, deadline));
+  REMUL_ASSIGN_OR_RETURN(const StoredRefs copies,
+                         FindCopies(cluster, kind, name, deadline));
   if (copies.size() == 1) return copies[0];
   return absl::FailedPreconditionError(absl::StrCat(
-      "\"", name, "\" holds one tensor on ",
+      "\"", name, "\" holds one ",
+      kind == NameKind::kTensor ? "tensor" : "program", " on ",
       Daemon::Of(*copies[0]).endpoint().ToString(), " and another on ",
       Daemon::Of(*copies[1]).endpoint().ToString(),
       "; store it again or delete it"));
 }
 
-absl::Status Delete(const TensorRef& tensor, uint64_t generation,
+absl::Status ReplaceName(
+    Cluster& cluster, NameKind kind, const std::string& name, Deadline deadline,
+    absl::FunctionRef<absl::Status(const StoredRef*)> store) {
+  if (name.empty() || cluster.only() != nullptr) return store(nullptr);
+  const absl::StatusOr<StoredRefs> copies =
+      FindCopies(cluster, kind, name, deadline);
+  if (!copies.ok())
+    return absl::IsNotFound(copies.status()) ? store(nullptr) : copies.status();
+  REMUL_RETURN_IF_ERROR(store(copies->front().get()));
+  // If one of these stays, FindName says so.
+  for (size_t i = 1; i < copies->size(); ++i)
+    Delete(*(*copies)[i], (*copies)[i]->generation(), deadline).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status Delete(const StoredRef& stored, uint64_t generation,
                     Deadline deadline) {
   MessageCall call(deadline);
   v1::StoredTensor& key =
       *call.message.mutable_delete_tensor()->mutable_tensor();
-  tensor.Identify(key);
+  stored.Identify(key);
   key.set_if_generation(generation);
-  return Daemon::Of(tensor).Run(call);
+  return Daemon::Of(stored).Run(call);
 }
 
 absl::Status DeleteName(Cluster& cluster, const std::string& name,

@@ -1,6 +1,7 @@
 #include "client/cpp/request/request.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -42,7 +43,7 @@ Signature& Request::Sign() {
 absl::Status Request::Encode() {
   if (std::exchange(encoded_, true)) return absl::OkStatus();
   followers_.clear();
-  placement_.tensors.clear();
+  placement_.stored.clear();
   return call_.Encode(*this);
 }
 
@@ -50,7 +51,7 @@ void Request::Sign(const Operand& operand) {
   if (const View* view = operand.host()) return signature_.AddArray(*view);
   if (operand.stored() == nullptr) return signature_.Spoil();
   const auto& [tensor, steps] = *operand.stored();
-  placement_.tensors.push_back(tensor.get());
+  placement_.stored.push_back(tensor.get());
   if (tensor->follows()) followers_.push_back(tensor.get());
   // Negative, unlike the first number of a host array.
   signature_.AddNumber(-tensor->serial());
@@ -59,6 +60,14 @@ void Request::Sign(const Operand& operand) {
     signature_.AddNumber(static_cast<int64_t>(kind));
     signature_.AddList(arguments);
   }
+}
+
+const ProgramInfo& Request::Follow(ProgramRef& program) {
+  placement_.stored.push_back(&program);
+  // What is signed and what is encoded must agree.
+  if (std::exchange(program_, &program) == nullptr)
+    program_info_ = program.info();
+  return *program_info_;
 }
 
 absl::StatusOr<Request::Source> Request::Resolve(const char* field,
@@ -102,7 +111,7 @@ Request::Source Request::SourceOf(int index) const {
 
 Request::Source Request::SourceOf(const StoredView& view) {
   TensorRef* stored = view.tensor.get();
-  placement_.tensors.push_back(stored);
+  placement_.stored.push_back(stored);
   if (stored->follows()) {
     followers_.push_back(stored);
     const auto held = snapshots_.find(stored->name());
@@ -164,7 +173,10 @@ void Request::AddInput(const Source& source, v1::Tensor& message,
 }
 
 bool Request::ChangesNames() {
+  const auto& ops = message().execute().ops();
   return message().has_append_rows() ||
+         std::any_of(ops.begin(), ops.end(),
+                     std::mem_fn(&v1::Op::has_put_program)) ||
          message().delete_tensor().tensor().has_name() ||
          std::any_of(outputs_.begin(), outputs_.end(), [](const Output& out) {
            // A prepared call stores no name.
@@ -206,7 +218,8 @@ absl::StatusOr<std::byte*> Request::Destination(Output& output) {
 }
 
 void Request::NoteGenerations() {
-  if (followers_.empty() || !response().has_execute()) return;
+  if ((followers_.empty() && program_ == nullptr) || !response().has_execute())
+    return;
   auto& used =
       *response().mutable_execute()->mutable_report()->mutable_generations();
   // The server saw handles in place of these names.
@@ -217,13 +230,15 @@ void Request::NoteGenerations() {
   }
   std::sort(used.pointer_begin(), used.pointer_end(),
             [](const auto* a, const auto* b) { return a->name() < b->name(); });
-  for (TensorRef* follower : followers_) {
+  const auto note = [&used](StoredRef* follower) {
     const auto entry = std::partition_point(
         used.begin(), used.end(),
         [&](const auto& other) { return other.name() < follower->name(); });
     if (entry != used.end() && entry->name() == follower->name())
       follower->set_generation(entry->generation());
-  }
+  };
+  std::ranges::for_each(followers_, note);
+  if (program_ != nullptr) note(program_);
 }
 
 }  // namespace remul::internal

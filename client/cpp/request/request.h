@@ -11,8 +11,8 @@
 #include "absl/container/inlined_vector.h"
 #include "client/cpp/base/packing.h"
 #include "client/cpp/request/exchange.h"
+#include "client/cpp/request/references.h"
 #include "client/cpp/request/signature.h"
-#include "client/cpp/request/tensor_ref.h"
 #include "remul/array.h"
 
 namespace remul {
@@ -25,8 +25,8 @@ class Request;
 
 // What decides which daemons can run a call. The operands must outlive it.
 struct Placement {
-  // Those that it reads, or that its result is to lie beside.
-  absl::InlinedVector<const TensorRef*, 4> tensors;
+  // The tensors and programs that it uses, or that its result is to lie beside.
+  absl::InlinedVector<const StoredRef*, 4> stored;
   // It belongs on the client's home daemon, as it leaves a tensor there.
   bool stores = false;
 };
@@ -143,6 +143,12 @@ class Request : public Exchange {
     chain_outputs_ = outputs;
   }
 
+  // Notes that it runs `program`, and returns what that is taken to be.
+  const ProgramInfo& Follow(ProgramRef& program);
+  // Null unless it runs one.
+  ProgramRef* program() const { return program_; }
+  const ProgramRef::Info& program_info() const { return program_info_; }
+
   // Checks an operand. `field` names it in errors.
   absl::StatusOr<Source> Resolve(const char* field, const Operand& operand);
   // All of the output at `index`, as the caller sees it.
@@ -197,6 +203,8 @@ class Request : public Exchange {
   const Snapshots& snapshots_;
   bool encoded_ = false;
   Placement placement_;
+  ProgramRef* program_ = nullptr;
+  ProgramRef::Info program_info_;
   Done done_;
   int64_t chain_ = 0;
   std::span<const int> chain_outputs_;

@@ -19,7 +19,7 @@ enum class RetryAction : uint8_t {
   kNone,
   kWait,       // The server was full.
   kReconnect,  // The server was lost.
-  kSnapshot,   // A name that it follows may have another shape now.
+  kRefresh,  // A name that it follows may hold another shape or signature now.
 };
 
 // True while this thread ends a submitted call. It may be the one that reads
@@ -61,6 +61,7 @@ class PendingCall : public Call {
   const Deadline deadline_;
   Backoff backoff_;
   Snapshots snapshots_;
+  int program_changes_ = 0;
   bool reconnected_ = false;
   bool left_trace_ = false;
 

@@ -7,6 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/request/ops.h"
+#include "client/cpp/request/programs.h"
 #include "client/cpp/transport/grpc/lane.h"
 #include "client/cpp/transport/local/lane.h"
 #include "common/status_macros.h"
@@ -153,10 +154,10 @@ absl::Status Session::Conclude(PendingCall& call, absl::Status status) {
   } else if (absl::IsUnavailable(status)) {
     call.action_ = RetryAction::kReconnect;
     call.left_trace_ |= !request.LeftNoTrace();
-  } else if (!request.followers().empty() &&
+  } else if ((!request.followers().empty() || request.program() != nullptr) &&
              (absl::IsFailedPrecondition(status) ||
               absl::IsInvalidArgument(status))) {
-    call.action_ = RetryAction::kSnapshot;
+    call.action_ = RetryAction::kRefresh;
   }
   return call.failure_ = std::move(status);
 }
@@ -169,17 +170,8 @@ absl::Status Session::PrepareRetry(PendingCall& call) {
   if (action == RetryAction::kWait) {
     std::this_thread::sleep_until(call.retry_time_);
     again = true;
-  } else if (action == RetryAction::kSnapshot) {
-    // With what each name has now held, the next attempt cannot be stale.
-    for (TensorRef* follower : request.followers()) {
-      std::shared_ptr<TensorRef>& held = call.snapshots_[follower->name()];
-      if (held == nullptr) {
-        REMUL_ASSIGN_OR_RETURN(
-            held, Find(follower->name(), /*hold=*/true, call.deadline_));
-        again = true;
-      }
-      follower->set_version(held->version());
-    }
+  } else if (action == RetryAction::kRefresh) {
+    REMUL_ASSIGN_OR_RETURN(again, Refresh(call));
   } else if (!std::exchange(call.reconnected_, true)) {
     again = request.outcome() == CallOutcome::kNotStarted;
     // gRPC cannot tell whether a call met a connection that had died long
@@ -191,6 +183,36 @@ absl::Status Session::PrepareRetry(PendingCall& call) {
               instance() != call.lane_->server().instance();
   }
   return again ? absl::OkStatus() : call.failure_;
+}
+
+absl::StatusOr<bool> Session::Refresh(PendingCall& call) {
+  Request& request = *call.request_;
+  bool again = false;
+  // With what each name has now held, the next attempt cannot be stale.
+  for (TensorRef* follower : request.followers()) {
+    std::shared_ptr<TensorRef>& held = call.snapshots_[follower->name()];
+    if (held == nullptr) {
+      REMUL_ASSIGN_OR_RETURN(
+          held, Find(follower->name(), /*hold=*/true, call.deadline_));
+      again = true;
+    }
+    follower->set_version(held->version());
+  }
+  // A program cannot be held, so one that keeps changing is given up on.
+  constexpr int kMostChanges = 8;
+  if (ProgramRef* const program = request.program()) {
+    REMUL_ASSIGN_OR_RETURN(const auto now,
+                           FindProgram(program->name(), call.deadline_));
+    // It may also have changed and changed back.
+    const bool changed =
+        now->info()->signature != request.program_info()->signature ||
+        (absl::IsFailedPrecondition(call.failure_) &&
+         call.program_changes_ == 0);
+    program->set_info(now->info());
+    program->set_generation(now->generation());
+    again |= changed && ++call.program_changes_ <= kMostChanges;
+  }
+  return again;
 }
 
 absl::StatusOr<std::shared_ptr<TensorRef>> Session::Refer(
@@ -208,6 +230,15 @@ absl::StatusOr<std::shared_ptr<TensorRef>> Session::Find(
   stat.message.mutable_stat_tensor()->set_hold(hold);
   REMUL_RETURN_IF_ERROR(Run(stat));
   return Refer(stat.response.stat_tensor().tensor());
+}
+
+absl::StatusOr<std::shared_ptr<ProgramRef>> Session::FindProgram(
+    const std::string& name, Deadline deadline) {
+  REMUL_RETURN_IF_ERROR(CheckText("name", name));
+  MessageCall stat(deadline);
+  stat.message.mutable_stat_program()->set_name(name);
+  REMUL_RETURN_IF_ERROR(Run(stat));
+  return ReferTo(shared_from_this(), stat.response.stat_program().program());
 }
 
 void Session::Release(const std::string& handle) {

@@ -26,8 +26,7 @@ inline absl::Status ClientGone() {
 // A client's dealings with one daemon: it chooses the lane, connects again and
 // repeats what may be repeated. Its tensors keep it in memory after it has been
 // closed. Thread-safe.
-class Session : public TensorOwner,
-                public std::enable_shared_from_this<Session> {
+class Session : public Owner, public std::enable_shared_from_this<Session> {
  public:
   Session(Endpoint endpoint, std::shared_ptr<const Settings> settings);
   ~Session() override;
@@ -66,6 +65,8 @@ class Session : public TensorOwner,
   // Asks the server about `name`. With `hold`, the result has a handle.
   absl::StatusOr<std::shared_ptr<TensorRef>> Find(const std::string& name,
                                                   bool hold, Deadline deadline);
+  absl::StatusOr<std::shared_ptr<ProgramRef>> FindProgram(
+      const std::string& name, Deadline deadline);
   // The tensor is freed in the background, and before any later call runs.
   void Release(const std::string& handle) override;
 
@@ -79,6 +80,9 @@ class Session : public TensorOwner,
   absl::Status Conclude(PendingCall& call, absl::Status status);
   // Takes the call's RetryAction. OK if another attempt is to follow.
   absl::Status PrepareRetry(PendingCall& call);
+
+  // Looks again at the names that the call follows. True if that can help.
+  absl::StatusOr<bool> Refresh(PendingCall& call);
 
   void FlushReleases(Deadline deadline);
   // Frees what has been dropped or has lain idle, now and at each tick.

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
+#include "remul/client.h"
 #include "remul/v1/gemm_service.grpc.pb.h"
 #include "tests/support/daemon_process.h"
 #include "tests/support/status_testing.h"
@@ -70,6 +71,35 @@ TEST_F(CommandTest, SweepsAClosedLoopOnEachLane) {
       EXPECT_GT(run["time_us"]["rest"], 0);
     }
   }
+}
+
+TEST_F(CommandTest, DrivesAStoredProgram) {
+  const float table[] = {1, 2, 3, 4, 5, 6};
+  Program p;
+  const ProgramValue sum =
+      p.Input("x", DType::kF32, 2) +
+      p.Take(View(table, {3, 2}), p.Input("ids", DType::kI32));
+  p.Output("rows", sum);
+  p.Output("means", p.Pool(sum, Pooling::kMean));
+  REMUL_ASSERT_OK(Client::Connect(daemon->address())->PutProgram(p, "Model"));
+  for (const std::string flags :
+       {"--lane local --memory shared", "--lane grpc"}) {
+    const json report = Report(
+        flags +
+        " --program Model --rows 5 --length 2 --ids 3 --concurrency 1,8");
+    EXPECT_EQ(report["work"][0]["sequences"], 3);
+    for (const json& run : report["runs"]) {
+      EXPECT_GT(run["checked"], 0);
+      EXPECT_NEAR(run["gb_per_s"], run["calls_per_s"].get<double>() * 124e-9,
+                  1e-12);
+    }
+  }
+  EXPECT_EQ(
+      RunLoad(daemon->address(), "--program Model --rows 50 --ids 9").status,
+      3);
+  for (const char* flags :
+       {"--program absent", "--program Model --shape 1x1x1", "--rows 2"})
+    EXPECT_EQ(RunLoad(daemon->address(), flags).status, 2) << flags;
 }
 
 TEST_F(CommandTest, AnOpenLoopAccountsForEveryArrival) {

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "client/load/projection.h"
-#include "client/load/tally.h"
+#include "client/load/stats.h"
 #include "client/load/work.h"
 #include "remul/client.h"
 #include "tests/support/daemon_process.h"
@@ -131,6 +131,15 @@ TEST(MixTest, NamesWhatIsWrong) {
         {"", "one entry"}}) {
     EXPECT_THAT(ParseMix(std::string(R"({"work": [)") + entry + "]}"),
                 FailsWith(Code::kInvalidArgument, cause));
+  }
+}
+
+TEST(AreCloseTest, AllowsRoundingAndNoMore) {
+  const float alone[] = {100, 1};
+  for (const auto& [second, close] :
+       {std::pair{2.0F, true}, {7.0F, false}, {std::nanf(""), false}}) {
+    const float merged[] = {100, second};
+    EXPECT_EQ(AreClose(View(merged, {2}), View(alone, {2})), close) << second;
   }
 }
 

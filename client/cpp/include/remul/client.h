@@ -20,6 +20,9 @@
 #include "remul/connect_options.h"
 #include "remul/matmul.h"
 #include "remul/operand.h"
+#include "remul/program.h"
+#include "remul/program_call.h"
+#include "remul/remote_program.h"
 #include "remul/remote_tensor.h"
 #include "remul/server_info.h"
 #include "remul/top_k.h"
@@ -45,6 +48,16 @@ struct PutOptions {
   std::optional<RemoteTensor> beside;
 };
 
+struct PutProgramOptions {
+  // These four are as in PutOptions.
+  absl::Duration ttl = absl::InfiniteDuration();
+  std::optional<uint64_t> if_generation;
+  std::optional<int> device;
+  absl::Duration timeout = kNoTimeout;
+  // Up to 256 bytes of text, which come back as ProgramInfo::fingerprint.
+  std::string fingerprint;
+};
+
 struct AppendOptions {
   // The generation that the name must hold, else FAILED_PRECONDITION.
   std::optional<uint64_t> if_generation;
@@ -64,6 +77,7 @@ struct AppendResult {
 class Client {
  public:
   using Callback = std::function<void(absl::StatusOr<MatmulResult>)>;
+  using ProgramCallback = std::function<void(absl::StatusOr<ProgramResult>)>;
 
   // `address` is HOST:PORT, or several with commas between them. A name stands
   // for all its addresses, and one daemon that answers is enough.
@@ -128,6 +142,7 @@ class Client {
   absl::StatusOr<std::vector<RemoteTensor>> List(
       const std::string& prefix = "",
       absl::Duration timeout = kNoTimeout) const;
+  // Drops a name, whether it holds a tensor or a program.
   absl::Status Delete(const std::string& name,
                       absl::Duration timeout = kNoTimeout) const;
   // Adds `rows` along the first axis of `name`, and sends only those.
@@ -138,6 +153,29 @@ class Client {
   absl::StatusOr<AppendResult> AppendRows(
       const std::string& name, const Operand& rows,
       const AppendOptions& options = {}) const;
+
+  // Stores `program` with a copy of its constants. A name that is in use is
+  // swapped atomically.
+  absl::StatusOr<RemoteProgram> PutProgram(
+      const Program& program, const std::string& name,
+      const PutProgramOptions& options = {}) const;
+  // As Get and List, for programs.
+  absl::StatusOr<RemoteProgram> GetProgram(
+      const std::string& name, absl::Duration timeout = kNoTimeout) const;
+  absl::StatusOr<std::vector<RemoteProgram>> ListPrograms(
+      const std::string& prefix = "",
+      absl::Duration timeout = kNoTimeout) const;
+
+  // Sends rows through one generation of `program`.
+  absl::StatusOr<ProgramResult> Run(const RemoteProgram& program,
+                                    const ProgramInputs& inputs,
+                                    const ProgramOptions& options = {}) const;
+  // Starts such a call, by the rules of the other Submit.
+  std::future<absl::StatusOr<ProgramResult>> Submit(
+      RemoteProgram program, ProgramInputs inputs,
+      ProgramOptions options = {}) const;
+  void Submit(RemoteProgram program, ProgramInputs inputs,
+              ProgramOptions options, ProgramCallback done) const;
 
   // An array of unspecified values that this client's local lane reads and
   // writes in place, through any view. Making one is slow, so reuse it. Over

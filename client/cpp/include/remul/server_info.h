@@ -45,6 +45,9 @@ struct ServerInfo {
     int64_t max_regions = 0;
     int64_t max_leases = 0;
     int64_t max_connections = 0;
+    int max_program_nodes = 0;
+    int64_t max_program_rows = 0;
+    int64_t max_sequence_rows = 0;
   };
 
   std::string version;

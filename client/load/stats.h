@@ -1,5 +1,5 @@
-#ifndef REMUL_CLIENT_LOAD_TALLY_H_
-#define REMUL_CLIENT_LOAD_TALLY_H_
+#ifndef REMUL_CLIENT_LOAD_STATS_H_
+#define REMUL_CLIENT_LOAD_STATS_H_
 
 #include <cstdint>
 #include <vector>
@@ -34,11 +34,11 @@ class Histogram {
 };
 
 // What became of some calls. The sums are over those that succeeded.
-struct Tally {
+struct Stats {
   void AddCall(const Work& work, int64_t nanoseconds, const CallReport& report);
   void AddError(const absl::Status& status);
   void AddCheck(const absl::Status& verdict);
-  void Merge(const Tally& other);
+  void Merge(const Stats& other);
 
   Histogram latency_ns;
   double flops = 0;
@@ -61,4 +61,4 @@ struct Tally {
 
 }  // namespace remul::load
 
-#endif  // REMUL_CLIENT_LOAD_TALLY_H_
+#endif  // REMUL_CLIENT_LOAD_STATS_H_

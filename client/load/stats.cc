@@ -1,4 +1,4 @@
-#include "client/load/tally.h"
+#include "client/load/stats.h"
 
 #include <algorithm>
 #include <bit>
@@ -36,7 +36,7 @@ int64_t Histogram::Percentile(double fraction) const {
   return std::min(lowest + (int64_t{1} << shift) / 2, max_);
 }
 
-void Tally::AddCall(const Work& work, int64_t nanoseconds,
+void Stats::AddCall(const Work& work, int64_t nanoseconds,
                     const CallReport& report) {
   latency_ns.Add(nanoseconds);
   flops += work.flops();
@@ -48,19 +48,19 @@ void Tally::AddCall(const Work& work, int64_t nanoseconds,
   compute_ns += static_cast<double>(report.compute_ns);
 }
 
-void Tally::AddError(const absl::Status& status) {
+void Stats::AddError(const absl::Status& status) {
   const bool refusal = absl::IsResourceExhausted(status);
   ++(refusal ? refused : errors);
   (refusal ? first_refusal : first_error).Update(status);
 }
 
-void Tally::AddCheck(const absl::Status& verdict) {
+void Stats::AddCheck(const absl::Status& verdict) {
   ++checked;
   if (!verdict.ok()) ++wrong;
   first_wrong.Update(verdict);
 }
 
-void Tally::Merge(const Tally& other) {
+void Stats::Merge(const Stats& other) {
   latency_ns.Merge(other.latency_ns);
   flops += other.flops;
   bytes += other.bytes;
