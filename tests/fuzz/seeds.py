@@ -24,7 +24,48 @@ PUT = f"ops {{ copy {{ source {INLINE} output {{ store {{ name: 'w' ttl_ms: 99 }
 PLAIN = f"ops {{ gemm {{ a {INLINE} b {INLINE} }} }}"
 KINDS = ("F32", "F64", "F16", "BF16", "C64", "C128", "I8", "F8E4M3", "F8E5M2")
 
+NODES = [
+    "input { name: 'x' data_type: DATA_TYPE_F32 width: 2 }",
+    "input { name: 'ids' data_type: DATA_TYPE_I32 }",
+    "take { table: 0 ids: 1 }",
+    "positions {}",
+    "take { table: 0 ids: 3 }",
+    "arithmetic { x: 0 op: OPERATOR_ADD node: 2 }",
+    "matmul { x: 5 weight: 0 bias: 1 activation: FUNCTION_GELU_ERF }",
+    "matmul { x: 5 weight: 0 }",
+    "attention { q: 6 k: 7 v: 4 heads: 2 causal: true }",
+    "layer_norm { x: 8 gamma: 1 beta: 1 epsilon: 0.1 }",
+    "arithmetic { x: 9 op: OPERATOR_MULTIPLY constant: 1 }",
+    "concat { parts: [10, 0] }",
+    "rms_norm { x: 11 }",
+    "slice { x: 12 begin: 1 end: 4 }",
+    "cast { x: 13 data_type: DATA_TYPE_BF16 }",
+    "softmax { x: 14 }",
+    "pool { x: 14 pooling: POOLING_MEAN }",
+    "arithmetic { x: 16 op: OPERATOR_SUBTRACT_FROM number: 1 }",
+    "activation { x: 17 function: FUNCTION_TANH }",
+    "normalize { x: 18 }",
+]
+PUT_PROGRAM = (
+    f"ops {{ put_program {{ program {{ {' '.join(f'nodes {{ {node} }}' for node in NODES)} "
+    "outputs { name: 'y' node: 15 } outputs { name: 'z' node: 19 } "
+    f"constants {INLINE} constants {shared([2])} }} store {{ name: 'p' }} fingerprint: 'f' }} }}"
+)
+SIGNATURE = 0x76499F206D2469D9  # Of those inputs and outputs, on any server.
+RUN_PROGRAMS = [
+    f"ops {{ run_program {{ name: 'p' signature: {SIGNATURE} {arguments} }} }}"
+    for arguments in (
+        f"inputs {INLINE} inputs {{ layout {{ data_type: DATA_TYPE_I32 shape: 2 }} "
+        r"data: '\1\0\0\0\0\0\0\0' }",
+        f"inputs {shared([5, 2], 'strides: [1, 5]')} inputs {shared([5], 'offset: 99', 'I64')} "
+        f"lengths: [2, 1, 2] outputs {{ region {shared([5, 3], 'offset: 999', 'BF16')} }} "
+        "outputs { store {} }",
+    )
+]
+
 REQUESTS = [
+    PUT_PROGRAM,
+    *RUN_PROGRAMS,
     PUT,
     PLAIN * 3 + "device: 1",
     f"{PUT} ops {{ gemm {{ a {FIRST} b {FIRST} d {{ inline_data: true store {{}} }} }} }}",
@@ -47,6 +88,8 @@ CALLS = [
     f"append_rows {{ tensor {{ name: 'w' }} rows {INLINE} }}",
     "stat_tensor { tensor { name: 'w' } hold: true }",
     "list_tensors { prefix: 'w' page_token: 'a' }",
+    "stat_program { name: 'p' }",
+    "list_programs { prefix: 'p' page_token: 'a' }",
     "delete_tensor { tensor { name: 'w' if_generation: 1 } }",
     f"release_region {{ {REGION} }}",
     "hello { version: 1 token: 't' }",
@@ -62,7 +105,8 @@ def packet(flags, number, call):
 
 
 def conversation(greeted, call):
-    packets = packet(4, 1, f"execute {{ {PUT} }}"), packet(2, 2, call), packet(12, 3, call)
+    first = PUT_PROGRAM if "_program" in call else PUT
+    packets = packet(4, 1, f"execute {{ {first} }}"), packet(2, 2, call), packet(12, 3, call)
     return bytes([greeted]) + b"\n--\n".join(packets)
 
 

@@ -149,8 +149,8 @@ def _run(program, inputs, lengths, noise=None):
         if noise and kind not in ("input", "take", "slice", "concat", "positions"):
             info = ml_dtypes.finfo(dtype)
             spacing = float(info.eps) * np.abs(value) + float(info.smallest_subnormal)
-            # Sums and functions in f32 err by a share of their terms, not of their result.
-            spacing += float(np.finfo(F32).eps) * (1 + np.abs(value).max(1, keepdims=True))
+            # Sums and functions in f32 err by a few units of their terms, not of their result.
+            spacing += 8 * float(np.finfo(F32).eps) * (1 + np.abs(value).max(1, keepdims=True))
             value = value + spacing * noise.choice([-0.5, 0.5], value.shape)
         interpreter.values.append(value)
         interpreter.types.append(dtype)

@@ -122,7 +122,7 @@ def test_embedders(client, tmp_path, family):
         assert least_cosine(found, expected) > cosine
 
 
-@pytest.mark.parametrize(("family", "labels"), zip(FAMILIES, [3, 2, 1, 4], strict=True))
+@pytest.mark.parametrize(("family", "labels"), list(zip(FAMILIES, [3, 2, 1, 4], strict=True)))
 def test_classifiers(client, tmp_path, family, labels):
     tiny(tmp_path, family, "ForSequenceClassification", shard="8KB", num_labels=labels)
     assert not (tmp_path / "model.safetensors").exists()

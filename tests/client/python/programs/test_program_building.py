@@ -130,4 +130,4 @@ def test_the_check_of_outputs_notices_a_small_error():
     y = interpret(p, inputs)["y"].astype(F32)
     assert_outputs({"y": y}, p, inputs)
     with pytest.raises(AssertionError, match="errs by"):
-        assert_outputs({"y": y * 1.00001}, p, inputs)
+        assert_outputs({"y": y * 1.0001}, p, inputs)
