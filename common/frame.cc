@@ -95,6 +95,8 @@ absl::StatusOr<Frame> ReceiveFrame(int socket, std::span<char> buffer) {
       if (at == 0) frame.attached = std::move(owner);
     }
   }
+  frame.attached_lost =
+      (message.msg_flags & MSG_CTRUNC) != 0 && !frame.attached.valid();
   if (size == 0) return absl::UnavailableError("the local socket was closed");
   if (static_cast<size_t>(size) > buffer.size()) {
     return absl::ResourceExhaustedError(absl::StrFormat(

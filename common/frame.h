@@ -35,6 +35,8 @@ struct Frame {
   std::string_view bytes;
   // The first descriptor that came with it. Any others have been closed.
   UniqueFd attached;
+  // A descriptor came, but this process had no room for it.
+  bool attached_lost = false;
 };
 
 // Takes one packet. Never blocks. UNAVAILABLE once the peer has gone, and

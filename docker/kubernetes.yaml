@@ -23,7 +23,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # Longer than --drain-ms.
+      # Longer than --drain-ms and the five seconds after it.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true

@@ -1,8 +1,6 @@
 #include "server/daemon/config_file.h"
 
-#include <algorithm>
 #include <optional>
-#include <string_view>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -28,6 +26,15 @@ Text Take(Text& text, size_t count) {
   return taken;
 }
 
+// Web pages put these in what is copied from them.
+constexpr char kNoBreakSpace[] = "\xc2\xa0";
+
+void SkipBlanks(Text& text) {
+  while (absl::ConsumePrefix(&text, " ") || absl::ConsumePrefix(&text, "\t") ||
+         absl::ConsumePrefix(&text, kNoBreakSpace)) {
+  }
+}
+
 // The strings of `value`, if it is a string or an array of them in TOML.
 std::optional<std::vector<std::string>> TomlStrings(Text value) {
   toml::table table;
@@ -49,7 +56,7 @@ std::optional<std::vector<std::string>> TomlStrings(Text value) {
 
 // Takes a value of strings off `rest`, with as many lines as TOML needs for it.
 bool TakeTomlValue(Text& rest, ConfigEntry& entry) {
-  const Text start = absl::StripLeadingAsciiWhitespace(FirstLine(rest));
+  const Text start = FirstLine(rest);
   const Text opener = start.substr(0, 3);
   const Text closer = absl::StartsWith(start, "[")            ? "]"
                       : opener == R"(""")" || opener == "'''" ? opener
@@ -76,7 +83,6 @@ absl::Status TakeWords(Text& rest, ConfigEntry& entry) {
   const auto fault = [&](const char* what) {
     return absl::InvalidArgumentError(absl::StrCat(entry.where, " ", what));
   };
-  Take(rest, rest.find_first_not_of(" \t"));
   if (absl::StartsWith(rest, "{")) return fault("cannot be a table");
   // An IPv6 address has brackets too.
   bool in_array = !absl::StrContains(FirstLine(rest), "]:") &&
@@ -87,6 +93,8 @@ absl::Status TakeWords(Text& rest, ConfigEntry& entry) {
       Take(rest, rest.find('\n'));
     } else if (absl::ascii_isspace(first) || first == ',') {
       Take(rest, 1);
+    } else if (absl::StartsWith(rest, kNoBreakSpace)) {
+      SkipBlanks(rest);
     } else if (first == ']' && in_array) {
       Take(rest, 1);
       in_array = false;
@@ -126,19 +134,22 @@ absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(
   for (Text counted = rest; !rest.empty(); Take(rest, 1)) {
     line += absl::c_count(Take(counted, counted.size() - rest.size()), '\n');
     const std::string place = absl::StrCat(path, ", line ", line, ": ");
-    Text key =
-        absl::StripAsciiWhitespace(Take(rest, rest.find_first_of("=#;\n")));
+    std::string key =
+        absl::StrReplaceAll(Take(rest, rest.find_first_of("=#;\n")),
+                            {{kNoBreakSpace, " "}, {"\"", ""}, {"'", ""}});
+    absl::StripAsciiWhitespace(&key);
     const bool has_value = absl::ConsumePrefix(&rest, "=");
+    SkipBlanks(rest);
     if (!has_value) {
       Take(rest, rest.find('\n'));
       if (key.empty() || absl::EqualsIgnoreCase(key, "[default]")) continue;
     }
     if (absl::StartsWith(key, "["))
       return absl::InvalidArgumentError(
-          absl::StrCat(place, Quoted(std::string(key)),
+          absl::StrCat(place, Quoted(key),
                        " begins a table, but all keys belong at the top"));
     ConfigEntry& entry = entries.emplace_back();
-    entry.key = absl::StrReplaceAll(key, {{"\"", ""}, {"'", ""}});
+    entry.key = key;
     entry.where = place + Quoted(entry.key);
     if (!has_value) {
       entry.values = {"true"};

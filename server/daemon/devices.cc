@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/status_macros.h"
+#include "server/backend/cpu/blas_buffers.h"
 #include "server/backend/cpu/cpu_device.h"
 #include "server/core/field.h"
 #include "spdlog/spdlog.h"
@@ -18,7 +19,9 @@
 namespace remul::server {
 namespace {
 
-Devices OpenCpus(int count) {
+absl::StatusOr<Devices> OpenCpus(int count) {
+  // Each device has two threads that multiply.
+  REMUL_RETURN_IF_ERROR(ReserveBlasBuffers(2 * count));
   Devices devices;
   for (int i = 0; i < count; ++i) devices.push_back(OpenCpuDevice(count));
   return devices;

@@ -274,7 +274,8 @@ std::vector<Setting> SettingsOf(Flags& flags) {
            "For each device, such as 8GiB (default: 90% of a GPU's free "
            "memory, or half of the host's)"),
       Size("pinned-memory", limits.pinned_bytes, 32 * kMiB, kMostBytes,
-           "For regions and staging (default: half of the host's memory)"),
+           "For regions, rings and staging (default: half of the host's "
+           "memory)"),
       Size("queue-memory", limits.queued_bytes, kMiB, kMostBytes,
            "For admitted requests (default: 1GiB)"),
       Count("queue-depth", limits.queue_depth,
@@ -297,6 +298,8 @@ std::vector<Setting> SettingsOf(Flags& flags) {
            "How long an upload may go without a write"),
       Time("drain-ms", server.drain,
            "How long accepted work may go on after SIGTERM"),
+      Time("stall-ms", server.stall,
+           "How long a device may finish no step before health checks fail", 1),
       Size("workspace", flags.cuda.workspace_bytes, kLeastWorkspaceBytes,
            4 * kGiB,
            "What cuBLASLt may use on each of a GPU's two streams (default: "

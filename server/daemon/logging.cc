@@ -23,6 +23,8 @@ bool as_json = false;
 // It has a thread of its own, since calls end on threads that must not wait for
 // stderr.
 spdlog::logger* call_log = nullptr;
+// Never freed, so that it serves until the process has ended.
+spdlog::logger* fatal_log = nullptr;
 
 // Without its braces.
 std::string Members(const Json& object) {
@@ -73,12 +75,15 @@ void StartLogging(const LogOptions& options) {
   spdlog::set_formatter(std::move(formatter));
   spdlog::set_level(spdlog::level::from_str(options.level));
   spdlog::set_default_logger(spdlog::stderr_color_mt("remuld"));
+  fatal_log = new spdlog::logger(*spdlog::default_logger());
   call_log =
       spdlog::create_async_nb<spdlog::sinks::stderr_color_sink_mt>(kCalls)
           .get();
 }
 
 void StopLogging() { spdlog::shutdown(); }
+
+void LogFatal(const char* reason) { fatal_log->critical("{}", reason); }
 
 void LogCall(const CallContext& context, const absl::Status& status,
              const TenantTable& tenants) {

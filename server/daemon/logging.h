@@ -21,6 +21,9 @@ void StartLogging(const LogOptions& options);
 // Writes what is left. No call may end after this.
 void StopLogging();
 
+// Logs why the process is about to end. It works even after StopLogging.
+void LogFatal(const char* reason);
+
 // Logs a call that has ended: any at the level debug, and a few failed ones
 // each second at info. It never blocks. Requires StartLogging.
 void LogCall(const CallContext& context, const absl::Status& status,

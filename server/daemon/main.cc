@@ -5,10 +5,12 @@
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
+#include <thread>
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
 #include "common/status_macros.h"
+#include "server/daemon/exit.h"
 #include "server/daemon/flags.h"
 #include "server/daemon/token_file.h"
 #include "spdlog/spdlog.h"
@@ -21,16 +23,37 @@ namespace {
 sem_t news;
 std::atomic<bool> stop = false;
 std::atomic<bool> reload = false;
+// Posted with `stop`, for the thread that limits how long stopping takes.
+sem_t stopping;
+
+void RequestStop() {
+  stop = true;
+  sem_post(&stopping);
+  sem_post(&news);
+}
 
 void HandleSignals() {
   sem_init(&news, 0, 0);
+  sem_init(&stopping, 0, 0);
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
     std::signal(signal, [](int which) {
-      (which == SIGHUP ? reload : stop) = true;
+      if (which != SIGHUP) return RequestStop();
+      reload = true;
       sem_post(&news);
     });
   }
   std::signal(SIGPIPE, SIG_IGN);
+}
+
+// Nothing can interrupt a device, a driver or a read that is stuck.
+void LimitStoppingTime(std::chrono::milliseconds drain) {
+  static constexpr std::chrono::seconds kGrace(5);
+  std::thread([drain] {
+    while (!stop) sem_wait(&stopping);
+    std::this_thread::sleep_for(drain + kGrace);
+    ExitAtOnce(
+        "still not stopped well after --drain-ms; a device may be stuck");
+  }).detach();
 }
 
 void RaiseDescriptorLimit() {
@@ -53,6 +76,7 @@ void Reload(const std::string& path, Server& server) {
 
 absl::Status Serve(Flags flags) {
   HandleSignals();
+  LimitStoppingTime(flags.server.drain);
   RaiseDescriptorLimit();
   for (const std::string& warning : flags.warnings) spdlog::warn("{}", warning);
   REMUL_ASSIGN_OR_RETURN(flags.server.tls, ReadTls(flags.tls));
@@ -64,8 +88,8 @@ absl::Status Serve(Flags flags) {
   std::atomic<bool> lost = false;
   flags.server.scheduler.on_device_lost = [&lost](const absl::Status& status) {
     spdlog::critical("{}", std::string(status.message()));
-    lost = stop = true;
-    sem_post(&news);
+    lost = true;
+    RequestStop();
   };
   REMUL_ASSIGN_OR_RETURN(Devices devices,
                          OpenDevices(flags.devices, flags.cuda));
@@ -109,10 +133,13 @@ absl::Status Probe(const Flags& flags) {
 
 int Main(Flags flags) {
   StartLogging(flags.log);
+  ExitWhenResourcesRunOut();
   const absl::Status status =
       flags.probe ? Probe(flags) : Serve(std::move(flags));
   if (!status.ok()) spdlog::error("{}", std::string(status.message()));
   StopLogging();
+  // At exit, OpenBLAS would wait for threads that may never get their memory.
+  if (absl::IsResourceExhausted(status)) std::_Exit(EXIT_FAILURE);
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

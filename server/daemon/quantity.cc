@@ -2,8 +2,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <string_view>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"

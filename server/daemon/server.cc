@@ -9,6 +9,7 @@
 #include "common/status_macros.h"
 #include "server/core/field.h"
 #include "server/daemon/metrics.h"
+#include "spdlog/spdlog.h"
 
 namespace remul::server {
 namespace {
@@ -56,6 +57,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   REMUL_RETURN_IF_ERROR(server->Listen(std::move(address), options));
   server->maintenance_ =
       std::jthread([self = server.get()] { self->MaintainUntilStopped(); });
+  server->watching_ =
+      std::jthread([self = server.get(), stall = options.stall] {
+        self->WatchDevicesUntilStopped(stall);
+      });
   return server;
 }
 
@@ -100,11 +105,32 @@ void Server::SetTenants(std::span<const TenantSpec> tenants) {
 
 Server::~Server() {
   stopping_.Notify();
+  if (watching_.joinable()) watching_.join();
   serving_ = false;
   if (grpc_ != nullptr) grpc_->SetServing(false);
   if (service_ != nullptr) service_->Drain(Clock::now() + drain_);
   if (maintenance_.joinable()) maintenance_.join();
   if (plan_file_) plan_file_->SaveChanges();
+}
+
+void Server::WatchDevicesUntilStopped(std::chrono::milliseconds stall) {
+  bool suspected = false;
+  while (!stopping_.WaitForNotificationWithTimeout(absl::Milliseconds(100))) {
+    // It takes two looks, since the whole process may have been paused.
+    const bool before = std::exchange(suspected, scheduler_->Stalled(stall));
+    const bool healthy = !(before && suspected);
+    if (serving_.exchange(healthy) == healthy) continue;
+    grpc_->SetServing(healthy);
+    local_->SetStalled(!healthy);
+    if (healthy) {
+      spdlog::info("the device has gone on; health checks pass again");
+    } else {
+      spdlog::error(
+          "a device has finished no step for {} ms (--stall-ms); health checks "
+          "fail until it does",
+          stall.count());
+    }
+  }
 }
 
 void Server::MaintainUntilStopped() {

@@ -43,6 +43,8 @@ struct ServerOptions {
   std::string plan_cache;
   // How long accepted work may go on once the server is stopping.
   std::chrono::milliseconds drain = std::chrono::seconds(20);
+  // How long a device may finish no step before health checks fail.
+  std::chrono::milliseconds stall = std::chrono::seconds(10);
   // HOST:PORT for /metrics and /healthz, or empty.
   std::string metrics;
   std::vector<PreloadSource> preload;
@@ -79,6 +81,7 @@ class Server {
   absl::Status ServeMetrics(const std::string& where);
   absl::Status Listen(Address address, const ServerOptions& options);
   void MaintainUntilStopped();
+  void WatchDevicesUntilStopped(std::chrono::milliseconds stall);
 
   const Devices devices_;
   const std::chrono::milliseconds drain_;
@@ -94,6 +97,8 @@ class Server {
   std::unique_ptr<LocalTransport> local_;
   absl::Notification stopping_;
   std::jthread maintenance_;
+  // Apart, since maintenance may wait for a device.
+  std::jthread watching_;
 };
 
 }  // namespace remul::server

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
 #include "server/daemon/quantity.h"
@@ -25,7 +26,8 @@ class Reader {
   absl::StatusOr<std::vector<TenantSpec>> Read(const std::string& text) {
     toml::table tables;
     try {
-      tables = toml::parse(text);
+      // Web pages put no-break spaces in what is copied from them.
+      tables = toml::parse(absl::StrReplaceAll(text, {{"\xc2\xa0", " "}}));
     } catch (const toml::parse_error& error) {
       return Fault(error.source(),
                    "this is not TOML in UTF-8; put text in straight quotes, "
@@ -75,6 +77,9 @@ class Reader {
     }
     if (key == "weight") {
       spec.weight = value.is_number() ? value.value_or(0.0) : 0;
+      if (value.is_string() &&
+          !absl::SimpleAtod(value.as_string()->get(), &spec.weight))
+        spec.weight = 0;
       return spec.weight >= 1e-3 && spec.weight <= 1e3
                  ? absl::OkStatus()
                  : Fault(value.source(),

@@ -10,6 +10,6 @@ remul_test(contract_test
 remul_test(flags_test SOURCES flags_test.cc LIBRARIES remul_daemon)
 
 remul_test(daemon_test
-  SOURCES bad_input_test.cc lifetime_test.cc operation_test.cc
-  LIBRARIES remul_test_support remul_wire_testing)
+  SOURCES bad_input_test.cc lifetime_test.cc operation_test.cc shutdown_test.cc
+  LIBRARIES remul_daemon remul_test_support remul_wire_testing)
 add_dependencies(daemon_test remuld)

@@ -216,12 +216,12 @@ no-merge = true)"});
 }
 
 TEST_F(FlagsTest, TheFileMayHaveTheHabitsOfIniFiles) {
-  const Flags flags =
-      Accepted({.file = "\xef\xbb\xbf; Caf\xe9\r[default]\r\n"
-                        "listen = [::1]:0\rQUEUE_MEMORY=64 mib # Caf\xe9\n"
-                        "socket_mode = 0660\nno-merge\n--max-ops = 7#Seven.\n"
-                        "devices = cpu cpu\ndevices = [cpu,\n cpu]\n"
-                        "plan-cache = \"a\\q\"\nsocket = /run/a.sock"});
+  const Flags flags = Accepted(
+      {.file = "\xef\xbb\xbf; Caf\xe9\r[default]\r\n"
+               "listen = [::1]:0\rQUEUE_MEMORY=64 mib # Caf\xe9\n"
+               "socket_mode\u00a0=\u00a00660\nno-merge\n--max-ops = 7#Seven.\n"
+               "devices = cpu cpu\ndevices = [cpu,\n cpu]\n"
+               "plan-cache = \"a\\q\"\nsocket = /run/a.sock"});
   EXPECT_EQ(flags.server.listen, "[::1]:0");
   EXPECT_EQ(flags.server.limits.queued_bytes, 64 * kMiB);
   EXPECT_EQ(flags.server.socket_mode, 0660);

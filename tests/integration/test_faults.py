@@ -1,11 +1,13 @@
 """The real daemon on a device that stalls or fails on command."""
 
 import signal
+import subprocess
+import time
 
 import numpy as np
 import pytest
 from reference import assert_same, whole
-from remuld import PATIENCE, eventually
+from remuld import PATIENCE, REMULD, eventually
 from wire import PRODUCT, Grpc, Local
 
 import remul
@@ -123,3 +125,24 @@ def test_sigterm_under_load_turns_unhealthy_and_answers_what_was_accepted(
             assert late.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == not_serving
         assert_same(np.array([future.result(PATIENCE) for future in futures]), a @ a[0])
         assert daemon.wait() == 0
+
+
+@pytest.mark.parametrize("cores", [2, 8])
+def test_health_checks_fail_for_as_long_as_the_device_is_stuck(start_on_fake_gpu, device, cores):
+    def checks():
+        def probe(*flags):
+            return subprocess.run([REMULD, "--probe", *flags], capture_output=True).returncode
+
+        page = daemon.page("/healthz")[0]
+        return page, probe("--listen", daemon.address), probe("--socket", daemon.socket)
+
+    daemon, a = start_on_fake_gpu("--stall-ms", 300, cores=cores), whole((8, 8))
+    with daemon.connect("local") as client:
+        with device.failing("stalled"):
+            time.sleep(0.6)  # Without work, it cannot be stuck.
+            assert checks() == (200, 0, 0)
+            future = client.submit(a, a)
+            eventually(checks, equals=(503, 1, 1))
+        assert_same(future.result(PATIENCE), a @ a)
+        eventually(checks, equals=(200, 0, 0))
+    assert "--stall-ms" in daemon.log()

@@ -148,3 +148,17 @@ def test_unfit_memory_is_refused(daemon):
         ):
             with Local(daemon, rings=fds) as local:
                 assert cause in local.greeting.error.message
+
+
+def test_rings_count_as_pinned_memory(start_daemon):
+    def pinned():
+        return daemon.metric("remul_memory_bytes", budget="pinned") - staging
+
+    staging = 32 << 20
+    daemon = start_daemon("--pinned-memory", staging + 3 * RING_BYTES)
+    with Ringed(daemon), memfd(2 * RING_BYTES) as file:
+        assert pinned() == 2 * RING_BYTES
+        with Local(daemon, rings=[file.fileno()]) as second:
+            assert "--pinned-memory" in second.greeting.error.message
+            assert second.call("hello { version: 1 }").HasField("hello")
+    eventually(pinned, equals=0)

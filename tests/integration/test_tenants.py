@@ -223,7 +223,9 @@ def test_a_faulty_token_file_stops_the_start(tokens, text, cause):
 
 
 def test_tokens_in_the_config_file_of_a_variable_are_demanded(start_daemon, tokens, lane):
-    tokens.write_bytes(f'[ann]\rtoken = "{ANN}"\rdevice_memory = "1.5MiB"\r'.encode())
+    tokens.write_bytes(
+        f'[ann]\rtoken = "{ANN}"\rdevice_memory =\xa0"1.5MiB"\rweight = "2"'.encode()
+    )
     config = tokens.with_name("remuld.toml")
     config.write_text('tokens = "tokens.toml"\n')
     daemon = start_daemon(environment={"REMULD_CONFIG": str(config)})

@@ -113,6 +113,12 @@ void Acceptor::Stop() {
   listeners_.clear();
 }
 
+void Acceptor::HangUp() {
+  absl::MutexLock lock(&mutex_);
+  for (const auto& [id, connection] : connections_)
+    shutdown(connection.fd.get(), SHUT_RDWR);
+}
+
 void Acceptor::Serve(const Handler& handler) {
   std::array<epoll_event, 64> events;
   while (true) {
@@ -132,16 +138,16 @@ void Acceptor::Serve(const Handler& handler) {
 }
 
 void Acceptor::Accept(int listener, const Handler& handler) {
+  {
+    absl::MutexLock lock(&mutex_);
+    if (!unauthenticated_.empty() && DescriptorsAreScarce())
+      Remove(*unauthenticated_.begin());
+  }
+  UniqueFd fd = sockets_.Accept(listener);
   sockaddr_storage storage{};
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof(storage);
-  UniqueFd fd(accept4(listener, address, &size, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (!fd.valid()) {
-    // The client waits in the backlog until descriptors come free.
-    if (errno == EMFILE || errno == ENFILE)
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    return;
-  }
+  if (!fd.valid() || getpeername(fd.get(), address, &size) != 0) return;
   const int on = 1;
   setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   char host[NI_MAXHOST];
@@ -158,10 +164,8 @@ void Acceptor::Accept(int listener, const Handler& handler) {
   }
   {
     absl::MutexLock lock(&mutex_);
-    while (unauthenticated_.size() >= kMostUnauthenticated) {
-      shutdown(connections_.at(*unauthenticated_.begin()).fd.get(), SHUT_RDWR);
+    while (unauthenticated_.size() >= kMostUnauthenticated)
       Remove(*unauthenticated_.begin());
-    }
     const std::string peer = PeerKey(host, port);
     connections_.emplace(id, Connection{std::move(fd), peer});
     by_peer_[peer] = id;
@@ -173,6 +177,7 @@ void Acceptor::Accept(int listener, const Handler& handler) {
 void Acceptor::Remove(uint64_t id) {
   const auto removed = connections_.extract(id);
   if (removed.empty()) return;
+  shutdown(removed.mapped().fd.get(), SHUT_RDWR);
   // Closing would not do it, while gRPC has the socket open too.
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, removed.mapped().fd.get(), nullptr);
   unauthenticated_.erase(id);
@@ -190,6 +195,7 @@ absl::Status Acceptor::Admit(const std::string& peer, Caller& caller) {
   caller.connection = found->second;
   Connection& connection = connections_.at(found->second);
   if (connection.slot) return absl::OkStatus();
+  REMUL_RETURN_IF_ERROR(CheckDescriptorsRemain());
   REMUL_ASSIGN_OR_RETURN(connection.slot,
                          service_.ReserveConnection(caller.tenant));
   connection.credential = caller.credential;

@@ -15,6 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "common/unique_fd.h"
 #include "server/service/service.h"
+#include "server/transport/descriptors.h"
 
 namespace remul::server {
 
@@ -33,6 +34,8 @@ class Acceptor {
   int port() const { return port_; }
   void Start(Handler handler);
   void Stop();
+  // Breaks every connection, whatever it has left to send.
+  void HangUp() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Sets the caller's connection from gRPC's name for its peer. A connection's
   // first call makes it count against that caller's tenant.
@@ -55,6 +58,7 @@ class Acceptor {
   bool Watch(int fd, uint32_t events, uint64_t key);
   void Serve(const Handler& handler);
   void Accept(int listener, const Handler& handler) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Also breaks it, in case gRPC is still trying to write to it.
   void Remove(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Service& service_;
@@ -63,6 +67,7 @@ class Acceptor {
   const UniqueFd stop_;
   std::vector<UniqueFd> listeners_;
   int port_ = 0;
+  SocketAcceptor sockets_;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, Connection> connections_

@@ -3,9 +3,11 @@
 #include <chrono>
 #include <future>
 #include <limits>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "common/status_macros.h"
 #include "google/protobuf/wrappers.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -37,17 +39,25 @@ using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
                                     Rpc::WithRawCallbackMethod_ReadTensor<
                                         ProgramMethods>>>>>>>>>>>>;
 
+// gRPC would swallow what a handler or a reaction throws, and leave the call
+// unanswered. So they are noexcept, and a lack of memory ends the process.
 class GemmHandlers final : public Handlers {
  public:
   GemmHandlers(server::Service& service, Acceptor& acceptor)
       : service_(service), acceptor_(acceptor) {}
 
-#define REMUL_UNARY(Name)                                                    \
-  grpc::ServerUnaryReactor* Name(grpc::CallbackServerContext* context,       \
-                                 const v1::Name##Request* request,           \
-                                 v1::Name##Response* response) override {    \
-    return Unary(&server::Service::Name, Incoming(#Name, context), *request, \
-                 *response);                                                 \
+  // Waits until gRPC holds none of the store's memory.
+  ~GemmHandlers() override {
+    in_use_.reset();
+    released_.WaitForNotification();
+  }
+
+#define REMUL_UNARY(Name)                                                     \
+  grpc::ServerUnaryReactor* Name(                                             \
+      grpc::CallbackServerContext* context, const v1::Name##Request* request, \
+      v1::Name##Response* response) noexcept override {                       \
+    return Unary(&server::Service::Name, Incoming(#Name, context), *request,  \
+                 *response);                                                  \
   }
 
   REMUL_UNARY(GetServerInfo)
@@ -65,20 +75,20 @@ class GemmHandlers final : public Handlers {
 
   grpc::ServerWriteReactor<v1::OpenLeaseResponse>* OpenLease(
       grpc::CallbackServerContext* context,
-      const v1::OpenLeaseRequest* request) override {
+      const v1::OpenLeaseRequest* request) noexcept override {
     return StartOpenLease(Incoming("OpenLease", context), *request);
   }
 
   grpc::ServerReadReactor<v1::WriteUploadRequest>* WriteUpload(
       grpc::CallbackServerContext* context,
-      v1::WriteUploadResponse* /*response*/) override {
+      v1::WriteUploadResponse* /*response*/) noexcept override {
     return StartWriteUpload(Incoming("WriteUpload", context));
   }
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* ReadTensor(
       grpc::CallbackServerContext* context,
-      const grpc::ByteBuffer* request) override {
-    return StartReadTensor(Incoming("ReadTensor", context), *request);
+      const grpc::ByteBuffer* request) noexcept override {
+    return StartReadTensor(Incoming("ReadTensor", context), *request, in_use_);
   }
 
  private:
@@ -102,6 +112,9 @@ class GemmHandlers final : public Handlers {
 
   server::Service& service_;
   Acceptor& acceptor_;
+  absl::Notification released_;
+  std::shared_ptr<void> in_use_{nullptr,
+                                [this](void* /*null*/) { released_.Notify(); }};
 };
 
 std::shared_ptr<grpc::ServerCredentials> Credentials(
@@ -125,13 +138,24 @@ class Transport final : public GrpcTransport {
 
   ~Transport() override {
     acceptor_->Stop();
-    if (server_ != nullptr)
-      server_->Shutdown(std::chrono::system_clock::now() +
-                        std::chrono::milliseconds(500));
+    if (server_ == nullptr) return;
+    // Past its deadline, Shutdown still waits for writes that a client has
+    // stopped reading, and for handshakes that it never finishes.
+    absl::Notification down;
+    const std::jthread hanging_up([&] {
+      if (!down.WaitForNotificationWithTimeout(absl::Seconds(1)))
+        acceptor_->HangUp();
+    });
+    server_->Shutdown(std::chrono::system_clock::now() +
+                      std::chrono::milliseconds(500));
+    down.Notify();
   }
 
   absl::Status Serve(const std::optional<Tls>& tls) {
-    [[maybe_unused]] static const bool kPluginsAdded = [] {
+    [[maybe_unused]] static const bool kInitialized = [] {
+      // Never undone: after a write that had to wait, grpc_shutdown takes up to
+      // ten seconds.
+      grpc_init();
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
       return true;
@@ -193,6 +217,7 @@ class Transport final : public GrpcTransport {
   GemmHandlers handlers_;
   std::unique_ptr<Intake> intake_;
   std::unique_ptr<grpc::Server> server_;
+  // After the server, which its last events use.
   std::optional<ExecuteQueue> executes_;
 };
 

@@ -5,8 +5,8 @@
 
 #include "common/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/wire_format_lite.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
+#include "server/transport/field_tag.h"
 
 namespace remul::server {
 namespace {
@@ -26,7 +26,7 @@ class LeaseCall final
     }
   }
 
-  void OnCancel() override {
+  void OnCancel() noexcept override {
     if (response_.lease().empty()) return;
     service().DetachLease(response_.lease());
     // That is how this call usually ends.
@@ -63,7 +63,7 @@ class WriteCall final
     StartRead(&chunk_);
   }
 
-  void OnReadDone(bool ok) override {
+  void OnReadDone(bool ok) noexcept override {
     received_ = ok;
     if (pair_.End()) Continue();
   }
@@ -85,20 +85,24 @@ class WriteCall final
   absl::Status written_;
 };
 
+// What a slice keeps alive.
+struct SliceOwner {
+  std::shared_ptr<void> in_use;
+  HostMemory chunk;
+};
+
 // A ReadTensorResponse whose data stays where it is, and is kept alive.
-grpc::ByteBuffer Serialize(HostMemory chunk) {
-  using google::protobuf::internal::WireFormatLite;
+grpc::ByteBuffer Serialize(HostMemory chunk, std::shared_ptr<void> in_use) {
+  using google::protobuf::io::CodedOutputStream;
   uint8_t header[16];
-  uint8_t* end = WireFormatLite::WriteTagToArray(
-      v1::ReadTensorResponse::kDataFieldNumber,
-      WireFormatLite::WIRETYPE_LENGTH_DELIMITED, header);
-  end = google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(
-      chunk.size, end);
-  auto* owner = new HostMemory(std::move(chunk));
+  uint8_t* end = CodedOutputStream::WriteTagToArray(
+      BytesTag(v1::ReadTensorResponse::kDataFieldNumber), header);
+  end = CodedOutputStream::WriteVarint64ToArray(chunk.size, end);
+  auto* owner = new SliceOwner{std::move(in_use), std::move(chunk)};
   const grpc::Slice slices[] = {
       {header, static_cast<size_t>(end - header)},
-      {owner->data.get(), static_cast<size_t>(owner->size),
-       [](void* memory) { delete static_cast<HostMemory*>(memory); }, owner},
+      {owner->chunk.data.get(), static_cast<size_t>(owner->chunk.size),
+       [](void* memory) { delete static_cast<SliceOwner*>(memory); }, owner},
   };
   return {slices, std::size(slices)};
 }
@@ -106,13 +110,14 @@ grpc::ByteBuffer Serialize(HostMemory chunk) {
 class ReadCall final
     : public GrpcCall<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
-  ReadCall(const IncomingCall& incoming, grpc::ByteBuffer bytes)
-      : GrpcCall(incoming) {
+  ReadCall(const IncomingCall& incoming, grpc::ByteBuffer bytes,
+           std::shared_ptr<void> in_use)
+      : GrpcCall(incoming), in_use_(std::move(in_use)) {
     fetched_ = Open(bytes);
     Continue();
   }
 
-  void OnWriteDone(bool ok) override {
+  void OnWriteDone(bool ok) noexcept override {
     sent_ = ok;
     if (pair_.End()) Continue();
   }
@@ -138,7 +143,7 @@ class ReadCall final
                        : absl::CancelledError("the call was cancelled"));
     }
     pair_.Start(sends && fetches ? 2 : 1);
-    if (sends) message_ = Serialize(std::exchange(chunk_, {}));
+    if (sends) message_ = Serialize(std::exchange(chunk_, {}), in_use_);
     if (fetches) {
       service().ReadChunk(context(), reading_, chunk_,
                           [this](absl::Status status) {
@@ -149,6 +154,7 @@ class ReadCall final
     if (sends) StartWrite(&message_);
   }
 
+  const std::shared_ptr<void> in_use_;
   Service::Reading reading_;
   HostMemory chunk_;
   grpc::ByteBuffer message_;
@@ -170,8 +176,9 @@ grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
 }
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
-    const IncomingCall& incoming, const grpc::ByteBuffer& request) {
-  return new ReadCall(incoming, request);
+    const IncomingCall& incoming, const grpc::ByteBuffer& request,
+    std::shared_ptr<void> in_use) {
+  return new ReadCall(incoming, request, std::move(in_use));
 }
 
 }  // namespace remul::server

@@ -3,6 +3,8 @@
 
 // The streaming RPCs. Each function starts a call and returns its reactor.
 
+#include <memory>
+
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/server_callback.h"
 #include "server/transport/grpc/call_state.h"
@@ -15,9 +17,11 @@ grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
 grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
     const IncomingCall& incoming);
 
-// Works on serialised messages, so that chunks go out without a copy.
+// Works on serialised messages, so that chunks go out without a copy. gRPC
+// may keep a chunk after the call has ended, and keeps `in_use` with it.
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
-    const IncomingCall& incoming, const grpc::ByteBuffer& request);
+    const IncomingCall& incoming, const grpc::ByteBuffer& request,
+    std::shared_ptr<void> in_use);
 
 }  // namespace remul::server
 

@@ -15,6 +15,7 @@
 #include "google/protobuf/arena.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
+#include "server/transport/descriptors.h"
 #include "server/transport/local/packet.h"
 
 namespace remul::server {
@@ -137,7 +138,9 @@ bool Connection::Handle(absl::StatusOr<Frame> frame) {
         Clock::now() + std::min(std::chrono::microseconds(request.timeout_us()),
                                 kLongestTimeout);
   }
-  if (const absl::Status status = Admit(*call); status.ok()) {
+  if (const absl::Status status =
+          frame->attached_lost ? OutOfDescriptors() : Admit(*call);
+      status.ok()) {
     Dispatch(std::move(call), std::move(frame->attached));
   } else {
     Answer(*call, status);
@@ -216,6 +219,8 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
           *response.mutable_register_region(), std::move(done));
     case v1::LocalRequest::kIdentify:
       response.mutable_identify()->set_instance(service_.instance());
+      response.mutable_identify()->set_stalled(stalled_ != nullptr &&
+                                               *stalled_);
       return done(service_.CheckOpen());
     case v1::LocalRequest::kHello: {
       // The descriptor is closed by the time that the caller hears.
@@ -241,8 +246,11 @@ absl::Status Connection::Hello(Call& call, const UniqueFd& attached) {
   Caller& caller = call.context.caller;
   REMUL_RETURN_IF_ERROR(
       service_.tenants().Authenticate(call.request.hello().token(), caller));
-  REMUL_ASSIGN_OR_RETURN(Service::ConnectionSlot slot,
-                         service_.ReserveConnection(caller.tenant));
+  REMUL_RETURN_IF_ERROR(CheckDescriptorsRemain());
+  REMUL_ASSIGN_OR_RETURN(
+      Service::ConnectionSlot slot,
+      service_.ReserveConnection(
+          caller.tenant, call.request.hello().rings() ? Rings::kBytes : 0));
   std::optional<Rings> rings;
   if (call.request.hello().rings()) {
     REMUL_ASSIGN_OR_RETURN(Rings mapped,

@@ -25,12 +25,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Packets taken from one client before the others get their turn.
   static constexpr int kPacketsPerTurn = 32;
 
-  // `fd` is in `epoll` for reading, with itself as the event's data.
+  // `fd` is in `epoll` for reading, with itself as the event's data. `stalled`,
+  // if any, is read only by the transport's thread.
   Connection(UniqueFd fd, std::shared_ptr<const UniqueFd> epoll,
-             Service& service)
+             Service& service, const std::atomic<bool>* stalled = nullptr)
       : fd_(std::move(fd)),
         epoll_(std::move(epoll)),
         service_(service),
+        stalled_(stalled),
         caller_{.tenant = Tenant::kServer,
                 .connection = service.calls().NewId()} {}
 
@@ -73,6 +75,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const UniqueFd fd_;
   const std::shared_ptr<const UniqueFd> epoll_;
   Service& service_;
+  const std::atomic<bool>* const stalled_;
   // Set by hello, before any call that needs them starts.
   Caller caller_;
   Service::ConnectionSlot slot_;

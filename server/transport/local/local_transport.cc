@@ -35,8 +35,7 @@ LocalTransport::LocalTransport(std::unique_ptr<Listener> listener,
       service_(service),
       epoll_(std::make_shared<UniqueFd>(epoll_create1(EPOLL_CLOEXEC))),
       stop_(eventfd(0, EFD_CLOEXEC)),
-      revoked_(eventfd(0, EFD_CLOEXEC)),
-      spare_(eventfd(0, EFD_CLOEXEC)) {}
+      revoked_(eventfd(0, EFD_CLOEXEC)) {}
 
 LocalTransport::~LocalTransport() { eventfd_write(stop_.get(), 1); }
 
@@ -57,7 +56,9 @@ absl::Status LocalTransport::Probe(const std::string& path,
   v1::LocalResponse response;
   if (response.ParseFromString(std::string(frame.bytes)) &&
       response.has_identify())
-    return absl::OkStatus();
+    return response.identify().stalled()
+               ? absl::UnavailableError(path + " has a device that is stuck")
+               : absl::OkStatus();
   return absl::UnavailableError(
       path + (response.has_error() ? " is not serving" : " does not answer"));
 }
@@ -130,21 +131,14 @@ bool LocalTransport::ReadRings(Time now, Clock::duration patience) {
 }
 
 void LocalTransport::Accept() {
-  const auto accept = [&] {
-    return UniqueFd(accept4(listener_->fd(), nullptr, nullptr,
-                            SOCK_CLOEXEC | SOCK_NONBLOCK));
-  };
-  UniqueFd fd = accept();
-  if (!fd.valid() && (errno == EMFILE || errno == ENFILE)) {
-    spare_ = UniqueFd();
-    accept();
-    spare_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
-  }
+  if (!unauthenticated_.empty() && DescriptorsAreScarce())
+    Close(unauthenticated_.begin()->second);
+  UniqueFd fd = sockets_.Accept(listener_->fd());
   if (const int key = fd.get(); fd.valid() && Watch(key)) {
     if (unauthenticated_.size() >= kMostUnauthenticated)
       Close(unauthenticated_.begin()->second);
-    auto connection =
-        std::make_shared<Connection>(std::move(fd), epoll_, service_);
+    auto connection = std::make_shared<Connection>(std::move(fd), epoll_,
+                                                   service_, &stalled_);
     unauthenticated_.emplace(connection->id(), key);
     connections_.emplace(key, std::move(connection));
   }

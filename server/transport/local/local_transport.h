@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <string>
@@ -12,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "server/service/service.h"
+#include "server/transport/descriptors.h"
 #include "server/transport/local/connection.h"
 #include "server/transport/local/listener.h"
 
@@ -28,6 +30,8 @@ class LocalTransport {
 
   // Soon closes the connections whose token is revoked. Thread-safe.
   void DropRevoked();
+  // What probes are told. Thread-safe.
+  void SetStalled(bool stalled) { stalled_ = stalled; }
 
   // Asks the server at `path` whether it is serving.
   static absl::Status Probe(const std::string& path,
@@ -52,8 +56,8 @@ class LocalTransport {
   const UniqueFd stop_;
   // Becomes readable when tokens have been revoked.
   const UniqueFd revoked_;
-  // Given up for a moment to turn a client away when descriptors run out.
-  UniqueFd spare_;
+  SocketAcceptor sockets_;
+  std::atomic<bool> stalled_ = false;
   // By descriptor.
   absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
   // The descriptors of those without a hello, by id, and so oldest first.

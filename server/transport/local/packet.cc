@@ -3,14 +3,9 @@
 #include <cstdint>
 
 #include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/wire_format_lite.h"
+#include "server/transport/field_tag.h"
 
 namespace remul::server {
-namespace {
-
-using Wire = google::protobuf::internal::WireFormatLite;
-
-}  // namespace
 
 bool ParseRequest(std::string_view packet, v1::LocalRequest& request,
                   std::optional<std::string_view>& execute) {
@@ -22,14 +17,11 @@ bool ParseRequest(std::string_view packet, v1::LocalRequest& request,
     const uint32_t tag = input.ReadTag();
     uint64_t value = 0;
     usual = input.ReadVarint64(&value);
-    if (tag == Wire::MakeTag(v1::LocalRequest::kIdFieldNumber,
-                             Wire::WIRETYPE_VARINT)) {
+    if (tag == NumberTag(v1::LocalRequest::kIdFieldNumber)) {
       request.set_id(value);
-    } else if (tag == Wire::MakeTag(v1::LocalRequest::kTimeoutUsFieldNumber,
-                                    Wire::WIRETYPE_VARINT)) {
+    } else if (tag == NumberTag(v1::LocalRequest::kTimeoutUsFieldNumber)) {
       request.set_timeout_us(static_cast<int64_t>(value));
-    } else if (tag == Wire::MakeTag(v1::LocalRequest::kExecuteFieldNumber,
-                                    Wire::WIRETYPE_LENGTH_DELIMITED) &&
+    } else if (tag == BytesTag(v1::LocalRequest::kExecuteFieldNumber) &&
                !execute && value <= packet.size() - input.CurrentPosition()) {
       execute = packet.substr(input.CurrentPosition(), value);
       input.Skip(static_cast<int>(value));

@@ -34,10 +34,12 @@ class IdentifyRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class IdentifyResponse(_message.Message):
-    __slots__ = ["instance"]
+    __slots__ = ["instance", "stalled"]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    STALLED_FIELD_NUMBER: _ClassVar[int]
     instance: str
-    def __init__(self, instance: _Optional[str] = ...) -> None: ...
+    stalled: bool
+    def __init__(self, instance: _Optional[str] = ..., stalled: bool = ...) -> None: ...
 
 class LocalError(_message.Message):
     __slots__ = ["code", "message", "retry_ms"]
