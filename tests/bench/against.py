@@ -6,8 +6,9 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from . import crowd, processes, small, square, stream
+from . import crowd, small, square, stream
 from .figures import Figure, Side, advantage, side
+from .processes import Processes
 from .programs import daemon
 from .report import amount
 from .rows import CAPPED, SQUARES
@@ -63,7 +64,7 @@ class Turns:
 
     @classmethod
     def open(cls, turns):
-        processes.preload()  # No row here needs PyTorch.
+        Processes.with_torch = False  # No row here needs PyTorch.
         cls.turn = cls.stack.enter_context(turns.function(*turns.arguments))
 
     @classmethod

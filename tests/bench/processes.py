@@ -1,7 +1,6 @@
 """Groups of Python processes that work at the same time."""
 
 import gc
-import importlib.util
 import multiprocessing
 import os
 import traceback
@@ -9,16 +8,7 @@ import types
 
 from . import host
 
-# Forking from a process that has imported PyTorch, but not started CUDA, saves seconds each.
 CONTEXT = multiprocessing.get_context("forkserver")
-
-
-def preload(*modules):
-    """Names what the processes find imported. It has no effect once one has been started."""
-    CONTEXT.set_forkserver_preload([f"{__package__}.rows", *modules])
-
-
-preload(*["torch"] * bool(host.HAS_GPU and importlib.util.find_spec("torch")))
 
 
 def serve(pipe, environment):
@@ -34,7 +24,12 @@ def serve(pipe, environment):
 
 
 class Processes:
+    # Forking from a process that has imported PyTorch, but not started CUDA, saves seconds each.
+    # This counts until the first is started.
+    with_torch = host.HAS_GPU
+
     def __init__(self, count, environment=()):
+        CONTEXT.set_forkserver_preload([f"{__package__}.rows", *["torch"] * self.with_torch])
         self._pipes, self._processes = [], []
         for _ in range(count):
             ours, theirs = CONTEXT.Pipe()
