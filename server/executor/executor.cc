@@ -176,9 +176,13 @@ absl::StatusOr<bool> Executor::Prepare(Run& run) {
     // beside a long one.
     const int64_t limit = heap_.ScratchLimit();
     const int64_t free = heap_.Size() - heap_.Used();
-    if (!LayOutScratch(run, std::clamp(free - free / 8, limit / 16, limit))
-             .ok())
-      REMUL_RETURN_IF_ERROR(LayOutScratch(run, limit));
+    absl::Status status =
+        LayOutScratch(run, std::clamp(free - free / 8, limit / 16, limit));
+    if (!status.ok()) status = LayOutScratch(run, limit);
+    if (absl::IsResourceExhausted(status) &&
+        heap_.replicas().EvictOne(std::nullopt, run.jobs_[0]->work->replicas))
+      continue;
+    REMUL_RETURN_IF_ERROR(status);
     const int64_t bytes = run.scratch_bytes_;
     if (bytes > 0 && first_in_line_ != nullptr && first_in_line_ != &run) break;
     auto scratch = heap_.AllocateScratch(run.caller().tenant, bytes);

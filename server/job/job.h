@@ -48,10 +48,8 @@ struct Work {
   // none if it is empty.
   absl::InlinedVector<std::pair<OutputId, std::optional<size_t>>, 1> outputs;
   absl::InlinedVector<std::shared_ptr<const void>, 4> holds;
-  // Copies of stored tensors that it makes on its device.
-  absl::flat_hash_map<std::shared_ptr<StoredTensor>,
-                      std::shared_ptr<DeviceBuffer>>
-      replicas;
+  // Those that it reads. It runs once they are filled.
+  std::vector<std::shared_ptr<Replica>> replicas;
   // It has no memory of its own, so several jobs may run it, even at once.
   bool repeatable = true;
 };
@@ -66,10 +64,6 @@ struct Admission {
 struct Job {
   // Ends a job none of whose steps is unfinished on the device.
   static void Complete(std::unique_ptr<Job> job, const Result& result) {
-    if (result.status.ok()) {
-      for (const auto& [tensor, buffer] : job->work->replicas)
-        tensor->AddBuffer(result.device, buffer);
-    }
     // Its memory is free by the time that the caller hears of it.
     auto done = std::move(job->done);
     job.reset();

@@ -22,7 +22,7 @@ JobBuilder::JobBuilder(Store& store, int device, const Caller& caller)
 
 absl::Status JobBuilder::Allocate(StoredTensor& tensor) {
   work_->repeatable = false;
-  return tensor.Allocate(job_->caller.tenant, heap_);
+  return tensor.Allocate(job_->caller.tenant, heap_, work_->replicas);
 }
 
 std::unique_ptr<Job> JobBuilder::Build() && {
@@ -84,8 +84,9 @@ absl::StatusOr<PlacedOperand> JobBuilder::PlaceStored(
 }
 
 absl::StatusOr<std::byte*> JobBuilder::NewTemporary(int64_t bytes) {
-  REMUL_ASSIGN_OR_RETURN(auto buffer,
-                         heap_.AllocateTensor(job_->caller.tenant, bytes));
+  REMUL_ASSIGN_OR_RETURN(
+      auto buffer,
+      heap_.AllocateTensor(job_->caller.tenant, bytes, work_->replicas));
   work_->repeatable = false;
   work_->holds.push_back(buffer);
   return buffer->data();

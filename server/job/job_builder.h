@@ -68,6 +68,13 @@ class JobBuilder {
                           std::span<const View> constants,
                           const std::shared_ptr<StoredTensor>& tensor);
 
+  // replicas.cc. Keeps the job's own allocations from evicting the replica, if
+  // any, of a tensor that it is to read.
+  absl::Status HoldReplica(const std::shared_ptr<StoredTensor>& tensor);
+  // Copies a tensor from its home to its replica on this device.
+  void AddFill(const std::shared_ptr<Replica>& replica,
+               const StoredTensor& tensor);
+
   std::unique_ptr<Job> Build() &&;
 
  private:
@@ -84,8 +91,7 @@ class JobBuilder {
   void Append(Op op, Buffers read, Buffers written);
   void Append(Op op, const PlacedOperands& operands);
 
-  // replicas.cc. The tensor's memory on this device, copied from another if
-  // need be.
+  // replicas.cc. The tensor's memory on this device: its own, or a replica.
   absl::StatusOr<std::byte*> Localize(
       const std::shared_ptr<StoredTensor>& tensor);
 
@@ -108,6 +114,8 @@ class JobBuilder {
   std::unique_ptr<Job> job_;
   // The tensors of messages that have been pinned, by their address there.
   absl::flat_hash_map<const char*, std::byte*> pinned_;
+  // The addresses of the work's replicas.
+  absl::flat_hash_map<const StoredTensor*, std::byte*> replicated_;
   // For each op, the length of the longest chain of those that it waits
   // for.
   absl::InlinedVector<int, 1> levels_;

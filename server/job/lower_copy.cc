@@ -23,7 +23,7 @@ absl::Status JobBuilder::AddCopy(const View& from, const View& to) {
 void JobBuilder::ClearPadding(const StoredTensor& tensor, int64_t first_row) {
   const PaddedLayout& padded = tensor.padded();
   if (padded.bytes() == 0) return;
-  std::shared_ptr<DeviceBuffer> buffer = tensor.BufferOn(heap_.index());
+  std::shared_ptr<DeviceBuffer> buffer = tensor.buffer();
   const MatrixBatch all =
       MatrixBatch::Rows(buffer->data(), tensor.layout().dtype(),
                         padded.padded_rows(), padded.pitch(), padded.pitch());

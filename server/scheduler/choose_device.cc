@@ -1,35 +1,81 @@
-#include <algorithm>
-#include <tuple>
+#include "server/scheduler/choose_device.h"
 
-#include "absl/strings/str_format.h"
-#include "server/scheduler/scheduler.h"
+#include <algorithm>
+#include <compare>
+
+#include "absl/algorithm/container.h"
 
 namespace remul::server {
+namespace {
 
-absl::StatusOr<int> Scheduler::ChooseDevice(
-    std::optional<int> requested, std::span<const StoredTensor* const> operands,
-    int64_t new_bytes) const {
-  const int count = static_cast<int>(workers_.size());
-  if (requested) {
-    if (*requested >= 0 && *requested < count) return *requested;
-    return absl::InvalidArgumentError(
-        absl::StrFormat("device is %d but the server's devices are 0 to %d",
-                        *requested, count - 1));
+// A replica is made once waiting has cost this many times its copy.
+constexpr double kCopiesLost = 8;
+// What the smallest copy takes, with its allocation and its own job.
+constexpr double kLeastCopySeconds = 1e-4;
+
+// The better of two is the lesser.
+struct Candidate {
+  auto operator<=>(const Candidate&) const = default;
+
+  bool full = false;
+  int64_t missing_bytes = 0;
+  bool evicts = false;
+  double load = 0;
+  int device = 0;
+};
+
+Candidate Assess(const DeviceHeap& heap, double load,
+                 const DeviceNeeds& needs) {
+  Candidate candidate{.load = load, .device = heap.index()};
+  int64_t replica_bytes = 0;
+  for (const auto& operand : needs.operands) {
+    if (operand->home() == heap.index()) continue;
+    (operand->IsOn(heap.index()) ? replica_bytes : candidate.missing_bytes) +=
+        operand->padded().bytes();
   }
-  if (count == 1) return 0;
-  const auto cost = [&](int device) {
-    int64_t missing = 0;
-    for (const StoredTensor* operand : operands) {
-      if (operand->BufferOn(device) == nullptr)
-        missing += operand->padded().bytes();
-    }
-    return std::tuple(store_.heaps[device]->TensorRoom() - missing < new_bytes,
-                      missing, workers_[device]->load(), device);
+  const int64_t bytes = candidate.missing_bytes + needs.new_bytes;
+  candidate.evicts = bytes > 0 && bytes > (candidate.missing_bytes > 0
+                                               ? heap.ReplicaRoom(needs.tenant)
+                                               : heap.TensorRoom(needs.tenant));
+  candidate.full =
+      candidate.evicts &&
+      bytes > heap.TensorRoomByEvicting(needs.tenant) - replica_bytes;
+  return candidate;
+}
+
+StoredTensor& LargestMissing(const DeviceNeeds& needs, int device) {
+  const auto missing_bytes = [&](const auto& operand) {
+    return operand->IsOn(device) ? 0 : operand->padded().bytes();
   };
-  auto best = cost(0);
-  for (int device = 1; device < count; ++device)
-    best = std::min(best, cost(device));
-  return std::get<3>(best);
+  return **absl::c_max_element(needs.operands,
+                               [&](const auto& x, const auto& y) {
+                                 return missing_bytes(x) < missing_bytes(y);
+                               });
+}
+
+}  // namespace
+
+int ChooseByLoad(std::span<const std::unique_ptr<DeviceHeap>> heaps,
+                 std::span<const double> loads, const DeviceNeeds& needs,
+                 Time now) {
+  absl::InlinedVector<Candidate, 8> candidates;
+  for (const auto& heap : heaps)
+    candidates.push_back(Assess(*heap, loads[heap->index()], needs));
+  const Candidate& best = *absl::c_min_element(candidates);
+  const Candidate* idlest = &best;
+  for (const Candidate& candidate : candidates) {
+    if (!candidate.evicts && candidate.load < idlest->load) idlest = &candidate;
+  }
+  if (idlest->missing_bytes <= best.missing_bytes) return best.device;
+
+  const double copy =
+      kLeastCopySeconds +
+      static_cast<double>(idlest->missing_bytes) /
+          heaps[idlest->device]->device().traits().link_bytes_per_second;
+  return LargestMissing(needs, idlest->device)
+                 .NoteDelay(best.load - idlest->load, kCopiesLost * copy, now)
+             ? idlest->device
+             : best.device;
 }
 
 }  // namespace remul::server

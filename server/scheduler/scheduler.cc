@@ -7,11 +7,12 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "server/executor/ops/dispatch.h"
+#include "server/job/job_builder.h"
 
 namespace remul::server {
 
 Scheduler::Scheduler(Store& store, const SchedulerOptions& options)
-    : store_(store), merges_(options.merge) {
+    : store_(store), merges_(options.merge), awaiting_(store.heaps.size()) {
   for (const auto& heap : store.heaps) {
     const auto open = [&](const char* key, const char* what, const char* flag,
                           const char* unit, int64_t limit, int64_t retry_ms) {
@@ -33,6 +34,23 @@ Scheduler::Scheduler(Store& store, const SchedulerOptions& options)
     workers_.push_back(
         std::make_unique<DeviceWorker>(*heap, store.staging, options));
   }
+}
+
+absl::StatusOr<int> Scheduler::ChooseDevice(std::optional<int> requested,
+                                            const DeviceNeeds& needs) const {
+  const int count = static_cast<int>(workers_.size());
+  if (requested) {
+    if (*requested >= 0 && *requested < count) return *requested;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("device is %d but the server's devices are 0 to %d",
+                        *requested, count - 1));
+  }
+  if (count == 1) return 0;
+  absl::InlinedVector<double, 8> loads;
+  for (int i = 0; i < count; ++i)
+    loads.push_back(static_cast<double>(workers_[i]->load() + awaiting_[i]) /
+                    1e9);
+  return ChooseByLoad(store_.heaps, loads, needs, Clock::now());
 }
 
 const Cost& Scheduler::Estimate(Job& job) const {
@@ -89,7 +107,36 @@ void Scheduler::Submit(std::unique_ptr<Job> job) {
   const int device = job->work->device;
   if (absl::Status status = CheckLength(Estimate(*job).seconds); !status.ok())
     return Job::Complete(std::move(job), {std::move(status), device});
-  workers_[device]->Submit(std::move(job));
+  AwaitReplicas(std::move(job), 0);
+}
+
+void Scheduler::AwaitReplicas(std::unique_ptr<Job> job, size_t first) {
+  const int device = job->work->device;
+  const auto& replicas = job->work->replicas;
+  for (; first < replicas.size() && replicas[first]->filled(); ++first)
+    replicas[first]->MarkUsed();
+  if (first == replicas.size()) return workers_[device]->Submit(std::move(job));
+
+  std::shared_ptr<Replica> replica = replicas[first];
+  const Tenant tenant = job->caller.tenant;
+  const auto load = static_cast<int64_t>(job->cost->seconds * 1e9);
+  awaiting_[device] += load;
+  const std::shared_ptr<StoredTensor> source =
+      replica->Await([this, device, load, first, job = std::move(job)](
+                         const absl::Status& filled) mutable {
+        awaiting_[device] -= load;
+        if (filled.ok()) return AwaitReplicas(std::move(job), first);
+        Job::Complete(std::move(job), {filled, device});
+      });
+  if (source == nullptr) return;
+  // Others may come to wait for it, so it has no caller's deadline.
+  JobBuilder builder(store_, device, {.tenant = tenant});
+  builder.AddFill(replica, *source);
+  std::unique_ptr<Job> fill = std::move(builder).Build();
+  fill->done = [replica = std::move(replica)](const Result& result) {
+    replica->Finish(result.status);
+  };
+  Submit(std::move(fill));
 }
 
 bool Scheduler::Stalled(Clock::duration limit) const {

@@ -1,13 +1,14 @@
 #ifndef REMUL_SERVER_SCHEDULER_SCHEDULER_H_
 #define REMUL_SERVER_SCHEDULER_SCHEDULER_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/scheduler/choose_device.h"
 #include "server/scheduler/device_worker.h"
 #include "server/scheduler/inline_poller.h"
 #include "server/store/store.h"
@@ -18,6 +19,7 @@ namespace remul::server {
 class Scheduler {
  public:
   Scheduler(Store& store, const SchedulerOptions& options);
+  ~Scheduler() { Drain(Clock::now()); }
 
   bool merges() const { return merges_; }
   DeviceStats Stats(int device) const { return workers_[device]->Stats(); }
@@ -32,12 +34,9 @@ class Scheduler {
   // There may be one at a time.
   InlinePoller NewInlinePoller() { return InlinePoller(workers_); }
 
-  // choose_device.cc. The device that was `requested`; else, of those with room
-  // for `new_bytes` of tensors, the one that holds most of `operands`, and then
-  // the least loaded.
-  absl::StatusOr<int> ChooseDevice(
-      std::optional<int> requested,
-      std::span<const StoredTensor* const> operands, int64_t new_bytes) const;
+  // The device that was `requested`; else as ChooseByLoad.
+  absl::StatusOr<int> ChooseDevice(std::optional<int> requested,
+                                   const DeviceNeeds& needs) const;
 
   // A place in the device's queue, to be had before any memory is taken for the
   // work. `seconds` is its estimate, if that is known from an equal job.
@@ -66,11 +65,15 @@ class Scheduler {
   absl::Status CheckLength(double seconds) const;
   absl::StatusOr<Budget::Reservation> ReserveTime(const Caller& caller,
                                                   int device, double seconds);
+  // Hands `job` to its device once its replicas from `first` on are filled.
+  void AwaitReplicas(std::unique_ptr<Job> job, size_t first);
 
   Store& store_;
   const bool merges_;
   // By device.
   std::vector<Queue> queues_;
+  // The estimated nanoseconds of the jobs that wait for a replica.
+  std::vector<std::atomic<int64_t>> awaiting_;
   std::vector<std::unique_ptr<DeviceWorker>> workers_;
 };
 

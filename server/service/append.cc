@@ -49,33 +49,30 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
   REMUL_ASSIGN_OR_RETURN(Layout tail,
                          Layout::Create(layout.dtype(), rows.layout.shape(), {},
                                         old.layout().elements()));
-  REMUL_ASSIGN_OR_RETURN(
-      const int device,
-      scheduler.ChooseDevice(std::nullopt, std::array{&old}, 0));
+  const int device = old.home();
 
-  REMUL_ASSIGN_OR_RETURN(
-      Admission admission,
-      scheduler.Admit(
-          caller, device,
-          static_cast<double>(rows.layout.bytes()) /
-              store.heaps[device]->device().traits().link_bytes_per_second));
+  REMUL_ASSIGN_OR_RETURN(Admission admission, scheduler.Admit(caller, device));
   JobBuilder builder(store, device, caller);
 
-  bool shares = false;
-  REMUL_ASSIGN_OR_RETURN(const auto longer,
-                         old.Extended(std::move(layout), caller.tenant,
-                                      *store.heaps[device], shares));
-  if (!shares) {
-    REMUL_RETURN_IF_ERROR(
-        builder.AddCopy({old.layout(), {.tensor = found.tensor}},
-                        {old.layout(), {.tensor = longer}}));
-  }
+  REMUL_ASSIGN_OR_RETURN(
+      const StoredTensor::Extension extension,
+      old.Extend(std::move(layout), caller.tenant, *store.heaps[device]));
+  const auto& [longer, shared_rows] = extension;
+  const int64_t cols = old.padded().cols();
+  REMUL_ASSIGN_OR_RETURN(
+      const Layout unshared,
+      Layout::Create(old.layout().dtype(),
+                     Dims{old.padded().rows() - shared_rows, cols}, {},
+                     shared_rows * cols));
+  REMUL_RETURN_IF_ERROR(builder.AddCopy({unshared, {.tensor = found.tensor}},
+                                        {unshared, {.tensor = longer}}));
   REMUL_RETURN_IF_ERROR(
       builder.AddCopy(rows, {std::move(tail), {.tensor = longer}}));
-  builder.ClearPadding(*longer, shares ? old.padded().rows() : 0);
+  builder.ClearPadding(*longer, shared_rows);
   swap.entry.tensor = longer;
   std::unique_ptr<Job> job = std::move(builder).Build();
   job->admission = std::move(admission);
+  REMUL_RETURN_IF_ERROR(scheduler.AdmitWork(*job));
   return job;
 }
 
@@ -88,7 +85,7 @@ void Service::AppendRows(const CallContext& context,
   if (status.ok())
     status = CountQueued(store_, context, 1, std::ssize(request.rows().data()));
   if (!status.ok()) return done(std::move(status));
-  // Appends that raced would each need a copy of the whole tensor.
+  // Appends that raced would write the same rows of one buffer.
   const SerialQueues::Key key(context.caller.tenant, request.tensor().name());
   appends_.Enqueue(key, [this, key = key, &context, &request, &response,
                          done = std::move(done)]() mutable {
@@ -109,6 +106,8 @@ void Service::AppendExclusively(const CallContext& context,
   RunThenPost(std::move(job), [this, &context, &request, &response,
                                swap = std::move(swap), done = std::move(done)](
                                   absl::Status status) mutable {
+    // A caller that has given up takes the rows to be missing.
+    if (status.ok()) status = context.caller.Check(Clock::now());
     const bool lost_race =
         status.ok() &&
         !store_.names.Commit(context.caller.tenant, {swap.get(), 1}).ok();

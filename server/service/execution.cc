@@ -7,7 +7,7 @@
 #include "common/status_macros.h"
 #include "server/core/field.h"
 #include "server/service/chain.h"
-#include "server/service/device_choice.h"
+#include "server/service/device_needs.h"
 #include "server/service/lowering.h"
 #include "server/service/ops/kinds.h"
 #include "server/service/overlaps.h"
@@ -50,13 +50,13 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
   FuseSelections(ops);
   const std::optional<Chain> chain = FuseChain(ops, store_);
   REMUL_RETURN_IF_ERROR(response_.LayOut(ops, decoder));
-  REMUL_ASSIGN_OR_RETURN(
-      const DeviceChoice choice,
-      ChooseDevice(ops,
-                   request_.has_device() ? std::optional(request_.device())
-                                         : std::nullopt,
-                   store_, scheduler));
-  const int device = choice.device;
+  const std::optional<int> requested =
+      request_.has_device() ? std::optional(request_.device()) : std::nullopt;
+  const bool by_load = !requested && store_.heaps.size() > 1;
+  DeviceNeeds needs =
+      by_load ? NeedsOf(ops, context_.caller.tenant) : DeviceNeeds();
+  REMUL_ASSIGN_OR_RETURN(const int device,
+                         scheduler.ChooseDevice(requested, needs));
   REMUL_RETURN_IF_ERROR(CheckFamilies(ops, device, scheduler.Family(device)));
 
   REMUL_RETURN_IF_ERROR(CountQueued(store_, context_, request_.ops_size(),
@@ -71,8 +71,10 @@ absl::StatusOr<std::unique_ptr<Job>> Execution::Prepare(Scheduler& scheduler) {
   job->admission = std::move(admission);
   REMUL_RETURN_IF_ERROR(scheduler.AdmitWork(*job));
   REMUL_RETURN_IF_ERROR(response_.MakeHandles());
-  repeatable_ = choice.repeatable && job->work->repeatable &&
-                absl::c_all_of(ops, WritesOnlyRegions);
+  repeatable_ = job->work->repeatable && absl::c_all_of(ops, WritesOnlyRegions);
+  for (const auto& operand : needs.operands)
+    operand->NoteCall(job->cost->seconds);
+  if (by_load && repeatable_) needs_ = std::move(needs);
   return job;
 }
 

@@ -2,6 +2,7 @@
 #define REMUL_SERVER_SERVICE_EXECUTION_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "remul/v1/gemm_service.pb.h"
@@ -29,6 +30,8 @@ class Execution {
   // After Prepare: whether an equal request may run the same work, for as long
   // as none of its sources is dropped.
   bool repeatable() const { return repeatable_; }
+  // Set if it is repeatable, but its device was chosen by load.
+  const std::optional<DeviceNeeds>& needs() const { return needs_; }
   // What it names, for DropObserver.
   std::span<const void* const> sources() const { return sources_; }
   // Bytes that Finish will copy.
@@ -42,6 +45,7 @@ class Execution {
   const v1::ExecuteRequest& request_;
   ResponseWriter response_;
   absl::InlinedVector<const void*, 4> sources_;
+  std::optional<DeviceNeeds> needs_;
   bool repeatable_ = false;
 };
 

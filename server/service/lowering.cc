@@ -1,9 +1,11 @@
 #include "server/service/lowering.h"
 
+#include <string>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
+#include "common/retry.h"
 #include "common/status_macros.h"
 
 namespace remul::server {
@@ -43,18 +45,23 @@ absl::Status LowerOp(std::span<const CheckedOp> ops, int index, Store& store,
 
 absl::Status LowerOps(std::span<const CheckedOp> ops, Store& store,
                       ResponseWriter& response, JobBuilder& builder) {
+  for (const CheckedOp& op : ops) {
+    for (const CheckedOp::Input& input : op.inputs) {
+      if (input.view.source.tensor != nullptr)
+        REMUL_RETURN_IF_ERROR(builder.HoldReplica(input.view.source.tensor));
+    }
+  }
   for (int i = 0; i < std::ssize(ops); ++i) {
     const absl::Status status = LowerOp(ops, i, store, response, builder);
     if (status.ok()) continue;
-    if (ops[i].outputs.empty())
-      return {status.code(), absl::StrFormat("ops[%d].%s: %s", i, ops[i].kind,
-                                             status.message())};
-    const CheckedOutput& output = **absl::c_find_if(
+    std::string op = absl::StrFormat("ops[%d].%s", i, ops[i].kind);
+    const auto output = absl::c_find_if(
         ops[i].outputs, [](const auto& each) { return each.has_value(); });
-    return {
-        status.code(),
-        absl::StrFormat("ops[%d].%s, whose result is %s: %s", i, ops[i].kind,
-                        output.layout.ToString(), status.message())};
+    if (output != ops[i].outputs.end())
+      op += ", whose result is " + (*output)->layout.ToString();
+    return WithRetryMs(
+        {status.code(), absl::StrFormat("%s: %s", op, status.message())},
+        RetryMs(status));
   }
   return absl::OkStatus();
 }

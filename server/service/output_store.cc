@@ -71,6 +71,7 @@ absl::Status OutputStore::AddNamed(const v1::Store& message, NamedTensor entry,
                         kLongestTtl.count()));
   }
   REMUL_RETURN_IF_ERROR(CheckName(message.name()));
+  if (entry.tensor != nullptr) entry.tensor->AllowGrowth();
   Swap swap{std::move(entry)};
   if (message.has_if_generation()) swap.expected = message.if_generation();
   REMUL_RETURN_IF_ERROR(store_.names.Check(tenant_, swap));

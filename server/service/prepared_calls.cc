@@ -9,13 +9,22 @@ constexpr int64_t kLeastCalls = 256;
 constexpr size_t kBytesPerSource = 96;
 
 int64_t BytesOf(const PreparedCall& call) {
-  return static_cast<int64_t>(
-      sizeof(call) + call.request.size() +
-      call.sources.size() * kBytesPerSource + sizeof(Work) +
-      call.work->ops.capacity() * sizeof(Op) + call.response.SpaceUsedLong());
+  size_t bytes = sizeof(call) + call.request.size() +
+                 call.sources.size() * kBytesPerSource +
+                 call.response.SpaceUsedLong();
+  for (const auto& work : call.works)
+    bytes += sizeof(Work) + work->ops.capacity() * sizeof(Op);
+  return static_cast<int64_t>(bytes);
 }
 
 }  // namespace
+
+std::shared_ptr<const Work> PreparedCall::WorkOn(int device) const {
+  for (const auto& work : works) {
+    if (work->device == device) return work;
+  }
+  return nullptr;
+}
 
 PreparedCalls::PreparedCalls(Store& store, int64_t capacity_bytes)
     : store_(store), capacity_bytes_(capacity_bytes) {
@@ -41,15 +50,20 @@ bool PreparedCalls::Fits(size_t request_bytes) const {
 }
 
 void PreparedCalls::Add(PreparedCall call, uint64_t epoch) {
-  const int64_t bytes = BytesOf(call);
+  int64_t bytes = BytesOf(call);
   if (!Fits(bytes)) return;
-  const auto kept = std::make_shared<const PreparedCall>(std::move(call));
+  const auto kept = std::make_shared<PreparedCall>(std::move(call));
   absl::MutexLock lock(&mutex_);
   if (epoch != epoch_) return;
-  const auto [slot, is_new] =
-      by_request_.try_emplace({kept->tenant, kept->request});
-  if (!is_new) return;
-  slot->second = entries_.insert(entries_.begin(), {kept, bytes});
+  const Key key(kept->tenant, kept->request);
+  if (const auto equal = by_request_.find(key); equal != by_request_.end()) {
+    const PreparedCall& old = *equal->second->call;
+    if (old.WorkOn(kept->works[0]->device) != nullptr) return;
+    kept->works.insert(kept->works.end(), old.works.begin(), old.works.end());
+    bytes = BytesOf(*kept);
+    Remove(old);
+  }
+  by_request_[key] = entries_.insert(entries_.begin(), {kept, bytes});
   for (const void* source : kept->sources)
     by_source_[source].insert(kept.get());
   bytes_ += bytes;

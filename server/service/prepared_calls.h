@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,17 +17,24 @@
 #include "absl/synchronization/mutex.h"
 #include "remul/v1/gemm_service.pb.h"
 #include "server/job/job.h"
+#include "server/scheduler/choose_device.h"
 #include "server/store/store.h"
 
 namespace remul::server {
 
 // A request that has been checked and lowered before.
 struct PreparedCall {
+  // Null if it has not been lowered for `device`.
+  std::shared_ptr<const Work> WorkOn(int device) const;
+
   Tenant tenant;
   std::string request;
   // The stored tensors and regions that it names; see DropObserver.
   std::vector<const void*> sources;
-  std::shared_ptr<const Work> work;
+  // One for each device that has run it.
+  absl::InlinedVector<std::shared_ptr<const Work>, 1> works;
+  // Set if its device is to be chosen each time.
+  std::optional<DeviceNeeds> needs;
   Cost cost;
   // All of its response but the times.
   v1::ExecuteResponse response;
@@ -51,7 +59,8 @@ class PreparedCalls {
   uint64_t epoch() const { return epoch_; }
   // Whether a request of this size could be kept.
   bool Fits(size_t request_bytes) const;
-  // `epoch` is from before the request was checked.
+  // `epoch` is from before the request was checked. The call has one work, and
+  // takes over those that an equal one has for other devices.
   void Add(PreparedCall call, uint64_t epoch) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:

@@ -74,7 +74,15 @@ void Service::ExecuteSerialized(const CallContext& context,
                                 v1::ExecuteResponse& response, Done done) {
   std::shared_ptr<const PreparedCall> known =
       prepared_.Find(context.caller.tenant, request);
-  if (known == nullptr) {
+  std::shared_ptr<const Work> work;
+  if (known != nullptr) {
+    work = known->needs ? known->WorkOn(*scheduler_.ChooseDevice(std::nullopt,
+                                                                 *known->needs))
+                        : known->works[0];
+  }
+  if (work == nullptr) {
+    // It may hold replicas that are to give way to this very call.
+    known.reset();
     auto& parsed =
         *v1::ExecuteRequest::default_instance().New(response.GetArena());
     if (!parsed.ParseFromArray(request.data(),
@@ -87,12 +95,11 @@ void Service::ExecuteSerialized(const CallContext& context,
     REMUL_RETURN_IF_ERROR(CheckOpen());
     REMUL_RETURN_IF_ERROR(
         CountQueued(store_, context, known->response.results_size(), 0));
-    return scheduler_.Admit(context.caller, known->work->device,
-                            known->cost.seconds);
+    return scheduler_.Admit(context.caller, work->device, known->cost.seconds);
   }();
   if (!admission.ok()) return done(admission.status());
   auto job = std::make_unique<Job>(
-      Job{context.caller, known->work, *std::move(admission)});
+      Job{context.caller, std::move(work), *std::move(admission)});
   job->cost = known->cost;
   // The response is made where it is sent, so that it stays in one core's
   // cache.
@@ -124,7 +131,8 @@ void Service::ExecuteAnew(const CallContext& context,
     prepared_.Add({context.caller.tenant,
                    std::string(key),
                    {sources.begin(), sources.end()},
-                   (*job)->work,
+                   {(*job)->work},
+                   execution->needs(),
                    *(*job)->cost,
                    response},
                   epoch);

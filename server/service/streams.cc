@@ -79,8 +79,9 @@ absl::Status Service::BeginUpload(const CallContext& context,
       const int device,
       scheduler_.ChooseDevice(
           request.has_device() ? std::optional(request.device()) : std::nullopt,
-          {}, layout.bytes()));
+          {.tenant = tenant, .new_bytes = layout.bytes()}));
   std::shared_ptr<StoredTensor> tensor = store_.NewTensor(std::move(layout));
+  tensor->AllowGrowth();
   REMUL_RETURN_IF_ERROR(tensor->Allocate(tenant, *store_.heaps[device]));
   REMUL_ASSIGN_OR_RETURN(*response.mutable_upload(),
                          store_.leases.Add(tenant, request.lease(),
@@ -196,7 +197,7 @@ void Service::ReadChunk(const CallContext& context, Reading& reading,
   auto job = [&]() -> absl::StatusOr<std::unique_ptr<Job>> {
     REMUL_ASSIGN_OR_RETURN(chunk.data, store_.staging.Take(range.size));
     chunk.size = range.size;
-    return CopyRange(store_, reading.tensor->Devices().front(), context.caller,
+    return CopyRange(store_, reading.tensor->home(), context.caller,
                      reading.tensor, range, chunk.data, Direction::kFromTensor);
   }();
   RunThenPost(std::move(job), std::move(done));

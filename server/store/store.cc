@@ -1,5 +1,8 @@
 #include "server/store/store.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -17,6 +20,14 @@ Budget::Rules Count(const char* things, int limit) {
           .shared = true};
 }
 
+// What the heaps may reserve for tensors to grow into: a quarter of the
+// process's address space.
+int64_t AddressBytes() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &limit);
+  return static_cast<int64_t>(std::min(limit.rlim_cur, rlim_t{1} << 47) / 4);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Create(
@@ -24,10 +35,13 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Create(
   auto store = std::make_unique<Store>(*devices.front(), limits);
   for (const auto& device : devices) {
     REMUL_ASSIGN_OR_RETURN(
-        auto heap,
-        DeviceHeap::Create(*device, static_cast<int>(store->heaps.size()),
-                           limits.device_bytes, store->budget,
-                           store->tensor_count));
+        auto heap, DeviceHeap::Create(
+                       *device,
+                       {.index = static_cast<int>(store->heaps.size()),
+                        .bytes = limits.device_bytes,
+                        .address_bytes = AddressBytes() / std::ssize(devices),
+                        .tensor_count = store->tensor_count},
+                       store->budget, store->before_drop));
     store->heaps.push_back(std::move(heap));
   }
   // Pins the first slab now, so that no small call has to.

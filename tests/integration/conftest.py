@@ -35,12 +35,12 @@ def device(tmp_path):
 
 @pytest.fixture
 def start_on_fake_gpu(start_daemon, device):
-    def start(*flags, cores=None):
+    def start(*flags, cores=None, devices="cuda"):
         """With `cores`, the daemon takes the machine to have that many."""
         environment = {
             "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_fake_gpu.so"),
             "REMUL_FAULTS": str(device.path),
         } | ({"REMUL_CORES": str(cores)} if cores else {})
-        return start_daemon(*flags, devices="cuda", environment=environment)
+        return start_daemon(*flags, devices=devices, environment=environment)
 
     return start

@@ -27,8 +27,10 @@ class FakeModule final : public CudaModule {
     if (path == nullptr)
       return absl::FailedPreconditionError("REMUL_FAULTS is not set");
     const UniqueFd file(open(path, O_RDWR | O_CLOEXEC));
-    REMUL_ASSIGN_OR_RETURN(
-        faults_, Mapping::Shared(file.get(), sizeof(FakeDevice::Faults)));
+    if (!faults_) {
+      REMUL_ASSIGN_OR_RETURN(
+          faults_, Mapping::Shared(file.get(), sizeof(FakeDevice::Faults)));
+    }
     return std::make_unique<FakeDevice>(
         reinterpret_cast<FakeDevice::Faults*>(faults_->data()));
   }

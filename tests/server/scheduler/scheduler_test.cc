@@ -141,11 +141,11 @@ TEST_F(JobsTest, AFullQueueRefusesAndAnIdleDeviceIsChosen) {
   EXPECT_THAT(scheduler.Admit({}, 0, 0),
               FailsWith(absl::StatusCode::kResourceExhausted, "--queue-depth"));
   REMUL_ASSERT_OK(scheduler.Admit({Tenant::kFirstNamed}, 0, 0));
-  EXPECT_EQ(scheduler.ChooseDevice({}, {}, 0).value(), 1);
+  EXPECT_EQ(scheduler.ChooseDevice({}, {}).value(), 1);
   fake().faults().stalled = false;
   REMUL_ASSERT_OK(first.get().status);
   REMUL_ASSERT_OK(second.get().status);
-  EXPECT_EQ(scheduler.ChooseDevice({}, {}, 0).value(), 0);
+  EXPECT_EQ(scheduler.ChooseDevice({}, {}).value(), 0);
 }
 
 TEST_F(JobsTest, AQueueFullOfLongWorkStillAdmitsSmallWork) {

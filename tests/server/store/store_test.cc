@@ -188,19 +188,5 @@ TEST_F(StoreTest, ANameExpiresUnlessItWasStoredAgain) {
   EXPECT_THAT(store.names.Find(kOurs, "b"), FailsWith(kNotFound, "\"b\""));
 }
 
-TEST_F(StoreTest, ARunOfAppendsSeldomCopies) {
-  Tensor tensor = NewTensor();
-  int copies = 0;
-  for (int64_t rows = 3; rows < 5000; ++rows) {
-    bool shares = false;
-    tensor = tensor
-                 ->Extended(Layout::Create(DType::kF32, Dims{rows, 2}).value(),
-                            kOurs, *store.heaps[0], shares)
-                 .value();
-    copies += shares ? 0 : 1;
-  }
-  EXPECT_LT(copies, 40);
-}
-
 }  // namespace
 }  // namespace remul::server
