@@ -224,6 +224,23 @@ def test_replicas_give_way(two, lane, need):
         assert_same(w @ x, b @ x)
 
 
+def test_a_program_keeps_its_weights_through_appends_and_evictions(start_on_fake_gpu):
+    daemon = start_on_fake_gpu(*FLAGS, devices=TWO_FAKE_GPUS)
+    b, x = matrix(20)[:-3], whole((2, 20 * ROWS - 3))
+    with daemon.connect() as client:
+        program = remul.Program()
+        w = client.put(b, "w", device=0)
+        program.output("y", program.matmul(program.input("x", F32, len(b)), w))
+        model = client.put_program(program, "model", device=0)
+        client.append("w", np.full((1, WIDTH), np.inf, F32))
+        for _ in range(2):
+            for device in 0, 1, 1, 1:
+                assert_same(model(x=x, device=device)["y"], x @ b)
+            assert tensor_bytes(daemon, 1) >= b.nbytes
+            client.put(matrix(200), device=1).delete()
+            assert tensor_bytes(daemon, 1) == 0
+
+
 def test_a_replica_in_use_gives_way(two):
     b, x, stop = matrix(60), whole(WIDTH), threading.Event()
 
