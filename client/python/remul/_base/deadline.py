@@ -7,18 +7,19 @@ from remul.errors import InvalidArgument
 Deadline = float | None
 
 # Locks, poll() and gRPC each overflow somewhere beyond this, some 23 days.
-_LONGEST_WAIT_SECONDS = 2e6
+LONGEST_WAIT_SECONDS = 2e6
 
 
 def seconds(timeout: float) -> float:
-    """Returns a user's timeout, checked and as a finite float."""
+    """Returns a user's timeout, checked and finite."""
     try:
         valid = timeout >= 0
     except TypeError:
         raise TypeError(f"timeout is {timeout!r}; give a number of seconds, or None") from None
     if not valid:
         raise InvalidArgument(f"timeout is {timeout}; give seconds, 0 or more, or None")
-    return float(min(timeout if isinstance(timeout, int) else float(timeout), 1e18))
+    value = timeout if isinstance(timeout, int) else float(timeout)
+    return value if value < 1e18 else 1e18
 
 
 def after(timeout: float | None) -> Deadline:
@@ -30,7 +31,7 @@ def remaining(deadline: Deadline) -> float | None:
     if deadline is None:
         return None
     left = max(deadline - time.monotonic(), 0.0)
-    return left if left < _LONGEST_WAIT_SECONDS else None
+    return left if left < LONGEST_WAIT_SECONDS else None
 
 
 def passed(deadline: Deadline) -> bool:

@@ -139,6 +139,11 @@ class _SharedArrays:
         """Returns the region that holds the first element of `array`, and at which byte."""
         if not self._addresses:
             return None
+        # Asking for the address is slow, and a whole array leads to its region without that.
+        memory = getattr(array.base, "base", None)
+        whole = memory.obj if type(memory) is memoryview else None
+        if type(whole) is Region and array.nbytes == len(whole) and array.flags.c_contiguous:
+            return whole, 0
         address = array.ctypes.data
         try:  # Another thread may be adding one, and then this may miss.
             start = self._addresses[bisect.bisect_right(self._addresses, address) - 1]

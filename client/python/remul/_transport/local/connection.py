@@ -42,11 +42,15 @@ def encode(method: str, request: Message) -> bytes:
 
 
 def decode(method: str, reply: LocalResponse, deadline: Deadline) -> Any:
-    if not reply.HasField("error"):
-        return getattr(reply, method)
+    if reply.HasField("error"):
+        raise error_of(reply, deadline)
+    return getattr(reply, method)
+
+
+def error_of(reply: LocalResponse, deadline: Deadline) -> Error:
     if reply.error.code == Cancelled.code and passed(deadline):  # Ours overtook the server's clock.
-        raise DeadlineExceeded("the timeout passed before the call had finished")
-    raise from_status(reply.error.code, reply.error.message, reply.error.retry_ms)
+        return DeadlineExceeded("the timeout passed before the call had finished")
+    return from_status(reply.error.code, reply.error.message, reply.error.retry_ms)
 
 
 def release(region: str) -> tuple[str, Message]:

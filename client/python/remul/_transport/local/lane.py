@@ -17,7 +17,7 @@ from remul._base.results import ResultMemory
 from remul._request.prepared import CallOutcome, Host, PreparedCall
 from remul._transport.grpc.channels import Channels
 from remul._transport.grpc.lane import GrpcLane
-from remul._transport.local.connection import Connection, decode, encode, release
+from remul._transport.local.connection import Connection, decode, encode, error_of, release
 from remul._transport.local.parts import packet_share, send_in_parts
 from remul._transport.local.slots import SMALL_BYTES, Slot, SlotPool, slot_size
 from remul._transport.local.staging import Staging
@@ -88,7 +88,8 @@ class LocalLane:
                 reply = self.peer.retry(reply, body, deadline, -1, staging.grace)
                 if reply.HasField("error"):
                     slots.give(slot)
-            response = decode(call.method, reply, deadline)
+                    raise error_of(reply, deadline)
+            response = getattr(reply, call.method)
         try:
             return self._copy_out(staging, slot, arrays, meter), response
         except BaseException:
@@ -223,5 +224,10 @@ def _with_lengths(call: PreparedCall, body: bytes, arrays: list[Array]) -> bytes
 
 def _copy_in(staging: Staging, slot: Slot, arrays: list[Array], meter: Meter | None) -> None:
     for packing, at in staging.inputs:
-        staged = np.ndarray(packing.shape, packing.dtype, slot.region, slot.offset + at)
-        copy(staged, packing.source(arrays), meter)
+        host, dtype, shape, repeats, swapped = packing
+        source = packing.source(arrays) if repeats or swapped else arrays[host.number]
+        staged = np.ndarray(shape, dtype, slot.region, slot.offset + at)
+        if meter is None and slot.size <= SMALL_BYTES:
+            staged[...] = source
+        else:
+            copy(staged, source, meter)

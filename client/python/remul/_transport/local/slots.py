@@ -72,7 +72,7 @@ class SlotPool:
 
     def give(self, slot: Slot) -> None:
         slot.used_at = time.monotonic()
-        if not self._closed and slot.size <= max(self.budget.limit, SMALL_BYTES):
+        if not self._closed and (slot.size <= SMALL_BYTES or slot.size <= self.budget.limit):
             self._idle[slot.size].append(slot)
 
     def new_region(self, size: int, deadline: Deadline) -> tuple[Region, str]:

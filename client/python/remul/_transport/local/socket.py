@@ -21,7 +21,7 @@ from google.protobuf.message import DecodeError
 
 from remul._base import fork
 from remul._base.copying import CORES
-from remul._base.deadline import Deadline, remaining, sooner
+from remul._base.deadline import LONGEST_WAIT_SECONDS, Deadline, sooner
 from remul._base.threads import TICK_SECONDS, Wakeup, sleep
 from remul._transport.framing import varint
 from remul.errors import DeadlineExceeded, Error, Unavailable
@@ -92,6 +92,7 @@ class PacketSocket:
         self._followers: dict[Inbox, Wakeup] = {}
         self._reader: int | None = None
         self._read_at = 0.0
+        self._flags = (int(socket.MSG_NOSIGNAL),)
         self._received: list[bytes] = []
         connected = _Socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         connected.setblocking(False)
@@ -113,10 +114,11 @@ class PacketSocket:
         try:
             while True:
                 header = _ID + varint(call)
-                if deadline is not None and (seconds := remaining(deadline)) is not None:
-                    if not seconds:
+                if deadline is not None:
+                    if (seconds := deadline - time.monotonic()) <= 0:
                         raise DeadlineExceeded("the timeout passed before the call could be sent")
-                    header += _TIMEOUT + varint(math.ceil(seconds * 1e6))
+                    if seconds < LONGEST_WAIT_SECONDS:
+                        header += _TIMEOUT + varint(int(seconds * 1e6) + 1)
                 if call <= self.failed_through:
                     raise NotSent(str(self.failure))
                 self.awaited[call] = inbox
@@ -147,7 +149,9 @@ class PacketSocket:
                     return
                 if self._reader in (None, thread) or now - self._read_at > _STALL_SECONDS:
                     self._reader, self._read_at = thread, now
-                    ms = _TICK_MS if until is None else min((until - now) * 1000, _TICK_MS)
+                    ms: float = _TICK_MS
+                    if until is not None and until - now < TICK_SECONDS:
+                        ms = (until - now) * 1000
                     if now < spin_until and not followers:
                         ms = 0
                         if now - start > _YIELD_SECONDS:
@@ -157,6 +161,8 @@ class PacketSocket:
                     try:
                         if self._received or self._readable.poll(ms):
                             self._read(connected)
+                            if inbox.replies:
+                                return
                     except RuntimeError as error:
                         if "concurrent poll" not in str(error):  # Else a stalled reader is in it.
                             raise
@@ -199,7 +205,7 @@ class PacketSocket:
     # never lose track of a packet that has left or arrived.
 
     def _write(self, packet: bytes, fd: int, sent: list[int]) -> None:
-        connected, flags = self._socket, (socket.MSG_NOSIGNAL,)
+        connected, flags = self._socket, self._flags
         try:
             if connected is not None and fd < 0:
                 sent.extend(map(connected.send, (packet,), flags))
