@@ -17,6 +17,7 @@ from remul._request.prepared import CallOutcome, Echo, Kept, Place, PreparedCall
 from remul._request.references import Source, TensorRef
 from remul._session.session import Lane, NotConnected
 from remul._transport.local.lane import LocalLane
+from remul._transport.local.socket import NotSent
 from remul.errors import Error, FailedPrecondition, NotFound, ResourceExhausted, Unavailable
 
 
@@ -104,6 +105,8 @@ class PendingCall:
             daemon.calls.pop(self._attempt, None)
             if not isinstance(outcome, Exception):
                 return future.set_result(self._wrap(lane, call, outcome)[0][0])
+            if isinstance(outcome, NotSent):
+                return cluster.executor.submit(future, lambda: self._resume(None), self._deadline)
             endpoints.note(daemon, outcome)
             refused = isinstance(outcome, ResourceExhausted) and outcome.retry_after
             if endpoints.closed or not (refused or self._retry_action(outcome)):

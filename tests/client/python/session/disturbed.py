@@ -12,6 +12,7 @@ import sys
 import threading
 
 import numpy as np
+from forced_rings import force_rings
 
 import remul
 
@@ -19,7 +20,11 @@ lane, disturbance, rounds = sys.argv[1], sys.argv[2], int(sys.argv[3])
 faulthandler.dump_traceback_later(100, exit=True)
 chance = random.Random(int(os.environ.get("SEED", 7)))
 parent = os.getpid()
+if lane == "rings":
+    lane = "local"
+    force_rings(setattr)
 client = remul.connect(transport=lane)
+socket = client.info().socket_path
 a = np.arange(16.0).reshape(4, 4)
 tall = np.arange(560_000.0).reshape(-1, 4) % 11
 w, out = client.put(a), client.empty((4, 4))
@@ -30,7 +35,8 @@ def shared(n):
 
 
 def connected(n):
-    with remul.connect(transport=lane) as other:
+    # A forked child cannot go on with the gRPC call that asks for the socket.
+    with remul.connect(transport=lane, socket=socket) as other:
         return other.matmul(a, other.put(n * a))
 
 

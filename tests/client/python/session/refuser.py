@@ -65,7 +65,10 @@ class Refuser(grpc.GenericRpcHandler):
             while (received := socket.recv_fds(client, 1 << 16, 1))[0]:
                 packet, fds = received[:2]
                 request = LocalRequest.FromString(packet)
-                if self._refuses(request.WhichOneof("call").title().replace("_", "")):
+                if request.hello.rings:  # Calls would pass it by.
+                    request.hello.rings = False
+                    server.send(request.SerializeToString())
+                elif self._refuses(request.WhichOneof("call").title().replace("_", "")):
                     error = LocalError(
                         code=FULL.value[0], message="the queue is full", retry_ms=self.retry_ms
                     )

@@ -12,7 +12,7 @@ from remul._base.deadline import Deadline, after, passed
 from remul._base.regions import check_supported
 from remul._base.threads import TICK_SECONDS, Loop
 from remul._transport.framing import field_header
-from remul._transport.local.socket import MAX_BODY_BYTES, Inbox, PacketSocket, spin_seconds
+from remul._transport.local.socket import MAX_BODY_BYTES, Inbox, NotSent, PacketSocket, spin_seconds
 from remul._transport.release_queue import ReleaseQueue
 from remul.errors import (
     Cancelled,
@@ -23,6 +23,7 @@ from remul.errors import (
     from_status,
 )
 from remul.v1 import local_pb2
+from remul.v1.gemm_service_pb2 import GetServerInfoResponse
 from remul.v1.local_pb2 import LocalRequest, LocalResponse
 
 _VERSION = 1
@@ -55,6 +56,11 @@ def error_of(reply: LocalResponse, deadline: Deadline) -> Error:
 
 def release(region: str) -> tuple[str, Message]:
     return "release_region", local_pb2.ReleaseRegionRequest(region=region)
+
+
+def _polls(server: GetServerInfoResponse) -> bool:
+    """Whether the server leaves the cores to polling, as one that multiplies on them cannot."""
+    return all(each.kind != "cpu" for each in server.devices)
 
 
 @dataclasses.dataclass(slots=True)
@@ -91,15 +97,21 @@ class Connection(PacketSocket):
         try:
             if token and instance is not None:
                 check(self.call("identify", local_pb2.IdentifyRequest(), deadline).instance)
-            hello = self.call(
-                "hello", local_pb2.HelloRequest(version=_VERSION, token=token), deadline
-            )
+            greeting = local_pb2.HelloRequest(version=_VERSION, token=token, rings=bool(self.rings))
+            fd = self.rings.region.file.fileno() if self.rings else -1
+            hello = self.call("hello", greeting, deadline, fd)
             check(hello.server.instance)
         except BaseException:
             self.close()
             raise
         self.window, self.lease, self.server = hello.window, hello.lease, hello.server
-        self.spin_seconds = spin_seconds(any(each.kind == "cpu" for each in hello.server.devices))
+        self.spin_seconds = spin_seconds(server_uses_cpu=not _polls(self.server))
+        if self.rings:
+            self.rings.region.file.close()
+
+    def trust_rings(self) -> None:
+        """Sends through the rings from now on, if a response has shown that the server has them."""
+        self.writes_ring = _polls(self.server) and bool(self.rings and self.rings.taken)
 
     def call(self, method: str, request: Message, deadline: Deadline, fd: int = -1) -> Any:
         body = encode(method, request)
@@ -156,6 +168,8 @@ class Connection(PacketSocket):
         self._attendant.stop()
 
     def _why_unanswered(self, call: int) -> Error:
+        if call in self.untaken:
+            return NotSent(str(self.failure))
         if self.failure is not None and call <= self.failed_through:
             return type(self.failure)(str(self.failure))
         return DeadlineExceeded(f"the timeout passed with no answer on {self.path}")

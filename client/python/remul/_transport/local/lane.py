@@ -45,6 +45,7 @@ class LocalLane:
     def prove(self, deadline: Deadline) -> None:
         """Raises unless the server accepts this process's shared memory."""
         self._slots.give(self._slots.take(slot_size(0), deadline))
+        self.peer.trust_rings()
 
     def lease(self, deadline: Deadline) -> str:
         return str(self.peer.lease)

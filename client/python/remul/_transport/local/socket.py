@@ -24,6 +24,7 @@ from remul._base.copying import CORES
 from remul._base.deadline import LONGEST_WAIT_SECONDS, Deadline, sooner
 from remul._base.threads import TICK_SECONDS, Wakeup, sleep
 from remul._transport.framing import varint
+from remul._transport.local import rings
 from remul.errors import DeadlineExceeded, Error, Unavailable
 from remul.v1.local_pb2 import CancelRequest, LocalRequest, LocalResponse
 
@@ -34,7 +35,8 @@ MAX_BODY_BYTES = _MAX_PACKET_BYTES - 32
 _ID, _TIMEOUT = b"\x08", b"\x10"
 
 # A core that sleeps can take half a millisecond to wake. So with cores to spare a caller polls for
-# a while, yielding to whatever else can run, and then naps, which keeps its core ready.
+# a while, and then naps, which keeps its core ready. It yields between polls from the start: with
+# more callers than cores, that is half again as quick as sleeping.
 _SPARE_CORES = 6
 _SPIN_SECONDS = 200e-6
 _YIELD_SECONDS = 3e-3
@@ -70,6 +72,11 @@ def spin_seconds(server_uses_cpu: bool) -> float:
     return 0.0 if CORES < _SPARE_CORES else _SPIN_SECONDS if server_uses_cpu else _NAP_SECONDS
 
 
+def wants_rings() -> bool:
+    """They pay only where both sides have cores to poll on."""
+    return CORES >= _SPARE_CORES and rings.supported()
+
+
 def _readable(connected: _Socket) -> "select.poll":
     poll = select.poll()
     poll.register(connected, select.POLLIN)
@@ -79,11 +86,16 @@ def _readable(connected: _Socket) -> "select.poll":
 class PacketSocket:
     def __init__(self, path: str) -> None:
         self.path = path
+        self._pid = os.getpid()
         # How many calls may await their reply.
         self.window = 2
         self.spin_seconds = 0.0
+        self.rings = rings.Rings() if wants_rings() else None
+        # Whether requests go through them too, which is for a server that polls.
+        self.writes_ring = False
+        # The calls that a server which has hung up had not taken from the ring.
+        self.untaken: set[int] = set()
         self.ended = self.inherited = False
-        self._pid = os.getpid()
         # The calls up to this id have failed, for this reason.
         self.failed_through: float = 0
         self.failure: Error | None = None
@@ -124,10 +136,16 @@ class PacketSocket:
                 self.awaited[call] = inbox
                 # The last place is kept for a call without arguments, as a probe is.
                 if len(self.awaited) < self.window + (len(body) <= 2):
-                    self._write(header + body, fd, sent)
+                    packet, ring = header + body, self.rings
+                    if ring and self.writes_ring and fd < 0:
+                        ring.put(packet, sent, self._write)
+                    if not sent:
+                        self._write(packet, fd, sent)
                 if sent:
                     return
                 del self.awaited[call]
+                if inbox.call != call:  # The caller of a future must not be kept waiting.
+                    raise NotSent("the connection is full")
                 self.wait(Inbox(call), sooner(deadline, _WINDOW_RECHECK_SECONDS))
         except BaseException:
             if not sent:
@@ -136,13 +154,14 @@ class PacketSocket:
 
     def cancel(self, call: int) -> None:
         """Asks the server to stop a call, if the socket has room for that."""
-        self._write(LocalRequest(id=call, cancel=CancelRequest()).SerializeToString(), -1, [])
+        self._write(LocalRequest(id=call, cancel=CancelRequest()).SerializeToString())
 
     def wait(self, inbox: Inbox, until: Deadline, spin: bool = False) -> None:
         """Returns when `inbox` has a reply, its call has failed or `until` has passed."""
         thread, followers, connected = threading.get_ident(), self._followers, self._socket
         start = now = time.monotonic()
         spin_until = start + self.spin_seconds if spin else 0.0
+        ring = self.rings
         try:
             while not inbox.replies and inbox.call > self.failed_through and connected is not None:
                 if until is not None and now >= until:
@@ -156,13 +175,17 @@ class PacketSocket:
                         ms = 0
                         if now - start > _YIELD_SECONDS:
                             time.sleep(1e-6)
-                        elif now - start > _SPIN_SECONDS:
+                        else:
                             os.sched_yield()
                     try:
-                        if self._received or self._readable.poll(ms):
+                        if ring and (ring.ask_for_nudge() if ms else ring.spin()):
+                            self._read_ring(ring)
+                        elif self._received or self._readable.poll(ms):
                             self._read(connected)
-                            if inbox.replies:
-                                return
+                            if ring:
+                                self._read_ring(ring)
+                        if inbox.replies:
+                            return
                     except RuntimeError as error:
                         if "concurrent poll" not in str(error):  # Else a stalled reader is in it.
                             raise
@@ -204,8 +227,8 @@ class PacketSocket:
     # A signal handler can run after any call, but not within `extend(map(...))`. So these two
     # never lose track of a packet that has left or arrived.
 
-    def _write(self, packet: bytes, fd: int, sent: list[int]) -> None:
-        connected, flags = self._socket, self._flags
+    def _write(self, packet: bytes, fd: int = -1, sent: list[int] | None = None) -> None:
+        connected, flags, sent = self._socket, self._flags, [] if sent is None else sent
         try:
             if connected is not None and fd < 0:
                 sent.extend(map(connected.send, (packet,), flags))
@@ -223,24 +246,42 @@ class PacketSocket:
             if not received:
                 received.extend(map(connected.recv, (_MAX_PACKET_BYTES,)))
             for packet in received[:1]:
-                reply = LocalResponse.FromString(packet)
-                if (inbox := self.awaited.get(call := reply.id)) is not None:
-                    inbox.replies.append(reply)
-                    if inbox.wakeup is not None:
-                        inbox.wakeup.put(None)
-                    self.awaited.pop(call, None)
-                elif not call:
-                    self._lose(reply.error.message or "the server closed it")
+                if not packet:
+                    self._lose("the server closed it", hung_up=True)
+                elif packet != rings.NUDGE:
+                    self._deliver(packet)
                 try:  # noqa: SIM105 (`suppress` is too slow for this path)
                     received.remove(packet)
                 except ValueError:  # A second reader has been through it too.
                     pass
         except BlockingIOError:
             pass
-        except (OSError, DecodeError) as error:
+        except OSError as error:
             self._lose(error)
 
-    def _lose(self, why: str | Exception) -> None:
+    def _read_ring(self, ring: rings.Rings) -> None:
+        while packet := ring.peek(number := ring.taken):
+            self._deliver(packet)
+            ring.free(number)
+
+    def _deliver(self, packet: bytes) -> None:
+        try:
+            reply = LocalResponse.FromString(packet)
+        except DecodeError as error:
+            return self._lose(error)
+        if (inbox := self.awaited.get(call := reply.id)) is not None:
+            inbox.replies.append(reply)
+            if inbox.wakeup is not None:
+                inbox.wakeup.put(None)
+            self.awaited.pop(call, None)
+        elif not call:
+            self._lose(reply.error.message)
+
+    def _lose(self, why: str | Exception, *, hung_up: bool = False) -> None:
         if isinstance(why, OSError) and why.errno is None:  # A signal handler's TimeoutError.
             raise why
+        # A socket that this side has shut down looks the same, while the server reads on.
+        if (hung_up or isinstance(why, ConnectionError)) and self.rings and not self.ended:
+            self._read_ring(self.rings)
+            self.untaken = {LocalRequest.FromString(each).id for each in self.rings.untaken()}
         self.close(Unavailable(f"the connection to {self.path} was lost: {why}"))
