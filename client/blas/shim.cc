@@ -1,6 +1,7 @@
 // The routines of libremul_blas.so; see docs/blas.md.
 
 #include <dlfcn.h>
+#include <sys/auxv.h>
 
 #include <atomic>
 #include <cerrno>
@@ -56,6 +57,19 @@ __attribute__((constructor)) void Configure() {
     least_flops = kNever;
 }
 
+// One that GCC has linked statically shows only by the dlopen that it gives the
+// program.
+bool HasSanitizer() {
+  if (dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size") != nullptr)
+    return true;
+  Dl_info program;
+  Dl_info opener;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return dladdr(reinterpret_cast<void*>(getauxval(AT_PHDR)), &program) != 0 &&
+         dladdr(dlsym(RTLD_DEFAULT, "dlopen"), &opener) != 0 &&
+         program.dli_fbase == opener.dli_fbase;
+}
+
 // Null if the client part cannot be loaded.
 auto* LoadOffload() {
   using Offload = decltype(&RemulBlasOffload);
@@ -63,8 +77,7 @@ auto* LoadOffload() {
   if (loaded != nullptr) return loaded.load();
   // It sees its own gRPC, protobuf and Abseil first, and the program sees none.
   // A sanitizer would end the program for loading it so.
-  const bool sanitized =
-      dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size") != nullptr;
+  const bool sanitized = HasSanitizer();
   void* library =
       sanitized ? nullptr
                 : dlopen(client_path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);

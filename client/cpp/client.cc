@@ -104,7 +104,7 @@ Client::~Client() {
   if (cluster_ == nullptr) return;
   // A callback that calls exit() may end a static client, which must not then
   // wait for that callback.
-  if (cluster_->process().forked() || internal::in_callback) {
+  if (cluster_->process().forked() || cluster_->submitted().IsInCallback()) {
     internal::Leak(std::move(cluster_));
   } else {
     cluster_->Close();

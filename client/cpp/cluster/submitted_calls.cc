@@ -6,6 +6,13 @@
 
 namespace remul::internal {
 
+namespace {
+
+// Those of which this thread is ending one, or null.
+thread_local const SubmittedCalls* finishing = nullptr;
+
+}  // namespace
+
 void SubmittedCall::OnAnswer(absl::Status status) {
   if (retry_action() == RetryAction::kNone) {
     owner_->Finish(this, std::move(status));
@@ -20,6 +27,8 @@ void SubmittedCall::OnAnswer(absl::Status status) {
 SubmittedCalls::~SubmittedCalls() {
   for (void* memory : spare_) ::operator delete(memory);
 }
+
+bool SubmittedCalls::IsInCallback() const { return finishing == this; }
 
 void SubmittedCalls::Close() {
   {
@@ -68,11 +77,13 @@ void SubmittedCalls::Enqueue(TaskQueue& queue, Step step, SubmittedCall* call,
 
 void SubmittedCalls::Finish(SubmittedCall* call, absl::Status status) {
   constexpr size_t kMostSpare = 512;
-  const bool was_in_callback = std::exchange(in_callback, true);
+  const SubmittedCalls* const outer = std::exchange(finishing, this);
+  in_callback = true;
   call->Finish(std::move(status));
   void* const memory = dynamic_cast<void*>(call);
   std::destroy_at(call);
-  in_callback = was_in_callback;
+  finishing = outer;
+  in_callback = outer != nullptr;
   const Lock lock(mutex_);
   spare_.size() < kMostSpare ? spare_.push_back(memory)
                              : ::operator delete(memory);

@@ -47,6 +47,8 @@ class SubmittedCalls {
     Admit(new (Allocate()) Kind(std::forward<Arguments>(arguments)...));
   }
 
+  // True in the callback of one of them.
+  bool IsInCallback() const;
   // Waits until all have finished.
   void Close() ABSL_LOCKS_EXCLUDED(mutex_);
 

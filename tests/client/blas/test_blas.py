@@ -189,7 +189,7 @@ def test_a_fork_that_runs_no_hooks(daemon):
         assert WARNING not in run(*python(source), env=environment).stderr
 
 
-@pytest.mark.parametrize("runtime", [[]])
+@pytest.mark.parametrize("runtime", [[], ["-static-libasan"]])
 def test_a_program_built_with_address_sanitizer(daemon, tmp_path, runtime):
     (tmp_path / "main.c").write_text("""
         void dgemm_(const char*, const char*, int*, int*, int*, double*, double*, int*, double*,

@@ -83,6 +83,19 @@ TEST_P(SubmitTest, ACallbackMaySubmitAndDropButNotBlock) {
   client.reset();
 }
 
+TEST_P(SubmitTest, ACallbackMayEndAnotherClient) {
+  const Array a = Numbers({4, 4}, 1);
+  std::optional<Client> other = Connect().value();
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor w, other->Put(a));
+  std::promise<void> ended;
+  client->Submit(a, a, {}, [&](const auto&) {
+    other.reset();
+    ended.set_value();
+  });
+  ended.get_future().get();
+  EXPECT_THAT(w.Read(), FailsWith(Code::kFailedPrecondition, "gone"));
+}
+
 TEST_P(SubmitTest, TheClientEndsAfterItsCalls) {
   const Array a = Numbers({64, 64}, 1);
   std::atomic<int> succeeded = 0;
