@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <exception>
 #include <new>
-#include <system_error>
 
 #include "server/daemon/logging.h"
 
@@ -19,7 +18,7 @@ void ExitAtOnce(const char* reason) noexcept {
   std::_Exit(EXIT_FAILURE);
 }
 
-void ExitWhenResourcesRunOut() {
+void ExitWhenMemoryRunsOut() {
   static const std::terminate_handler kUsual = std::get_terminate();
   std::set_terminate([] {
     try {
@@ -29,10 +28,6 @@ void ExitWhenResourcesRunOut() {
       ExitAtOnce(
           "out of memory; raise ulimit -v, or lower --device-memory, "
           "--pinned-memory and --queue-memory");
-    } catch (const std::system_error& error) {
-      if (error.code() == std::errc::resource_unavailable_try_again)
-        ExitAtOnce(
-            "cannot start a thread; raise the limit of processes or of memory");
     } catch (...) {  // NOLINT(bugprone-empty-catch): it is reported below.
     }
     kUsual();

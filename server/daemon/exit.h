@@ -8,8 +8,8 @@ namespace remul::server {
 // Logs `reason`, unless stderr blocks for a second, and exits with 1.
 [[noreturn]] void ExitAtOnce(const char* reason) noexcept;
 
-// Turns an uncaught failure to get memory or a thread into ExitAtOnce.
-void ExitWhenResourcesRunOut();
+// Turns an uncaught failure to get memory into ExitAtOnce.
+void ExitWhenMemoryRunsOut();
 
 }  // namespace remul::server
 

@@ -1,7 +1,10 @@
+#include <dlfcn.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <sys/resource.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -25,6 +28,9 @@ std::atomic<bool> stop = false;
 std::atomic<bool> reload = false;
 // Posted with `stop`, for the thread that limits how long stopping takes.
 sem_t stopping;
+
+// Libraries start threads before there is a log.
+std::atomic<bool> logging = false;
 
 void RequestStop() {
   stop = true;
@@ -133,7 +139,8 @@ absl::Status Probe(const Flags& flags) {
 
 int Main(Flags flags) {
   StartLogging(flags.log);
-  ExitWhenResourcesRunOut();
+  ExitWhenMemoryRunsOut();
+  logging = true;
   const absl::Status status =
       flags.probe ? Probe(flags) : Serve(std::move(flags));
   if (!status.ok()) spdlog::error("{}", std::string(status.message()));
@@ -145,6 +152,23 @@ int Main(Flags flags) {
 
 }  // namespace
 }  // namespace remul::server
+
+// Takes the C library's place, for the libraries too: gRPC overlooks a thread
+// that did not start, and calls then wait for it for ever. It is weak so that a
+// sanitizer's own may win.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::weak]] int pthread_create(pthread_t* thread,
+                                            const pthread_attr_t* attributes,
+                                            void* (*run)(void*),
+                                            void* argument) noexcept {
+  static const auto kCreate = reinterpret_cast<decltype(&pthread_create)>(
+      dlsym(RTLD_NEXT, "pthread_create"));
+  const int error = kCreate(thread, attributes, run, argument);
+  if (error == EAGAIN && remul::server::logging)
+    remul::server::ExitAtOnce(
+        "cannot start a thread; raise the limit of processes or of memory");
+  return error;
+}
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   // Some distributions leave this debugging aid on, which slows every lock.

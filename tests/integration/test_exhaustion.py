@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import subprocess
+import threading
 from pathlib import Path
 
 import grpc
@@ -64,6 +65,28 @@ def test_with_no_memory_left_calls_are_answered_or_the_daemon_exits(start_daemon
             except remul.Unavailable:
                 assert daemon.wait() != 0
                 break
+
+
+@limits_memory
+def test_a_thread_that_cannot_start_ends_the_daemon(start_daemon):
+    def list_services():
+        method = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+        return remote.channel.stream_stream(method)(requests(), timeout=PATIENCE)
+
+    def requests():
+        yield b"\x3a\x01*"
+        ended.wait()
+
+    daemon, ended = start_daemon(devices="cpu"), threading.Event()
+    with Grpc(daemon) as remote, contextlib.ExitStack() as stack:
+        stack.callback(ended.set)
+        remote.call("Execute", PRODUCT)
+        # Less than a stack. gRPC gives each open stream of reflection a thread.
+        limit(daemon, resource.RLIMIT_AS, address_space(daemon) + MIB)
+        for _ in range(8):
+            stack.callback(list_services().cancel)
+        assert daemon.wait() == 1
+    assert "cannot start a thread" in daemon.log()
 
 
 @limits_memory
