@@ -53,7 +53,7 @@ absl::StatusOr<Frame> Ring::Reader::Take(std::span<char> buffer) {
   return Frame{.bytes = {buffer.data(), size}};
 }
 
-bool Ring::Reader::Doze() {
+bool Ring::Reader::PrepareToSleep() {
   ring_.awake = 0;
   return ring_.slots[next_].size == 0;
 }

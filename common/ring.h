@@ -66,7 +66,7 @@ class Ring::Reader {
   // As ReceiveFrame. `buffer` has kMostBytes or more.
   absl::StatusOr<Frame> Take(std::span<char> buffer);
   // Asks for a nudge with the next packet. Only if true may the reader sleep.
-  bool Doze();
+  bool PrepareToSleep();
 
  private:
   Ring& ring_;

@@ -45,9 +45,9 @@ TEST_F(RingTest, OneNudgeIsDueForEachDoze) {
       EXPECT_EQ(writer.NeedsNudge(), first);
     }
     Take();
-    EXPECT_FALSE(reader.Doze());
+    EXPECT_FALSE(reader.PrepareToSleep());
     Take();
-    EXPECT_TRUE(reader.Doze());
+    EXPECT_TRUE(reader.PrepareToSleep());
   }
 }
 
@@ -63,7 +63,7 @@ TEST_F(RingTest, AReaderThatSleepsMissesNothing) {
   for (int i = 0; i < kCount;) {
     if (const std::string packet = Take(); !packet.empty()) {
       EXPECT_EQ(packet, std::to_string(i++));
-    } else if (reader.Doze()) {
+    } else if (reader.PrepareToSleep()) {
       EXPECT_TRUE(nudges.try_acquire_for(std::chrono::minutes(1)));
     }
   }

@@ -47,7 +47,7 @@ class Peer {
   std::optional<v1::LocalResponse> Receive() {
     absl::StatusOr<Frame> frame = rings_.in().Take(buffer_);
     while (frame.ok() && (frame->bytes.empty() || frame->bytes == kNudge)) {
-      if (!rings_.in().Doze()) {
+      if (!rings_.in().PrepareToSleep()) {
         frame = rings_.in().Take(buffer_);
         continue;
       }

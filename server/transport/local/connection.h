@@ -47,7 +47,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // The same for its ring. Gives how many, or nothing if it is to be closed.
   std::optional<int> ReadRing(int most = kPacketsPerTurn);
   // If true, its ring need not be read before its socket has an event.
-  bool PrepareToSleep() { return reading_paused_ || rings_->in().Doze(); }
+  bool PrepareToSleep() {
+    return reading_paused_ || rings_->in().PrepareToSleep();
+  }
   // Sends the responses that had found no room.
   void Flush() ABSL_LOCKS_EXCLUDED(mutex_);
   // Cancels its calls and ends its lease.

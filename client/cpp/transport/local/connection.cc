@@ -301,7 +301,7 @@ void LocalConnection::Step() {
   }
   const SteadyClock::duration quiet = start - quiet_since_;
   if (spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) return;
-  if (!rings_.in().Doze()) return;
+  if (!rings_.in().PrepareToSleep()) return;
   AwaitSocket(socket_.get(), POLLIN, naps_ && quiet < kNapTime ? kNap : kTick);
 }
 
