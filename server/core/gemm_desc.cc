@@ -23,8 +23,12 @@ absl::Status CheckTypes(const GemmSpec& spec) {
   }
   if (!IsOffered({a, b, DefaultOutputOf(a)})) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("b is %s but a is %s; cast them to one type",
-                        DTypeName(b), DTypeName(a)));
+        absl::StrFormat("b is %s but a is %s; %s", DTypeName(b), DTypeName(a),
+                        // A cast of small floats to i8 gives zeros.
+                        a == DType::kI8 || b == DType::kI8
+                            ? "cast the i8 operand to the other's type, or "
+                              "quantize the other to i8 and give its scale"
+                            : "cast them to one type"));
   }
   if (!IsOffered({a, b, spec.output})) {
     return absl::InvalidArgumentError(

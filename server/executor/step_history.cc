@@ -22,8 +22,9 @@ void StepHistory::AddStep(double estimate, double measured) {
     long_estimate_ = 0;
     cutting_is_futile_ = false;
   }
-  if (measured < step_seconds_ / 2)
-    most_estimate_ = std::max(most_estimate_, 3 * estimate);
+  if (measured < step_seconds_)
+    most_estimate_ = std::max(
+        most_estimate_, estimate * (2 * measured < step_seconds_ ? 3 : 1.5));
   if (measured <= kOverrun * step_seconds_ || estimate == 0 ||
       cutting_is_futile_)
     return;

@@ -11,6 +11,17 @@ namespace {
 // A queue that is full to its deadlines finishes half of its jobs too late, and
 // has no time to merge the rest. So a wait counts for more than is expected.
 constexpr double kWaitMargin = 1.3;
+// What is left of a count after each run.
+constexpr double kDecay = 0.7;
+
+// How long a run should be under overload, so that little of it goes to what
+// its jobs share. Shorter runs get less done, which makes the queue longer and
+// leaves time only for still shorter ones.
+double FullRunSeconds(const Job& job, SpeedTable::Speed speed) {
+  return std::min(
+      16 * speed.factor * job.cost->shared_seconds() * (1 - speed.runs_per_job),
+      Seconds(job.caller.deadline - job.admitted) / 2);
+}
 
 absl::Status TooLate(const Job& job, double seconds, Time now) {
   return absl::DeadlineExceededError(
@@ -26,18 +37,23 @@ double Line::SecondsLeft(Time now) const {
                    : 0;
 }
 
-absl::Status Line::Admit(Job& job, Time now) const {
+absl::Status Line::Admit(Job& job, Time now) {
   const Cost& cost = *job.cost;
-  const SpeedTable::Factors factors = speeds_.Find(cost.signature, now);
+  const SpeedTable::Speed speed = speeds_.Find(cost.signature, now);
   const double allowed = Seconds(job.caller.deadline - now);
-  job.expected_seconds =
-      std::max(std::min(factors.per_job * cost.seconds, allowed), 0.0);
-  // The factors include waits for other lines, which may have ended since.
-  const double own = (empty() && !running() ? std::min(factors.per_run, 1.0)
-                                            : factors.per_run) *
-                     cost.seconds;
+  const double added =
+      cost.marginal_seconds + speed.runs_per_job * cost.shared_seconds();
+  job.expected_seconds = std::max(std::min(speed.factor * added, allowed), 0.0);
+
+  // The factor includes waits for other lines, which may have ended since.
+  double own =
+      cost.seconds *
+      (empty() && !running() ? std::min(speed.factor, 1.0) : speed.factor);
+  if (overloaded() && running())
+    own = std::max(own, FullRunSeconds(job, speed));
   const double seconds =
       kWaitMargin * (SecondsLeft(now) + queue.expected_seconds()) + own;
+  ++(seconds <= allowed ? admitted_ : refused_);
   return seconds <= allowed ? absl::OkStatus() : TooLate(job, seconds, now);
 }
 
@@ -54,18 +70,21 @@ std::optional<Time> Line::WaitsUntil(Time now) const {
 
 RunForecast Line::ForecastNext(Time now) const {
   return {now + FromSeconds(SecondsLeft(now)),
-          speeds_.Find(queue.front().cost->signature, now).per_run};
+          speeds_.Find(queue.front().cost->signature, now).factor};
 }
 
 absl::Status Line::CheckNext(Time now) const {
   if (queue.size() == 1) return absl::OkStatus();
   const Job& job = queue.front();
-  const RunForecast forecast = ForecastNext(now);
-  if (forecast.EndsBy(job.cost->seconds, job.caller.deadline))
-    return absl::OkStatus();
+  const SpeedTable::Speed speed = speeds_.Find(job.cost->signature, now);
+  double seconds = speed.factor * job.cost->seconds;
+  if (overloaded())
+    seconds = std::max(seconds, std::min(FullRunSeconds(job, speed),
+                                         seconds + queue.expected_seconds()));
+  seconds += SecondsLeft(now);
+  if (seconds <= Seconds(job.caller.deadline - now)) return absl::OkStatus();
   if (absl::Status wanted = job.caller.Check(now); !wanted.ok()) return wanted;
-  return TooLate(job, SecondsLeft(now) + forecast.factor * job.cost->seconds,
-                 now);
+  return TooLate(job, seconds, now);
 }
 
 JobQueue::Jobs Line::Start(Time now, Started& started) {
@@ -74,16 +93,18 @@ JobQueue::Jobs Line::Start(Time now, Started& started) {
   merge_wait_.OnStart(queue.empty());
 
   const Cost& first = *jobs.front()->cost;
-  RunEstimate estimate{.merged = first.shared_seconds()};
+  double estimate = first.shared_seconds();
   double allowed = 0;
   for (const auto& job : jobs) {
-    estimate.apart += job->cost->seconds;
-    estimate.merged += job->cost->marginal_seconds;
+    estimate += job->cost->marginal_seconds;
     allowed = std::max(allowed, Seconds(job->caller.deadline - now));
   }
-  started = {first.signature, static_cast<int>(jobs.size()), estimate,
-             estimate.merged > 0 ? first.shared_seconds() / estimate.merged : 0,
-             std::min(forecast.factor * estimate.merged, allowed)};
+  started = {first.signature,
+             static_cast<int>(jobs.size()),
+             estimate,
+             queue.empty(),
+             estimate > 0 ? first.shared_seconds() / estimate : 0,
+             std::min(forecast.factor * estimate, allowed)};
   if (running_++ == 0) {
     running_seconds_ = 0;
     since_ = now;
@@ -95,9 +116,16 @@ JobQueue::Jobs Line::Start(Time now, Started& started) {
 void Line::Finish(const Started& started, bool complete, Time now) {
   const double seconds = Seconds(now - since_);
   // A run that was stopped would have taken at least so long.
-  if (complete || seconds > speeds_.Find(started.signature, now).per_run *
-                                started.estimate.merged)
-    speeds_.Add(started.signature, started.estimate, seconds, now);
+  if (complete || seconds > speeds_.Find(started.signature, now).factor *
+                                started.estimate) {
+    speeds_.Add(started.signature,
+                {started.estimate, seconds, static_cast<double>(started.jobs),
+                 started.took_all ? 0.0 : 1.0},
+                now);
+  }
+  const double kept = empty() && running_ == 1 ? 0 : kDecay;
+  admitted_ *= kept;
+  refused_ *= kept;
   merge_wait_.OnFinish(started.jobs, seconds,
                        complete ? seconds * started.shared_share : 0, now);
   Abandon(started, now);

@@ -22,8 +22,9 @@ class Line {
   struct Started {
     uint64_t signature;
     int jobs;
-    RunEstimate estimate;
-    // The part of the merged estimate that further jobs would have shared.
+    double estimate;
+    bool took_all;
+    // The part of the estimate that further jobs would have shared.
     double shared_share;
     double expected_seconds;
   };
@@ -40,14 +41,15 @@ class Line {
 
   // Sets the job's expected_seconds. DEADLINE_EXCEEDED if it would end too late
   // were it pushed now.
-  absl::Status Admit(Job& job, Time now) const;
+  absl::Status Admit(Job& job, Time now);
   void Push(std::unique_ptr<Job> job);
 
   // These require a job in the queue.
   // Until when the next run had better wait for more jobs: Time::max() if that
   // is until another has ended, and nothing if it should not wait.
   std::optional<Time> WaitsUntil(Time now) const;
-  // DEADLINE_EXCEEDED if the next job would end too late, and others wait.
+  // DEADLINE_EXCEEDED if the next job would end too late and others wait, or if
+  // under overload it has no time left to merge with them.
   absl::Status CheckNext(Time now) const;
   // Takes the jobs of the next run. Finish or Abandon is then due.
   JobQueue::Jobs Start(Time now, Started& started);
@@ -69,6 +71,8 @@ class Line {
   // What is left of the runs that have started.
   double SecondsLeft(Time now) const;
   RunForecast ForecastNext(Time now) const;
+  // Whether it has lately refused a good part of what came.
+  bool overloaded() const { return 2 * refused_ > admitted_; }
 
   SpeedTable& speeds_;
   MergeWait merge_wait_;
@@ -76,6 +80,9 @@ class Line {
   // Those runs' expected seconds, and since when the oldest has been so.
   double running_seconds_ = 0;
   Time since_;
+  // Counts in which earlier runs' jobs weigh less.
+  double admitted_ = 0;
+  double refused_ = 0;
 };
 
 }  // namespace remul::server

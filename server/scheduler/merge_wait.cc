@@ -6,8 +6,8 @@ namespace remul::server {
 namespace {
 
 // The longest wait, as shares of a run and of the part that merging saves.
-constexpr double kRunShare = 0.25;
-constexpr double kSharedShare = 0.5;
+constexpr double kRunShare = 0.5;
+constexpr double kSharedShare = 0.75;
 // No caller is back sooner.
 constexpr double kRoundTripSeconds = 50e-6;
 constexpr int kMostSkipped = 127;
@@ -30,8 +30,10 @@ void MergeWait::OnArrival(Time now) {
 
 void MergeWait::OnStart(bool took_all) {
   if (awaited_ == 0) return;
-  const bool paid = took_all && 2 * missing_ < awaited_;
-  skip_ = backoff_ = paid ? 0 : std::min(2 * backoff_ + 1, kMostSkipped);
+  const bool paid = took_all && 4 * missing_ <= awaited_;
+  // Unrelated callers fill a run now and then, by chance.
+  backoff_ = paid ? backoff_ / 2 : std::min(2 * backoff_ + 1, kMostSkipped);
+  skip_ = paid ? 0 : backoff_;
   pays_ = paid;
   awaited_ = missing_ = 0;
 }

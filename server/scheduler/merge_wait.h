@@ -34,7 +34,7 @@ class MergeWait {
   int awaited_ = 0;
   int missing_ = 0;
   Time until_;
-  // How many more runs are not to wait, and how many that was at first.
+  // How many more runs are not to wait, and how many after the last failure.
   int skip_ = 0;
   int backoff_ = 0;
 };

@@ -16,32 +16,27 @@ constexpr double kLifeInRuns = 4;
 
 }  // namespace
 
-SpeedTable::Factors SpeedTable::Find(uint64_t signature, Time now) const {
+SpeedTable::Speed SpeedTable::Find(uint64_t signature, Time now) const {
   const auto found = entries_.find(signature);
-  if (found == entries_.end() || now >= found->second.expiry)
-    return kUnmeasured;
-  const Entry& entry = found->second;
-  return {entry.seconds / entry.estimate.apart,
-          entry.seconds / entry.estimate.merged};
+  if (found == entries_.end() || now >= found->second.expiry) return {};
+  const Sample& sum = found->second.sum;
+  return {sum.seconds / sum.estimate, sum.further_runs / sum.jobs};
 }
 
-void SpeedTable::Add(uint64_t signature, RunEstimate estimate, double seconds,
-                     Time now) {
-  if (estimate.merged <= 0) return;
+void SpeedTable::Add(uint64_t signature, Sample sample, Time now) {
+  if (sample.estimate <= 0) return;
   if (entries_.size() >= kMostEntries) entries_.clear();
-  Entry& entry = entries_[signature];
-  const bool fresh = now < entry.expiry;
+  auto& [sum, expiry] = entries_[signature];
+  const double kept = now < expiry ? kDecay : 0;
   const double before =
-      fresh ? entry.seconds / entry.estimate.merged : kUnmeasured.per_run;
-  const double kept = fresh ? kDecay : 0;
-  entry = {
-      kept * entry.seconds +
-          std::min(seconds, kLargestRise *
-                                std::max(before, kUnmeasured.per_run) *
-                                estimate.merged),
-      {kept * entry.estimate.apart + estimate.apart,
-       kept * entry.estimate.merged + estimate.merged},
-      now + FromSeconds(std::max(kLeastLifeSeconds, kLifeInRuns * seconds))};
+      std::max(Speed().factor, kept > 0 ? sum.seconds / sum.estimate : 0);
+  sum = {kept * sum.estimate + sample.estimate,
+         kept * sum.seconds +
+             std::min(sample.seconds, kLargestRise * before * sample.estimate),
+         kept * sum.jobs + sample.jobs,
+         kept * sum.further_runs + sample.further_runs};
+  expiry = now + FromSeconds(
+                     std::max(kLeastLifeSeconds, kLifeInRuns * sample.seconds));
 }
 
 }  // namespace remul::server

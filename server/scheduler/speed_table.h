@@ -8,35 +8,33 @@
 
 namespace remul::server {
 
-// The estimated seconds of the jobs of one run.
-struct RunEstimate {
-  // The sum of what each would take by itself.
-  double apart = 0;
-  double merged = 0;
-};
-
 // How long one tenant's recent runs really held up their queues, against their
-// estimates, by signature.
+// estimates, and how well their jobs merged. It goes by signature.
 class SpeedTable {
  public:
-  // Measured seconds for each estimated one.
-  struct Factors {
-    // Of a job by itself. It is small where many jobs merge.
-    double per_job;
-    // Of a whole run.
-    double per_run;
+  struct Speed {
+    // Measured seconds for each estimated one. Without a measurement it is low,
+    // so that a guess refuses only what is far too long.
+    double factor = 0.25;
+    // How many more runs each waiting job causes: 1 if none merges, and 0 if
+    // each run has taken all that waited.
+    double runs_per_job = 0;
   };
-  // Low, so that a guess refuses only what is far too long.
-  static constexpr Factors kUnmeasured = {0.25, 0.25};
+  struct Sample {
+    double estimate = 0;
+    double seconds = 0;
+    double jobs = 0;
+    // 1 if the run left jobs waiting.
+    double further_runs = 0;
+  };
 
-  Factors Find(uint64_t signature, Time now) const;
-  void Add(uint64_t signature, RunEstimate estimate, double seconds, Time now);
+  Speed Find(uint64_t signature, Time now) const;
+  void Add(uint64_t signature, Sample sample, Time now);
 
  private:
-  // Sums in which older runs count for less.
   struct Entry {
-    double seconds = 0;
-    RunEstimate estimate;
+    // Older runs count for less.
+    Sample sum;
     Time expiry;
   };
 

@@ -8,12 +8,29 @@ constexpr int64_t kLeastCalls = 256;
 // What the index holds for each source of a call, roughly.
 constexpr size_t kBytesPerSource = 96;
 
+// Roughly what an op points to that nothing else keeps.
+size_t HeldBytes(const Op& op) {
+  const auto* run = std::get_if<RunProgram>(&op);
+  if (run == nullptr) return 0;
+  const BoundProgram& bound = *run->bound;
+  size_t bytes = bound.stored.size() * sizeof(std::byte*) +
+                 bound.unpacked.size() * sizeof(MatrixBatch);
+  // A chain has a program of its own.
+  if (bound.program.use_count() == 1)
+    bytes += bound.program->instructions.size() * sizeof(Instruction);
+  for (const auto& call : run->calls)
+    bytes += sizeof(*call) + call->lengths.size() * sizeof(int32_t);
+  return bytes;
+}
+
 int64_t BytesOf(const PreparedCall& call) {
   size_t bytes = sizeof(call) + call.request.size() +
                  call.sources.size() * kBytesPerSource +
                  call.response.SpaceUsedLong();
-  for (const auto& work : call.works)
+  for (const auto& work : call.works) {
     bytes += sizeof(Work) + work->ops.capacity() * sizeof(Op);
+    for (const Op& op : work->ops) bytes += HeldBytes(op);
+  }
   return static_cast<int64_t>(bytes);
 }
 

@@ -4,7 +4,7 @@ target_link_libraries(remul_server_testing PUBLIC remul_scheduler GTest::gtest)
 file(GLOB_RECURSE server_tests CONFIGURE_DEPENDS *_test.cc)
 remul_test(server_test
   SOURCES ${server_tests}
-  LIBRARIES remul_server_testing)
+  LIBRARIES remul_server_testing remul_service)
 
 add_library(remul_tsan_mutex OBJECT EXCLUDE_FROM_ALL tsan_mutex.cc)
 target_link_libraries(remul_tsan_mutex PRIVATE remul_common)

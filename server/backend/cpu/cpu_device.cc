@@ -118,8 +118,8 @@ class CpuDevice final : public Device {
   absl::Status Gemm(Stream stream, const GemmPlan& plan,
                     const GemmArgs& args) override {
     return Queue(stream, [shape = static_cast<const CpuPlan&>(plan).shape, args,
-                          &workspace = WorkerOf(stream).workspace] {
-      HostGemm(shape, args, workspace);
+                          stream, &workspace = WorkerOf(stream).workspace] {
+      HostGemm(shape, args, workspace, /*urgent=*/stream == Stream::kExpress);
     });
   }
 

@@ -9,12 +9,21 @@
 namespace remul::server {
 namespace {
 
+// OpenBLAS runs a product of up to so many multiplications on the calling
+// thread. For complex numbers it is an eighth.
+constexpr int64_t kMostUnthreaded = 1 << 18;
+// One thread finishes so many sooner than another's step would end.
+constexpr double kMostUrgent = 1 << 30;
+
 // One matrix of a product.
 template <typename Byte>
 struct Matrix {
   Byte* At(int64_t row, int64_t col) const {
     if (layout.column_major) std::swap(row, col);
     return data + (row * layout.leading + col) * SizeOf(dtype);
+  }
+  Matrix From(int64_t row, int64_t col) const {
+    return {At(row, col), dtype, layout};
   }
   Matrix InBatch(int64_t index) const {
     return {data + index * layout.batch_stride * SizeOf(dtype), dtype, layout};
@@ -41,23 +50,24 @@ struct GemmCall {
   Input b;
   Scalar beta;
   Output d;
+  bool urgent;
 };
 
+blasint Narrow(int64_t size) { return static_cast<blasint>(size); }
+
 // Calls one of OpenBLAS's functions, whose elements are made of `Real`.
-template <typename Real, typename Gemm, typename Factor>
-void Call(Gemm gemm, const GemmCall& call, Factor alpha, Factor beta) {
-  const auto narrow = [](int64_t size) { return static_cast<blasint>(size); };
+template <typename Real, typename Function, typename Factor>
+void Call(Function gemm, const GemmCall& call, Factor alpha, Factor beta) {
   const Input& a = call.a;
   const Input& b = call.b;
-  gemm(CblasRowMajor, a.transpose(), b.transpose(), narrow(call.m),
-       narrow(call.n), narrow(call.k), alpha,
-       reinterpret_cast<const Real*>(a.data), narrow(a.layout.leading),
-       reinterpret_cast<const Real*>(b.data), narrow(b.layout.leading), beta,
-       reinterpret_cast<Real*>(call.d.data), narrow(call.d.layout.leading));
+  gemm(CblasRowMajor, a.transpose(), b.transpose(), Narrow(call.m),
+       Narrow(call.n), Narrow(call.k), alpha,
+       reinterpret_cast<const Real*>(a.data), Narrow(a.layout.leading),
+       reinterpret_cast<const Real*>(b.data), Narrow(b.layout.leading), beta,
+       reinterpret_cast<Real*>(call.d.data), Narrow(call.d.layout.leading));
 }
 
-// All three matrices are f32, f64, c64 or c128.
-void Blas(const GemmCall& call) {
+void Gemm(const GemmCall& call) {
   const std::complex<float> alpha(call.alpha);
   const std::complex<float> beta(call.beta);
   switch (call.d.dtype) {
@@ -71,6 +81,78 @@ void Blas(const GemmCall& call) {
     default:
       return Call<float>(cblas_sgemm, call, alpha.real(), beta.real());
   }
+}
+
+// Whether it is a real matrix times a contiguous vector.
+bool IsGemv(const GemmCall& call) {
+  if (IsComplex(call.d.dtype)) return false;
+  if (call.m == 1) return !call.a.layout.column_major;
+  return call.n == 1 && call.d.layout.leading == 1 &&
+         (call.b.layout.column_major || call.b.layout.leading == 1);
+}
+
+// It reads the matrix where it is. Gemm would spend most of its time copying
+// it.
+template <typename Real, typename Function>
+void Gemv(Function gemv, const GemmCall& call) {
+  const bool row = call.m == 1;
+  const Input& matrix = row ? call.b : call.a;
+  const int64_t length = row ? call.n : call.m;
+  const bool along_k = row == matrix.layout.column_major;
+  auto* d = reinterpret_cast<Real*>(call.d.data);
+  // Whether a beta of 0 clears NaN depends on the version.
+  if (call.beta == 0.0) std::fill_n(d, length, 0);
+  gemv(CblasRowMajor, along_k ? CblasNoTrans : CblasTrans,
+       Narrow(along_k ? length : call.k), Narrow(along_k ? call.k : length),
+       static_cast<Real>(call.alpha.real()),
+       reinterpret_cast<const Real*>(matrix.data),
+       Narrow(matrix.layout.leading),
+       reinterpret_cast<const Real*>((row ? call.a : call.b).data), 1,
+       static_cast<Real>(call.beta.real()), d, 1);
+}
+
+void OnBlasThreads(const GemmCall& call) {
+  if (!IsGemv(call)) return Gemm(call);
+  // Each thread gets an equal part, so one that shares its core with a
+  // transport holds up all. Memory sets the pace here, and cores can be spared.
+  const int threads = openblas_get_num_threads();
+  openblas_set_num_threads(threads - threads / 4);
+  if (call.d.dtype == DType::kF64) {
+    Gemv<double>(cblas_dgemv, call);
+  } else {
+    Gemv<float>(cblas_sgemv, call);
+  }
+  openblas_set_num_threads(threads);
+}
+
+// In parts of at most `most` multiplications.
+void InParts(const GemmCall& call, int64_t most) {
+  const int64_t m = std::min<int64_t>(call.m, 64);
+  const int64_t k = std::min({call.k, int64_t{128}, most / m});
+  const int64_t n = std::min(call.n, most / (m * k));
+  for (int64_t i = 0; i < call.m; i += m) {
+    for (int64_t l = 0; l < call.k; l += k) {
+      for (int64_t j = 0; j < call.n; j += n) {
+        Gemm({std::min(m, call.m - i), std::min(n, call.n - j),
+              std::min(k, call.k - l), call.alpha, call.a.From(i, l),
+              call.b.From(l, j), l == 0 ? call.beta : 1, call.d.From(i, j)});
+      }
+    }
+  }
+}
+
+// All three matrices are f32, f64, c64 or c128.
+void Blas(const GemmCall& call) {
+  const int64_t most = kMostUnthreaded / (IsComplex(call.d.dtype) ? 8 : 1);
+  if (call.m * call.n <= most / call.k) return Gemm(call);
+  absl::Mutex& mutex = BlasThreadsMutex();
+  if (!call.urgent) {
+    mutex.Lock();
+  } else if (!mutex.TryLock()) {
+    return InParts(call, most);
+  }
+  OnBlasThreads(call);
+  mutex.Unlock();
 }
 
 // Packs a block of `matrix` into `to` as f32, in the order that it has.
@@ -137,7 +219,7 @@ void WidenedGemm(const GemmCall& call, std::vector<float>& workspace) {
         Blas({rows.size, cols.size, depth.size, 1,
               WidenBlock(call.a, rows, depth, wide_a),
               WidenBlock(call.b, depth, cols, wide_b),
-              l == 0 || integer ? 0 : 1, sums});
+              l == 0 || integer ? 0 : 1, sums, call.urgent});
         if (integer) {
           StoreIntegers(wide_d, rows, cols, l > 0 || call.beta != 0.0, call.d);
         }
@@ -149,14 +231,23 @@ void WidenedGemm(const GemmCall& call, std::vector<float>& workspace) {
 
 }  // namespace
 
+absl::Mutex& BlasThreadsMutex() {
+  static absl::Mutex mutex(absl::kConstInit);
+  return mutex;
+}
+
 void HostGemm(const GemmShape& shape, const GemmArgs& args,
-              std::vector<float>& workspace) {
+              std::vector<float>& workspace, bool urgent) {
+  urgent &= static_cast<double>(shape.batch * shape.m * shape.n) *
+                static_cast<double>(shape.k) <=
+            kMostUrgent;
   const Input a{args.a, shape.types.a, shape.a};
   const Input b{args.b, shape.types.b, shape.b};
   const Output d{args.d, shape.types.d, shape.d};
   for (int64_t i = 0; i < shape.batch; ++i) {
-    const GemmCall call{shape.m,      shape.n,      shape.k,   args.alpha,
-                        a.InBatch(i), b.InBatch(i), args.beta, d.InBatch(i)};
+    const GemmCall call{shape.m,    shape.n,      shape.k,
+                        args.alpha, a.InBatch(i), b.InBatch(i),
+                        args.beta,  d.InBatch(i), urgent};
     if (SizeOf(a.dtype) < 4) {
       WidenedGemm(call, workspace);
     } else {

@@ -21,6 +21,7 @@ class TiledSteps : public Steps {
   absl::StatusOr<double> IssueNext(StepContext& context) final;
 
   const Tiling& tiling() const { return tiling_; }
+  const TileCursor& cursor() const { return cursor_; }
 
  private:
   virtual absl::Status Issue(const Tile& tile, StepContext& context) = 0;
