@@ -57,7 +57,8 @@ class GrpcLane:
 
     def close(self) -> None:
         self._lease.close()
-        self.after_fork()
+        self._results.trim(math.inf)
 
     def after_fork(self) -> None:
+        self._lease.after_fork()
         self._results.trim(math.inf)

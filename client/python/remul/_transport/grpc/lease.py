@@ -11,7 +11,7 @@ import grpc
 from remul._base.backoff import call_with_retries
 from remul._base.deadline import Deadline, after, passed
 from remul._base.threads import Limiter, Wakeup, sleep, spawn
-from remul._transport.grpc.channels import Channels
+from remul._transport.grpc.channels import Channels, never_free
 from remul.errors import DeadlineExceeded, Error, NotFound
 from remul.v1.gemm_service_pb2 import CloseLeaseRequest, OpenLeaseRequest, OpenLeaseResponse
 
@@ -27,6 +27,7 @@ class Lease:
         self._opening = Limiter(1, "the lease was being opened")
         self._handle = ""
         self._alive = False
+        self._stream: Any = None
 
     def get(self, deadline: Deadline) -> str:
         if not self._alive:
@@ -53,6 +54,9 @@ class Lease:
             with contextlib.suppress(Error):  # Then it ends with its grace time.
                 request = CloseLeaseRequest(lease=handle)
                 self._channels.call("close_lease", request, after(_PATIENCE_SECONDS))
+
+    def after_fork(self) -> None:
+        never_free(self._stream)
 
     def _hold(self, deadline: Deadline, outcome: Wakeup) -> None:
         """Opens the stream, tells `outcome` the error or False, and stays until it breaks."""
@@ -83,5 +87,5 @@ class Lease:
                 raise error from None
             self._handle = ""
             return self._open()
-        self._alive = True
+        self._stream, self._alive = stream, True
         return stub, stream
