@@ -38,7 +38,7 @@ TEST_F(RingTest, PacketsOfEverySizeComeInOrderUntilItIsFull) {
   EXPECT_FALSE(writer.Put(std::string(Ring::kMostBytes + 1, 'x')));
 }
 
-TEST_F(RingTest, OneNudgeIsDueForEachDoze) {
+TEST_F(RingTest, OneNudgeIsDueForEachSleep) {
   for (int round = 0; round < 2; ++round) {
     for (const bool first : {true, false}) {
       ASSERT_TRUE(writer.Put("x"));
