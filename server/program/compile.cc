@@ -235,10 +235,12 @@ class Compiler {
 
   Epilogue EpilogueOf(int node) const {
     const auto& [weight, bias, function, widens, tf32] = MatmulOf(node);
+    // The library's GELU is only as exact as a half type.
+    const bool halves = types_[node].dtype != DType::kF32;
     const Activation activation =
-        function == Function::kRelu   ? Activation::kRelu
-        : function == Function::kGelu ? Activation::kGelu
-                                      : Activation::kNone;
+        function == Function::kRelu             ? Activation::kRelu
+        : function == Function::kGelu && halves ? Activation::kGelu
+                                                : Activation::kNone;
     const bool deferred =
         !traits_.fuses
             ? bias || function != Function::kNone

@@ -189,6 +189,8 @@ void ExpectValid(const GemmShape& shape, const DeviceTraits& traits) {
   if (shape.bias || shape.activation != Activation::kNone) {
     EXPECT_TRUE(traits.fuses && !IsComplex(a) && a != DType::kI8 &&
                 shape.activation != Activation::kSilu);
+    EXPECT_TRUE(shape.activation != Activation::kGelu || SizeOf(d) == 2)
+        << "a GPU's fused GELU is only as exact as a half type";
   }
   EXPECT_TRUE(shape.workspace_bytes >= 0 &&
               shape.workspace_bytes <= traits.workspace_bytes);

@@ -83,6 +83,20 @@ TEST_F(CompileTest, ABiasAndAReluAfterAProductCostNoLaunch) {
   EXPECT_EQ(matmul.activation, Activation::kRelu);
 }
 
+TEST_F(CompileTest, OnlyAProductOfHalvesFusesTheLibrarysInexactGelu) {
+  const int x = Input(8);
+  for (const bool widens : {false, true}) {
+    const node::Matmul product{.weight = NewConstant({8, 16}),
+                               .function = Function::kGelu,
+                               .widens = widens};
+    REMUL_ASSERT_OK_AND_ASSIGN(const Program program,
+                               CompileUpTo(Add({product, {x}})));
+    EXPECT_EQ(
+        std::get<instruction::Matmul>(program.instructions[0].kind).activation,
+        widens ? Activation::kNone : Activation::kGelu);
+  }
+}
+
 TEST_F(CompileTest, AnAlignedStoredWeightIsNotCopiedAndAnOddOneIsPadded) {
   const int aligned = NewConstant({8, 16});
   graph().constants[aligned].stored = {0, {.stride = {0, 16, 1}}};
