@@ -13,6 +13,8 @@ namespace {
 constexpr double kWaitMargin = 1.3;
 // What is left of a count after each run.
 constexpr double kDecay = 0.7;
+// The share of its jobs' timeout that a run may be meant to take.
+constexpr double kFullRunShare = 0.75;
 
 // How long a run should be under overload, so that little of it goes to what
 // its jobs share. Shorter runs get less done, which makes the queue longer and
@@ -20,7 +22,7 @@ constexpr double kDecay = 0.7;
 double FullRunSeconds(const Job& job, SpeedTable::Speed speed) {
   return std::min(
       16 * speed.factor * job.cost->shared_seconds() * (1 - speed.runs_per_job),
-      Seconds(job.caller.deadline - job.admitted) / 2);
+      kFullRunShare * Seconds(job.caller.deadline - job.admitted));
 }
 
 absl::Status TooLate(const Job& job, double seconds, Time now) {
@@ -46,13 +48,19 @@ absl::Status Line::Admit(Job& job, Time now) {
   job.expected_seconds = std::max(std::min(speed.factor * added, allowed), 0.0);
 
   // The factor includes waits for other lines, which may have ended since.
-  double own =
+  const double own =
       cost.seconds *
       (empty() && !running() ? std::min(speed.factor, 1.0) : speed.factor);
-  if (overloaded() && running())
-    own = std::max(own, FullRunSeconds(job, speed));
+  const double full = overloaded() && running()
+                          ? std::max(own, FullRunSeconds(job, speed))
+                          : own;
+  // A full run of more than half the timeout leaves no time for another before
+  // it, so the job shares it with all that wait.
+  const bool joins_all = full > own && 2 * full > allowed;
   const double seconds =
-      kWaitMargin * (SecondsLeft(now) + queue.expected_seconds()) + own;
+      kWaitMargin * SecondsLeft(now) +
+      (joins_all ? std::max(full, queue.expected_seconds() + own)
+                 : kWaitMargin * queue.expected_seconds() + full);
   ++(seconds <= allowed ? admitted_ : refused_);
   return seconds <= allowed ? absl::OkStatus() : TooLate(job, seconds, now);
 }

@@ -104,13 +104,13 @@ TEST_F(LineTest, TenTimesThePeakLoadLeavesMostOfThePeakInTime) {
   constexpr double kSeconds = 4;
   for (const Speed real : {Speed{1e-4, 8e-3}, Speed{4e-3, 4e-3},
                            Speed{20e-3, 3e-3}, Speed{50e-3, 2e-3}}) {
-    // The best that a closed loop reaches: each run takes half of the timeout.
+    // That of a closed loop in two groups: each run takes half of the timeout.
     const double jobs = (kTimeout / 2 - real.shared) / real.per_job;
     const double peak = jobs / (kTimeout / 2);
     for (const Speed error : {Speed{1, 1}, Speed{0.1, 0.1}, Speed{5, 5},
                               Speed{0.5, 2}, Speed{2, 0.5}}) {
       // Where the shared part alone is a fifth of the timeout, it takes a good
-      // estimate: a wrong one leaves about three quarters of the peak.
+      // estimate: a wrong one can leave as little as two thirds of the peak.
       if (real.shared > kTimeout / 10 && error.shared != 1) continue;
       const Speed estimate{real.shared * error.shared,
                            real.per_job * error.per_job};
@@ -124,6 +124,14 @@ TEST_F(LineTest, TenTimesThePeakLoadLeavesMostOfThePeakInTime) {
       EXPECT_GT(outcome.refused, 3 * (outcome.dropped + outcome.late));
     }
   }
+}
+
+TEST_F(LineTest, RunsThatMostlyShareTakeMostOfTheTimeoutUnderOverload) {
+  const Speed speed{50e-3, 2e-3};
+  // That of a closed loop whose callers all merge, in runs of 200 ms.
+  const double peak = (0.2 - speed.shared) / speed.per_job / 0.2;
+  EXPECT_GT(Play(Poisson(10 * peak, 4), speed, speed, 0.25, 4).in_time,
+            0.8 * peak * 4);
 }
 
 TEST_F(LineTest, ALoadThatFitsOnlyByMergingIsNotRefused) {
