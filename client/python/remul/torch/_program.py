@@ -56,7 +56,7 @@ def to_program(module: torch.nn.Module, example: Any) -> Program:
             except Refusal as refusal:
                 raise InvalidArgument(f"{_describe(node)}: {refusal}") from None
 
-    results = torch.fx.map_arg(next(reversed(graph.nodes)).args[0], values.get)
+    results = torch.fx.map_arg(list(graph.nodes)[-1].args[0], values.get)
     for spec in signature.output_specs:
         if spec.kind.name != "USER_OUTPUT" and spec.kind.name != "USER_INPUT_MUTATION":
             raise InvalidArgument(f"forward changes {spec.target}, but a program keeps no state")
