@@ -19,7 +19,7 @@ Matrix = npt.NDArray[np.float32]
 
 STATE, HIDDEN, ACTIONS = 16, 64, 4
 ACTORS, ROUNDS, STEPS, ENVIRONMENTS = 3, 60, 8, 8
-RATE = 2.0
+RATE = 1.0
 
 policy: remul.RemoteProgram  # In each actor.
 
@@ -57,7 +57,8 @@ class Learner:
 
     def forward(self, states: Matrix) -> tuple[Matrix, Matrix]:
         hidden = np.tanh(states @ self.first)
-        powers = np.exp(hidden @ self.second)
+        logits = hidden @ self.second
+        powers = np.exp(logits - logits.max(1, keepdims=True))
         return hidden, powers / powers.sum(1, keepdims=True)
 
     def train(self, episode: Episode) -> None:
