@@ -234,7 +234,8 @@ TEST_F(DaemonTest, BadRequestsAreRefusedOnBothLanesAndWriteNothing) {
   EXPECT_EQ(std::count(region.floats(), region.floats() + 1024, 0), 1024);
   EXPECT_EQ(wire->Call(&Stub::ListTensors, "").value().tensors_size(), 1);
   EXPECT_EQ(wire->Info().devices(0).used_bytes(), used);
-  EXPECT_EQ(wire->Info().queued_bytes(), 0);
+  // A call is counted until its reply has been sent.
+  EXPECT_TRUE(Eventually([&] { return wire->Info().queued_bytes() == 0; }));
   ExpectServing();
 }
 

@@ -42,7 +42,7 @@ def test_its_python_example_runs_on_todays_client(release, daemon, name):
     if name == "dask_product":
         extras.need("dask")
     if name == "torch_generate":
-        extras.need_distilgpt2()
+        extras.need_hub("torch", "transformers")
     example, environment = release / f"examples/{name}.py", daemon.environment()
     if name == "unchanged_numpy":
         environment["LD_PRELOAD"] = str(BIN_DIR.parent / "lib/libremul_blas.so")

@@ -19,7 +19,8 @@ def need(*modules):
             missing(f"{module}, as from ./dev test --all")
 
 
-def need_distilgpt2():
-    need("torch", "transformers")
+def need_hub(*modules):
+    """For a test that downloads a model and reads it with `modules`."""
+    need(*modules)
     if os.environ.get("REMUL_GPT2_DATA"):
-        pytest.skip("REMUL_GPT2_DATA stands in for downloads, and does not hold distilgpt2")
+        pytest.skip("REMUL_GPT2_DATA stands in for downloads, and holds no other model")

@@ -13,8 +13,8 @@ from remuld import PATIENCE, ROOT
 DOWNLOADING = {"embedding_service", "mlp_block", "nearest_tokens", "torch_generate"}
 NEED_EXTRAS = {
     "dask_product": lambda: extras.need("dask"),
-    "embedding_service": lambda: extras.need("tokenizers"),
-    "torch_generate": extras.need_distilgpt2,
+    "embedding_service": lambda: extras.need_hub("tokenizers"),
+    "torch_generate": lambda: extras.need_hub("torch", "transformers"),
 }
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.download] * (path.stem in DOWNLOADING))

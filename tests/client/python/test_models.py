@@ -276,7 +276,13 @@ def test_from_a_shell(daemon, client, tmp_path, capsys):
     )
 
 
+@pytest.fixture(scope="session")
+def hub():
+    extras.need_hub()
+
+
 @pytest.mark.download
+@pytest.mark.usefixtures("hub")
 @pytest.mark.parametrize("name", [MINILM, "FacebookAI/roberta-base"])
 def test_real_embedders(start_daemon, name):
     daemon, expected = start_daemon(), embeddings(name)
@@ -294,6 +300,7 @@ def test_real_embedders(start_daemon, name):
 
 
 @pytest.mark.download
+@pytest.mark.usefixtures("hub")
 @pytest.mark.parametrize(
     ("name", "texts"),
     [
@@ -309,6 +316,7 @@ def test_real_classifiers(client, name, texts):
 
 
 @pytest.mark.download
+@pytest.mark.usefixtures("hub")
 def test_a_worker_imports_no_pytorch(daemon, client):
     script = f"""
         import sys, remul, remul.models

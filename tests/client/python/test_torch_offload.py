@@ -134,7 +134,7 @@ def resident_bytes():
 
 @pytest.mark.download
 def test_distilgpt2(start_daemon):
-    extras.need_distilgpt2()
+    extras.need_hub("torch", "transformers")
     import transformers
 
     name = "distilbert/distilgpt2"

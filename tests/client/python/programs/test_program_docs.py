@@ -29,5 +29,5 @@ PROMISES = {
 def test_block(start_daemon, word, block):
     assert word in block
     needs, promise = PROMISES[word]
-    extras.need(*needs)
+    (extras.need_hub if word == "remul.models" else extras.need)(*needs)
     start_daemon().run_script(f"{BLOCKS[0]}\n{block}\nassert {promise}")
