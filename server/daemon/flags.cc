@@ -31,7 +31,7 @@ Setting Switch(const char* name, bool& target, const char* help,
                bool when_on = true) {
   return {name, Kind::kSwitch, "", help, "", [=, &target](const Value& value) {
             const std::string word = Lowered(value);
-            const auto among = [&](std::vector<std::string> words) {
+            const auto among = [&](const std::vector<std::string>& words) {
               return absl::c_linear_search(words, word);
             };
             const std::optional<int64_t> number = ParseInteger(word);

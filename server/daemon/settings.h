@@ -1,6 +1,7 @@
 #ifndef REMUL_SERVER_DAEMON_SETTINGS_H_
 #define REMUL_SERVER_DAEMON_SETTINGS_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -29,7 +30,7 @@ struct SettingValue {
 
 // A flag, which is also a key of the config file and a variable.
 struct Setting {
-  enum class Kind {
+  enum class Kind : uint8_t {
     kSwitch,  // Needs no value.
     kOne,
     kPath,

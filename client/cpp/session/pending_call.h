@@ -38,6 +38,7 @@ class PendingCall : public Call {
   // Takes the results of the attempt that has succeeded.
   virtual void Decode(Session& session, Request& request) = 0;
   // Ends an attempt that Session::Start began.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): overriders keep it.
   virtual void OnAnswer(absl::Status /*status*/) {}
 
   Deadline deadline() const { return deadline_; }

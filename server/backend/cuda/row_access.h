@@ -6,6 +6,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cmath>
+
 #include "server/backend/cuda/launch.h"
 #include "server/backend/row_operations.h"
 

@@ -34,7 +34,7 @@ absl::Status CopyIds(const Program& program, size_t input,
 void WriteIndices(
     const Program& program, const Batch& batch, const Arena& arena,
     std::byte* to,
-    absl::FunctionRef<void(const Batch::Part&, absl::Status)> refuse) {
+    absl::FunctionRef<void(const Batch::Part&, const absl::Status&)> refuse) {
   std::memset(to, 0, arena.index_bytes());
   const auto column = [&](int index) {
     return reinterpret_cast<int32_t*>(to + arena.ColumnOffset(index));
@@ -47,10 +47,10 @@ void WriteIndices(
     for (size_t i = 0; i < program.inputs.size(); ++i) {
       if (!program.inputs[i].column) continue;
       int32_t* const ids = column(*program.inputs[i].column) + row;
-      absl::Status status = part.call->inputs[i].dtype == DType::kI32
-                                ? CopyIds<int32_t>(program, i, part, ids)
-                                : CopyIds<int64_t>(program, i, part, ids);
-      if (!status.ok()) refuse(part, std::move(status));
+      const absl::Status status = part.call->inputs[i].dtype == DType::kI32
+                                      ? CopyIds<int32_t>(program, i, part, ids)
+                                      : CopyIds<int64_t>(program, i, part, ids);
+      if (!status.ok()) refuse(part, status);
     }
     int32_t begin = row;
     for (int64_t i = part.sequences.begin; i < part.sequences.end(); ++i) {

@@ -16,7 +16,7 @@ namespace remul::server {
 void WriteIndices(
     const Program& program, const Batch& batch, const Arena& arena,
     std::byte* to,
-    absl::FunctionRef<void(const Batch::Part&, absl::Status)> refuse);
+    absl::FunctionRef<void(const Batch::Part&, const absl::Status&)> refuse);
 
 }  // namespace remul::server
 

@@ -126,8 +126,8 @@ class ProgramSteps final : public Steps {
           indices_[batches_ % indices_.size()];
       REMUL_ASSIGN_OR_RETURN(indices, op_.staging->Take(bytes));
       WriteIndices(program_, batch_, *arena_, indices.get(),
-                   [&](const Batch::Part& part, absl::Status status) {
-                     refused_.try_emplace(part.index, std::move(status));
+                   [&](const Batch::Part& part, const absl::Status& status) {
+                     refused_.try_emplace(part.index, status);
                    });
       if (op_.calls.size() == 1) REMUL_RETURN_IF_ERROR(StatusOf(0));
       const MatrixBatch to =
