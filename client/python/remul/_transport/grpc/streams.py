@@ -20,7 +20,8 @@ from remul.errors import Cancelled, Internal
 from remul.v1.gemm_service_pb2 import ReadTensorRequest, ReadTensorResponse, WriteUploadRequest
 from remul.v1.tensor_pb2 import StoredTensor
 
-_CHUNK_BYTES = 1 << 20
+# Each chunk of an upload costs Python time of its own.
+_CHUNK_BYTES = 2 << 20
 _LEAST_STREAM_BYTES = 4 << 20
 # How long a response that names tensors is awaited after an interrupt, so that they can be freed.
 _GRACE_SECONDS = 0.1
@@ -41,9 +42,9 @@ class Streams:
         self._calls: list[Any] = []
         self._cancelled = False
 
-    def write(self, upload: str, source: Array, dtype: DType) -> None:
+    def write(self, upload: str, source: Array, dtype: DType, max_message_bytes: int) -> None:
         """Writes the elements of `source`, as `dtype` and in row-major order, to an upload."""
-        step, failures = _CHUNK_BYTES // dtype.itemsize, []
+        step, failures = min(_CHUNK_BYTES, max_message_bytes // 2) // dtype.itemsize, []
 
         def chunks(part: range, moved: _Moved) -> Iterator[bytes]:
             try:

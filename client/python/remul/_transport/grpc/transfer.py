@@ -41,7 +41,7 @@ class Route:
         room -= _LENGTH_BYTES * call.sequences
         if room < 0 and call.lengths:
             raise TooLarge(f"the call does not fit a message of {max_message_bytes} bytes")
-        self.request = call.new_request()
+        self.request, self.max_message_bytes = call.new_request(), max_message_bytes
         self.packings: dict[Any, int] = collections.Counter()
         for each in call.inputs:
             self.packings[each.packing] += each.packing.nbytes
@@ -208,7 +208,8 @@ class Transfer:
         begin = messages.BeginUploadRequest(device=device, lease=self.lease)
         write_layout(begin.layout, dtype, source.shape)
         upload = self._call("begin_upload", begin).upload
-        Streams(self.channels, self.deadline, meter).write(upload, source, dtype)
+        streams = Streams(self.channels, self.deadline, meter)
+        streams.write(upload, source, dtype, self.route.max_message_bytes)
         finish = messages.FinishUploadRequest(upload=upload, store=store)
         info: TensorInfo = self._call("finish_upload", finish).tensor
         return info
