@@ -115,7 +115,9 @@ bool Session::Start(PendingCall& call) {
   call.Restart();
   // The call may end, and drop its own reference, while the lane still runs.
   const std::shared_ptr<Lane> lane = call.lane_ = WorkingLane();
-  if (lane == nullptr || !releases_.empty() || !Enter().ok()) return false;
+  if (lane == nullptr || !releases_.empty() || HasPassed(call.deadline_) ||
+      !Enter().ok())
+    return false;
   Request& request =
       call.request_.emplace(call, call.deadline_, call.snapshots_);
   request.set_done([this, &call](absl::Status status) {

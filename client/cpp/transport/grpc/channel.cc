@@ -31,6 +31,9 @@ std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint,
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 * kChunkBytes);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 2 * kChunkBytes);
+  // Read buffers of one size are reused, where others are faulted in anew.
+  arguments.SetInt(GRPC_ARG_TCP_READ_CHUNK_SIZE, 4 * kChunkBytes);
+  arguments.SetInt(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 4 * kChunkBytes);
   // Session decides what is safe to send again.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   // A broken lease must be resumed within its grace time.
