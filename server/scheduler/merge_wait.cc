@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/backend/operations.h"
+
 namespace remul::server {
 namespace {
 
@@ -11,6 +13,8 @@ constexpr double kSharedShare = 0.75;
 // No caller is back sooner.
 constexpr double kRoundTripSeconds = 50e-6;
 constexpr int kMostSkipped = 127;
+// Two runs of more jobs than this could not be one.
+constexpr int kMostJobs = StridedCopy::kMaxParts / 2;
 
 }  // namespace
 
@@ -18,7 +22,7 @@ void MergeWait::OnFinish(int jobs, double seconds, double shared_seconds,
                          Time now) {
   const double wait =
       std::min(kRunShare * seconds, kSharedShare * shared_seconds);
-  pays_ = wait >= kRoundTripSeconds && skip_ == 0;
+  pays_ = wait >= kRoundTripSeconds && skip_ == 0 && jobs <= kMostJobs;
   skip_ = std::max(skip_ - 1, 0);
   awaited_ = missing_ = pays_ ? jobs : 0;
   until_ = now + FromSeconds(wait);

@@ -76,8 +76,9 @@ def join_remul(processes, address, workload, expected):
     """Stores the workload, and leaves the processes ready to call it, with its shapes tuned."""
     daemon.store(workload)
     processes.map(connect, [(address, workload, x) for x in workload.inputs(len(expected))])
-    turn(processes, workload, expected)
-    daemon.wait_for_tuning()
+    for _ in range(2):  # Runs come in many sizes, and each needs its plans and captured launches.
+        turn(processes, workload, expected)
+        daemon.wait_for_tuning()
 
 
 @contextlib.contextmanager

@@ -8,11 +8,14 @@ namespace {
 
 constexpr int64_t kAlignment = 256;
 
-// Beyond 128 rows, it adds an eighth at most.
+// Each size costs some milliseconds for its plans and its capture, and a
+// product's tiles have 64 rows or more anyway.
 int64_t RoundRows(int64_t rows) {
   if (rows <= 8) return rows == 1 ? 1 : 8;
   const auto power = static_cast<int64_t>(std::bit_floor<uint64_t>(rows));
-  return RoundUp(rows, std::max<int64_t>(16, power / 8));
+  return RoundUp(rows, rows <= 64    ? 16
+                       : rows <= 512 ? 64
+                                     : std::max<int64_t>(128, power / 8));
 }
 
 int64_t RoundSequences(int64_t sequences) {

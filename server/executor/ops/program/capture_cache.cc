@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kLeastLaunches = 3;
 // A capture takes as long as this many uses without one.
 constexpr int kUsesUntilCaptured = 3;
+// Better algorithms gain far less, and may concern other products.
+constexpr int kUsesUntilRenewed = 256;
 
 }  // namespace
 
@@ -27,12 +29,10 @@ absl::Status CaptureCache::Launch(const Launcher& launcher, Stream stream,
   if (launcher.device.traits().is_host || instructions.size < kLeastLaunches)
     return one_by_one();
   Entry& entry = Find(launcher, stream, instructions);
-  if (entry.captured != nullptr &&
-      entry.improvements != launcher.plans.improvements()) {
-    entry.captured.reset();
-    entry.uses = 0;
-  }
-  if (entry.captured == nullptr && ++entry.uses == kUsesUntilCaptured) {
+  if (entry.captured == nullptr
+          ? ++entry.uses == kUsesUntilCaptured
+          : entry.improvements != launcher.plans.improvements() &&
+                ++entry.uses == kUsesUntilRenewed) {
     // A capture that fails has queued nothing, so the launches can follow it.
     entry.captured =
         launcher.device.Capture(stream, one_by_one).value_or(nullptr);
