@@ -1,5 +1,8 @@
 #include "server/core/algorithm.h"
 
+#include <charconv>
+#include <iterator>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -22,7 +25,12 @@ absl::StatusOr<Algorithm> Algorithm::FromToken(std::string_view token) {
 }
 
 std::string Algorithm::ToToken() const {
-  return absl::StrCat(absl::Hex(family, absl::kZeroPad8), "-", index);
+  // Every reply has one, so it is made without StrCat.
+  char text[16];
+  for (int i = 0; i < 8; ++i)
+    text[i] = "0123456789abcdef"[family >> (28 - 4 * i) & 15];
+  text[8] = '-';
+  return {text, std::to_chars(text + 9, std::end(text), index).ptr};
 }
 
 }  // namespace remul::server

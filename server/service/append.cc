@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
     return absl::InvalidArgumentError(
         "tensor.name is missing; only a named tensor can grow");
   Decoder decoder(store, caller.tenant);
-  REMUL_ASSIGN_OR_RETURN(const NamedTensor found,
+  REMUL_ASSIGN_OR_RETURN(const NameEntry found,
                          In("tensor", decoder.Resolve(request.tensor())));
   REMUL_ASSIGN_OR_RETURN(const View rows,
                          In("rows", decoder.Decode(request.rows())));

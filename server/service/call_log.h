@@ -4,11 +4,11 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <string_view>
 #include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "server/service/call.h"
@@ -24,7 +24,7 @@ class CallLog {
                                       const TenantTable&)>;
   // By method, outcome and tenant: nothing that a caller can invent.
   using Counts = absl::flat_hash_map<
-      std::tuple<std::string_view, absl::StatusCode, Tenant>, uint64_t>;
+      std::tuple<absl::string_view, absl::StatusCode, Tenant>, uint64_t>;
 
   CallLog(const TenantTable& tenants, Observer observer)
       : tenants_(tenants), observer_(std::move(observer)) {}

@@ -70,9 +70,9 @@ absl::Status CheckRank(const v1::Layout& message, const Limits& limits) {
       message.shape_size(), limits.rank));
 }
 
-absl::StatusOr<NamedTensor> Decoder::Resolve(const v1::StoredTensor& message) {
+absl::StatusOr<NameEntry> Decoder::Resolve(const v1::StoredTensor& message) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
-  NamedTensor found;
+  NameEntry found;
   if (message.has_name()) {
     REMUL_ASSIGN_OR_RETURN(found,
                            ResolveName(message.name(), message.if_generation(),
@@ -102,9 +102,9 @@ absl::StatusOr<NamedTensor> Decoder::Resolve(const v1::StoredTensor& message) {
   return found;
 }
 
-absl::StatusOr<NamedTensor> Decoder::ResolveProgram(const std::string& name,
-                                                    uint64_t generation) {
-  REMUL_ASSIGN_OR_RETURN(NamedTensor found,
+absl::StatusOr<NameEntry> Decoder::ResolveProgram(const std::string& name,
+                                                  uint64_t generation) {
+  REMUL_ASSIGN_OR_RETURN(NameEntry found,
                          ResolveName(name, generation, NameKind::kProgram));
   sources_.push_back(found.source());
   // Their replicas can be evicted.
@@ -115,12 +115,12 @@ absl::StatusOr<NamedTensor> Decoder::ResolveProgram(const std::string& name,
   return found;
 }
 
-absl::StatusOr<NamedTensor> Decoder::ResolveName(const std::string& name,
-                                                 uint64_t generation,
-                                                 NameKind kind) {
+absl::StatusOr<NameEntry> Decoder::ResolveName(const std::string& name,
+                                               uint64_t generation,
+                                               NameKind kind) {
   auto known = names_.find(name);
   if (known == names_.end()) {
-    REMUL_ASSIGN_OR_RETURN(NamedTensor found,
+    REMUL_ASSIGN_OR_RETURN(NameEntry found,
                            store_.names.Find(tenant_, name, kind));
     known = names_.emplace(name, std::move(found)).first;
   }
@@ -137,7 +137,7 @@ absl::StatusOr<View> Decoder::Decode(const v1::Tensor& message,
   REMUL_RETURN_IF_ERROR(CheckRank(message.layout(), store_.limits));
   switch (message.source_case()) {
     case v1::Tensor::kStored: {
-      REMUL_ASSIGN_OR_RETURN(NamedTensor found,
+      REMUL_ASSIGN_OR_RETURN(NameEntry found,
                              In("stored", Resolve(message.stored())));
       return ViewOf(message, std::move(found.tensor));
     }

@@ -38,10 +38,10 @@ class Decoder {
   Decoder(Store& store, Tenant tenant) : store_(store), tenant_(tenant) {}
 
   // The result has no name if the message gave a handle.
-  absl::StatusOr<NamedTensor> Resolve(const v1::StoredTensor& message);
+  absl::StatusOr<NameEntry> Resolve(const v1::StoredTensor& message);
   // Unless `generation` is 0, the name must hold that one.
-  absl::StatusOr<NamedTensor> ResolveProgram(const std::string& name,
-                                             uint64_t generation);
+  absl::StatusOr<NameEntry> ResolveProgram(const std::string& name,
+                                           uint64_t generation);
   absl::StatusOr<View> Decode(const v1::Tensor& message, Outputs outputs);
   // For a request that has no ops.
   absl::StatusOr<View> Decode(const v1::Tensor& message);
@@ -52,7 +52,7 @@ class Decoder {
   }
 
   // What each name that it has met was resolved to.
-  const absl::flat_hash_map<std::string_view, NamedTensor>& names() const {
+  const absl::flat_hash_map<std::string_view, NameEntry>& names() const {
     return names_;
   }
 
@@ -61,12 +61,12 @@ class Decoder {
   std::span<const void* const> sources() const { return sources_; }
 
  private:
-  absl::StatusOr<NamedTensor> ResolveName(const std::string& name,
-                                          uint64_t generation, NameKind kind);
+  absl::StatusOr<NameEntry> ResolveName(const std::string& name,
+                                        uint64_t generation, NameKind kind);
 
   Store& store_;
   const Tenant tenant_;
-  absl::flat_hash_map<std::string_view, NamedTensor> names_;
+  absl::flat_hash_map<std::string_view, NameEntry> names_;
   absl::InlinedVector<const void*, 4> sources_;
 };
 

@@ -18,7 +18,7 @@ constexpr std::chrono::milliseconds kLongestTtl = std::chrono::years(100);
 
 }  // namespace
 
-void Describe(const NamedTensor& entry, v1::TensorInfo& info) {
+void Describe(const NameEntry& entry, v1::TensorInfo& info) {
   info.set_name(entry.name);
   info.set_generation(entry.generation);
   info.set_preloaded(entry.preloaded);
@@ -61,7 +61,7 @@ absl::Status OutputStore::Add(const v1::Store& message,
       message, {.name = message.name(), .program = std::move(program)}, &info);
 }
 
-absl::Status OutputStore::AddNamed(const v1::Store& message, NamedTensor entry,
+absl::Status OutputStore::AddNamed(const v1::Store& message, NameEntry entry,
                                    Info info) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
   const std::chrono::milliseconds ttl(message.ttl_ms());

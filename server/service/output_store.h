@@ -16,7 +16,7 @@
 namespace remul::server {
 
 // Fills in `info`, all but its handle.
-void Describe(const NamedTensor& entry, v1::TensorInfo& info);
+void Describe(const NameEntry& entry, v1::TensorInfo& info);
 
 // The tensors and programs that one call is to store: all of them, once it has
 // succeeded, or none.
@@ -57,7 +57,7 @@ class OutputStore {
     Info info;
   };
 
-  absl::Status AddNamed(const v1::Store& message, NamedTensor entry, Info info);
+  absl::Status AddNamed(const v1::Store& message, NameEntry entry, Info info);
   absl::Status CheckName(const std::string& name);
   absl::Status SwapNames();
 

@@ -56,9 +56,10 @@ std::shared_ptr<const PreparedCall> PreparedCalls::Find(
     Tenant tenant, std::string_view request) {
   if (!Fits(request.size())) return nullptr;
   absl::MutexLock lock(&mutex_);
-  const auto found = by_request_.find({tenant, request});
+  const auto found =
+      by_request_.find({tenant, {request.data(), request.size()}});
   if (found == by_request_.end()) return nullptr;
-  entries_.splice(entries_.begin(), entries_, found->second);
+  found->second->used = true;
   return found->second->call;
 }
 
@@ -84,7 +85,13 @@ void PreparedCalls::Add(PreparedCall call, uint64_t epoch) {
   for (const void* source : kept->sources)
     by_source_[source].insert(kept.get());
   bytes_ += bytes;
-  while (bytes_ > capacity_bytes_) Remove(*entries_.back().call);
+  while (bytes_ > capacity_bytes_) {
+    if (std::exchange(entries_.back().used, false)) {
+      entries_.splice(entries_.begin(), entries_, std::prev(entries_.end()));
+    } else {
+      Remove(*entries_.back().call);
+    }
+  }
 }
 
 void PreparedCalls::Drop(const void* source) {

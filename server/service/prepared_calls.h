@@ -14,6 +14,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
 #include "remul/v1/gemm_service.pb.h"
 #include "server/job/job.h"
@@ -43,8 +44,8 @@ struct PreparedCall {
 // A serving loop sends the same few requests again and again, with new values
 // in the same regions, and checking one takes longer than a GPU needs for its
 // share of a merged product. So their work is kept, by their bytes, until the
-// store drops a tensor or a region that they name, or until they are the least
-// recently used of a full cache. Thread-safe.
+// store drops a tensor or a region that they name, or until a full cache finds
+// them unused for longest. Thread-safe.
 class PreparedCalls {
  public:
   explicit PreparedCalls(Store& store, int64_t capacity_bytes = 32 * kMiB);
@@ -67,9 +68,11 @@ class PreparedCalls {
   struct Entry {
     std::shared_ptr<const PreparedCall> call;
     int64_t bytes;
+    // It has been found since it was put first.
+    bool used = false;
   };
-  // Points into its call.
-  using Key = std::pair<Tenant, std::string_view>;
+  // Points into its call. Abseil hashes its own view far more quickly.
+  using Key = std::pair<Tenant, absl::string_view>;
 
   void Drop(const void* source) ABSL_LOCKS_EXCLUDED(mutex_);
   void Remove(const PreparedCall& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -79,7 +82,7 @@ class PreparedCalls {
   absl::Mutex mutex_;
   std::atomic<uint64_t> epoch_ = 0;
   int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  // The most recently used first.
+  // The newest first. One that has been used goes first again when it is last.
   std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<Key, std::list<Entry>::iterator> by_request_
       ABSL_GUARDED_BY(mutex_);

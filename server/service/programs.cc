@@ -29,7 +29,7 @@ void Describe(const Program::Port& port, v1::ValueInfo& info) {
 
 }  // namespace
 
-void Describe(const NamedTensor& entry, v1::ProgramInfo& info) {
+void Describe(const NameEntry& entry, v1::ProgramInfo& info) {
   const StoredProgram& stored = *entry.program;
   info.set_name(entry.name);
   info.set_generation(entry.generation);
@@ -87,7 +87,7 @@ absl::Status Service::StatProgram(const CallContext& context,
                                   v1::StatProgramResponse& response) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   REMUL_ASSIGN_OR_RETURN(
-      const NamedTensor found,
+      const NameEntry found,
       Decoder(store_, context.caller.tenant).ResolveProgram(request.name(), 0));
   Describe(found, *response.mutable_program());
   return absl::OkStatus();
@@ -98,12 +98,11 @@ absl::Status Service::ListPrograms(const CallContext& context,
                                    v1::ListProgramsResponse& response) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   REMUL_RETURN_IF_ERROR(CountQueued(store_, context, 1, kMostPageBytes));
-  std::vector<NamedTensor> page = store_.names.List(
+  std::vector<NameEntry> page = store_.names.List(
       context.caller.tenant, request.prefix(), request.page_token(),
       kPageSize + 1, NameKind::kProgram);
   response.set_next_page_token(CutPage(page, kPageSize));
-  for (const NamedTensor& entry : page)
-    Describe(entry, *response.add_programs());
+  for (const NameEntry& entry : page) Describe(entry, *response.add_programs());
   return absl::OkStatus();
 }
 

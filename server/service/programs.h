@@ -10,7 +10,7 @@
 namespace remul::server {
 
 // Fills in `info`, for an entry that holds a program.
-void Describe(const NamedTensor& entry, v1::ProgramInfo& info);
+void Describe(const NameEntry& entry, v1::ProgramInfo& info);
 
 // For StoredProgram::signature.
 uint64_t SignatureOf(const Program& program);

@@ -174,7 +174,7 @@ absl::StatusOr<Service::Reading> Service::BeginRead(
     const CallContext& context, const v1::ReadTensorRequest& request) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   REMUL_ASSIGN_OR_RETURN(
-      NamedTensor found,
+      NameEntry found,
       In("tensor",
          Decoder(store_, context.caller.tenant).Resolve(request.tensor())));
   const Layout& layout = found.tensor->layout();

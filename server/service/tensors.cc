@@ -20,7 +20,7 @@ absl::Status Service::StatTensor(const CallContext& context,
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   const Tenant tenant = context.caller.tenant;
   REMUL_ASSIGN_OR_RETURN(
-      const NamedTensor found,
+      const NameEntry found,
       In("tensor", Decoder(store_, tenant).Resolve(request.tensor())));
   v1::TensorInfo& info = *response.mutable_tensor();
   Describe(found, info);
@@ -44,12 +44,11 @@ absl::Status Service::ListTensors(const CallContext& context,
   REMUL_RETURN_IF_ERROR(
       CountQueued(store_, context, 1,
                   static_cast<int64_t>(kPageSize) * limits().name_bytes));
-  std::vector<NamedTensor> page =
+  std::vector<NameEntry> page =
       store_.names.List(context.caller.tenant, request.prefix(),
                         request.page_token(), kPageSize + 1, NameKind::kTensor);
   response.set_next_page_token(CutPage(page, kPageSize));
-  for (const NamedTensor& entry : page)
-    Describe(entry, *response.add_tensors());
+  for (const NameEntry& entry : page) Describe(entry, *response.add_tensors());
   return absl::OkStatus();
 }
 
@@ -64,7 +63,7 @@ absl::Status Service::DeleteTensor(const CallContext& context,
     return In("tensor",
               store_.names.Remove(tenant, key.name(), key.if_generation()));
   }
-  REMUL_ASSIGN_OR_RETURN(const NamedTensor found,
+  REMUL_ASSIGN_OR_RETURN(const NameEntry found,
                          In("tensor", Decoder(store_, tenant).Resolve(key)));
   if (key.has_handle())
     return In("tensor",

@@ -14,25 +14,15 @@ bool WouldHog(int64_t held, int64_t amount, int64_t room) {
 
 }  // namespace
 
-Budget::Reservation& Budget::Reservation::operator=(
-    Reservation&& other) noexcept {
-  std::swap(budget_, other.budget_);
-  std::swap(account_, other.account_);
-  std::swap(tenant_, other.tenant_);
-  std::swap(connection_, other.connection_);
-  std::swap(amount_, other.amount_);
-  return *this;
-}
-
-Budget::Reservation::~Reservation() {
-  if (amount_ == 0) return;
-  absl::MutexLock lock(&budget_->mutex_);
-  Ledger& ledger = budget_->ledgers_[static_cast<int>(account_)];
-  ledger.used -= amount_;
-  ledger.by_tenant[tenant_].used -= amount_;
-  if (connection_ == 0) return;
-  const auto held = ledger.by_connection.find(connection_);
-  held->second -= amount_;
+void Budget::Reservation::Release() const {
+  const auto [budget, account, tenant, connection, amount] = held_;
+  absl::MutexLock lock(&budget->mutex_);
+  Ledger& ledger = budget->ledgers_[static_cast<int>(account)];
+  ledger.used -= amount;
+  ledger.by_tenant[tenant].used -= amount;
+  if (connection == 0) return;
+  const auto held = ledger.by_connection.find(connection);
+  held->second -= amount;
   if (held->second == 0) ledger.by_connection.erase(held);
 }
 
@@ -94,14 +84,14 @@ absl::StatusOr<Budget::Reservation> Budget::Reserve(Account account,
     int64_t& held = ledger.by_connection[connection];
     if (WouldHog(held, amount, room)) return ledger.Refusal(tenant, amount);
     held += amount;
-    reservation.connection_ = connection;
+    reservation.held_.connection = connection;
   }
   ledger.used += amount;
   own.used += amount;
-  reservation.budget_ = this;
-  reservation.account_ = account;
-  reservation.tenant_ = tenant;
-  reservation.amount_ = amount;
+  reservation.held_.budget = this;
+  reservation.held_.account = account;
+  reservation.held_.tenant = tenant;
+  reservation.held_.amount = amount;
   return reservation;
 }
 

@@ -60,18 +60,30 @@ class Budget {
   class Reservation {
    public:
     Reservation() = default;
-    Reservation(Reservation&& other) noexcept { *this = std::move(other); }
-    Reservation& operator=(Reservation&& other) noexcept;
-    ~Reservation();
+    Reservation(Reservation&& other) noexcept
+        : held_(std::exchange(other.held_, {})) {}
+    Reservation& operator=(Reservation&& other) noexcept {
+      std::swap(held_, other.held_);
+      return *this;
+    }
+    ~Reservation() {
+      if (held_.amount != 0) Release();
+    }
 
    private:
     friend class Budget;
 
-    Budget* budget_ = nullptr;
-    Account account_{};
-    Tenant tenant_{};
-    uint64_t connection_ = 0;
-    int64_t amount_ = 0;
+    struct Held {
+      Budget* budget = nullptr;
+      Account account{};
+      Tenant tenant{};
+      uint64_t connection = 0;
+      int64_t amount = 0;
+    };
+
+    void Release() const;
+
+    Held held_;
   };
 
   Account Open(Rules rules) ABSL_LOCKS_EXCLUDED(mutex_);

@@ -30,22 +30,22 @@ absl::Status CheckGeneration(const std::string& name, uint64_t held,
       expected, Quoted(name), held));
 }
 
-absl::Status CheckKind(const NamedTensor& entry, NameKind kind) {
+absl::Status CheckKind(const NameEntry& entry, NameKind kind) {
   if (entry.kind() == kind) return absl::OkStatus();
   return absl::NotFoundError(absl::StrFormat(
       "name is %s, which holds a %s and no %s", Quoted(entry.name),
       KindName(entry.kind()), KindName(kind)));
 }
 
-std::string CutPage(std::vector<NamedTensor>& list, size_t size) {
+std::string CutPage(std::vector<NameEntry>& list, size_t size) {
   if (list.size() <= size) return "";
   list.resize(size);
   return list.back().name;
 }
 
-absl::StatusOr<NamedTensor> NameTable::Find(Tenant tenant,
-                                            const std::string& name,
-                                            NameKind kind) const {
+absl::StatusOr<NameEntry> NameTable::Find(Tenant tenant,
+                                          const std::string& name,
+                                          NameKind kind) const {
   const Key key(tenant, name);
   absl::MutexLock lock(&mutex_);
   const auto found = names_.find(key);
@@ -57,7 +57,7 @@ absl::StatusOr<NamedTensor> NameTable::Find(Tenant tenant,
 absl::Status NameTable::Remove(Tenant tenant, const std::string& name,
                                uint64_t generation) {
   const Key key(tenant, name);
-  NamedTensor old;
+  NameEntry old;
   absl::MutexLock lock(&mutex_);
   if (!names_.contains(key)) return Unused(name, "tensor or program");
   REMUL_RETURN_IF_ERROR(CheckLocked(
@@ -72,7 +72,7 @@ absl::Status NameTable::Check(Tenant tenant, const Swap& swap) const {
 }
 
 absl::Status NameTable::Commit(Tenant tenant, std::span<Swap> swaps) {
-  std::vector<NamedTensor> old;
+  std::vector<NameEntry> old;
   absl::MutexLock lock(&mutex_);
   for (const Swap& swap : swaps) {
     REMUL_RETURN_IF_ERROR(
@@ -95,12 +95,11 @@ void NameTable::Freeze(Tenant tenant, const std::string& name) {
   names_.at({tenant, name}).preloaded = true;
 }
 
-std::vector<NamedTensor> NameTable::List(Tenant tenant,
-                                         const std::string& prefix,
-                                         const std::string& after, size_t count,
-                                         NameKind kind) const {
+std::vector<NameEntry> NameTable::List(Tenant tenant, const std::string& prefix,
+                                       const std::string& after, size_t count,
+                                       NameKind kind) const {
   absl::MutexLock lock(&mutex_);
-  std::vector<NamedTensor> page;
+  std::vector<NameEntry> page;
   for (auto next = after < prefix ? names_.lower_bound({tenant, prefix})
                                   : names_.upper_bound({tenant, after});
        page.size() < count && next != names_.end() &&
@@ -112,7 +111,7 @@ std::vector<NamedTensor> NameTable::List(Tenant tenant,
 }
 
 void NameTable::Expire(Time now) {
-  std::vector<NamedTensor> old;
+  std::vector<NameEntry> old;
   absl::MutexLock lock(&mutex_);
   while (!by_expiry_.empty() && by_expiry_.begin()->first <= now) {
     old.push_back(Extract(Key(by_expiry_.begin()->second)));
@@ -134,7 +133,7 @@ absl::Status NameTable::CheckLocked(const Key& key,
                          *expected);
 }
 
-NamedTensor NameTable::Extract(const Key& key) {
+NameEntry NameTable::Extract(const Key& key) {
   auto entry = names_.extract(key);
   if (entry.empty()) return {};
   before_drop_(entry.mapped().source());

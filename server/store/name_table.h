@@ -24,7 +24,7 @@ namespace remul::server {
 enum class NameKind : uint8_t { kTensor, kProgram };
 
 // What a name held at one moment: a tensor or a program.
-struct NamedTensor {
+struct NameEntry {
   NameKind kind() const {
     return program != nullptr ? NameKind::kProgram : NameKind::kTensor;
   }
@@ -46,7 +46,7 @@ struct NamedTensor {
 
 // A name to set. Its generation is filled in when that is done.
 struct Swap {
-  NamedTensor entry;
+  NameEntry entry;
   // The generation that the name must hold; 0 for none.
   std::optional<uint64_t> expected;
 };
@@ -56,11 +56,11 @@ absl::Status CheckGeneration(const std::string& name, uint64_t held,
                              uint64_t expected);
 
 // NOT_FOUND unless the entry is of that kind.
-absl::Status CheckKind(const NamedTensor& entry, NameKind kind);
+absl::Status CheckKind(const NameEntry& entry, NameKind kind);
 
 // Cuts a list to a page of `size`, and gives the name that the next page comes
 // after, if there is one.
-std::string CutPage(std::vector<NamedTensor>& list, size_t size);
+std::string CutPage(std::vector<NameEntry>& list, size_t size);
 
 // Each tenant's names. An error's message starts with "name" or
 // "if_generation". Thread-safe.
@@ -70,8 +70,8 @@ class NameTable {
   explicit NameTable(const DropObserver& before_drop)
       : before_drop_(before_drop) {}
 
-  absl::StatusOr<NamedTensor> Find(Tenant tenant, const std::string& name,
-                                   NameKind kind = NameKind::kTensor) const
+  absl::StatusOr<NameEntry> Find(Tenant tenant, const std::string& name,
+                                 NameKind kind = NameKind::kTensor) const
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Unless `generation` is 0, the name must hold that one.
   absl::Status Remove(Tenant tenant, const std::string& name,
@@ -90,9 +90,9 @@ class NameTable {
 
   // Up to `count` of the names of one kind that start with `prefix` and sort
   // after `after`.
-  std::vector<NamedTensor> List(Tenant tenant, const std::string& prefix,
-                                const std::string& after, size_t count,
-                                NameKind kind = NameKind::kTensor) const
+  std::vector<NameEntry> List(Tenant tenant, const std::string& prefix,
+                              const std::string& after, size_t count,
+                              NameKind kind = NameKind::kTensor) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Removes the names whose time is up.
@@ -105,11 +105,11 @@ class NameTable {
                            std::optional<uint64_t> expected) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Gives what the name holds to the caller, to free outside the lock.
-  NamedTensor Extract(const Key& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  NameEntry Extract(const Key& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const DropObserver& before_drop_;
   mutable absl::Mutex mutex_;
-  absl::btree_map<Key, NamedTensor> names_ ABSL_GUARDED_BY(mutex_);
+  absl::btree_map<Key, NameEntry> names_ ABSL_GUARDED_BY(mutex_);
   absl::btree_set<std::pair<Time, Key>> by_expiry_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };

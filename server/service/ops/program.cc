@@ -151,7 +151,7 @@ absl::Status LowerPutProgram(const CheckedOp& op, Lowering& lowering) {
 absl::Status Check(const v1::RunProgram& run, OpChecker& checker) {
   REMUL_RETURN_IF_ERROR(CheckKnown(run));
   REMUL_ASSIGN_OR_RETURN(
-      const NamedTensor found,
+      const NameEntry found,
       checker.decoder().ResolveProgram(run.name(), run.if_generation()));
   if (run.signature() == 0)
     return absl::InvalidArgumentError(

@@ -91,7 +91,7 @@ TEST_F(PreparedCallsTest, AFullCacheGivesUpTheLeastRecentlyUsed) {
   int kept = 0;
   for (int i = 0; i < 1000; ++i) kept += Has(calls, request(i)) ? 1 : 0;
   EXPECT_TRUE(Has(calls, request(999)));
-  EXPECT_LT(kept * 8 * kKiB, 4 * kMiB);
+  EXPECT_LT(8 * kKiB * kept, 4 * kMiB);
 }
 
 }  // namespace
