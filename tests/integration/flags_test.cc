@@ -7,6 +7,7 @@
 #include <fstream>
 #include <map>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -135,7 +136,8 @@ TEST_F(FlagsTest, ABadValueIsNamedWithWhereItStands) {
   for (const auto& [name, values] : bad) {
     for (const std::string& value : values) {
       for (const auto& [way, input] : EachWay(name, value))
-        EXPECT_THAT(Refusal(input), HasSubstr(way + " is \"" + value + "\""));
+        EXPECT_THAT(Refusal(input),
+                    HasSubstr(absl::StrCat(way, " is \"", value, "\"")));
     }
   }
 }

@@ -487,7 +487,7 @@ absl::StatusOr<std::unique_ptr<CapturedLaunches>> FakeDevice::Capture(
     Stream stream, absl::FunctionRef<absl::Status()> queue) {
   ++counts_.captures;
   std::deque<Task> queued = std::exchange(Of(stream).tasks, {});
-  const absl::Status status = queue();
+  absl::Status status = queue();
   queued.swap(Of(stream).tasks);
   if (!status.ok()) return status;
   auto launches = std::make_unique<FakeLaunches>();

@@ -93,6 +93,7 @@ class Driver {
                            client_->Put(Full({4, 4}, 1), {.name = "w"}));
     std::vector<Array> rows;
     std::vector<Product> products;
+    products.reserve(count);
     for (int i = 0; i < count; ++i)
       products.push_back(
           {rows.emplace_back(Full({1, 4}, static_cast<float>(i))), w});

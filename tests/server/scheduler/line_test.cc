@@ -90,9 +90,11 @@ class LineTest : public JobsTest {
 
   std::multiset<double> Poisson(double rate, double seconds) {
     std::multiset<double> times;
-    for (double time = 0; time < seconds;
-         time += std::exponential_distribution(rate)(random))
+    double time = 0;
+    while (time < seconds) {
       times.insert(times.end(), time);
+      time += std::exponential_distribution(rate)(random);
+    }
     return times;
   }
 
