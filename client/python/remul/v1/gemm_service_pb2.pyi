@@ -1,6 +1,7 @@
 from remul.v1 import op_pb2 as _op_pb2
 from remul.v1 import program_pb2 as _program_pb2
 from remul.v1 import tensor_pb2 as _tensor_pb2
+from remul.v1 import transfer_pb2 as _transfer_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -61,10 +62,12 @@ class CloseLeaseResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class DeleteTensorRequest(_message.Message):
-    __slots__ = ["tensor"]
+    __slots__ = ["handles", "tensor"]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
+    handles: _containers.RepeatedScalarFieldContainer[str]
     tensor: _tensor_pb2.StoredTensor
-    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.StoredTensor, _Mapping]] = ...) -> None: ...
+    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.StoredTensor, _Mapping]] = ..., handles: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DeleteTensorResponse(_message.Message):
     __slots__ = []
@@ -107,6 +110,26 @@ class ExecuteResponse(_message.Message):
     report: Report
     results: _containers.RepeatedCompositeFieldContainer[OpResult]
     def __init__(self, results: _Optional[_Iterable[_Union[OpResult, _Mapping]]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
+
+class ExecuteStreamRequest(_message.Message):
+    __slots__ = ["arrays", "down_carriers", "execute", "up_carriers"]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    DOWN_CARRIERS_FIELD_NUMBER: _ClassVar[int]
+    EXECUTE_FIELD_NUMBER: _ClassVar[int]
+    UP_CARRIERS_FIELD_NUMBER: _ClassVar[int]
+    arrays: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Layout]
+    down_carriers: int
+    execute: ExecuteRequest
+    up_carriers: int
+    def __init__(self, execute: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., arrays: _Optional[_Iterable[_Union[_tensor_pb2.Layout, _Mapping]]] = ..., up_carriers: _Optional[int] = ..., down_carriers: _Optional[int] = ...) -> None: ...
+
+class ExecuteStreamResponse(_message.Message):
+    __slots__ = ["execute", "tickets"]
+    EXECUTE_FIELD_NUMBER: _ClassVar[int]
+    TICKETS_FIELD_NUMBER: _ClassVar[int]
+    execute: ExecuteResponse
+    tickets: _transfer_pb2.Tickets
+    def __init__(self, tickets: _Optional[_Union[_transfer_pb2.Tickets, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ...) -> None: ...
 
 class FinishUploadRequest(_message.Message):
     __slots__ = ["store", "upload"]
@@ -319,14 +342,16 @@ class StatProgramResponse(_message.Message):
     def __init__(self, program: _Optional[_Union[_program_pb2.ProgramInfo, _Mapping]] = ...) -> None: ...
 
 class StatTensorRequest(_message.Message):
-    __slots__ = ["hold", "lease", "tensor"]
+    __slots__ = ["handle", "hold", "lease", "tensor"]
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
+    handle: str
     hold: bool
     lease: str
     tensor: _tensor_pb2.StoredTensor
-    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.StoredTensor, _Mapping]] = ..., hold: bool = ..., lease: _Optional[str] = ...) -> None: ...
+    def __init__(self, tensor: _Optional[_Union[_tensor_pb2.StoredTensor, _Mapping]] = ..., hold: bool = ..., lease: _Optional[str] = ..., handle: _Optional[str] = ...) -> None: ...
 
 class StatTensorResponse(_message.Message):
     __slots__ = ["tensor"]

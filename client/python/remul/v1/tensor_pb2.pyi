@@ -39,24 +39,30 @@ class OpOutput(_message.Message):
     def __init__(self, op: _Optional[int] = ..., output: _Optional[int] = ...) -> None: ...
 
 class Output(_message.Message):
-    __slots__ = ["inline_data", "region", "store"]
+    __slots__ = ["array", "inline_data", "region", "store"]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
     INLINE_DATA_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     STORE_FIELD_NUMBER: _ClassVar[int]
+    array: int
     inline_data: bool
     region: Tensor
     store: Store
-    def __init__(self, inline_data: bool = ..., region: _Optional[_Union[Tensor, _Mapping]] = ..., store: _Optional[_Union[Store, _Mapping]] = ...) -> None: ...
+    def __init__(self, inline_data: bool = ..., region: _Optional[_Union[Tensor, _Mapping]] = ..., array: _Optional[int] = ..., store: _Optional[_Union[Store, _Mapping]] = ...) -> None: ...
 
 class Store(_message.Message):
-    __slots__ = ["if_generation", "name", "ttl_ms"]
+    __slots__ = ["handle", "if_generation", "memory_only", "name", "ttl_ms"]
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
     IF_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_ONLY_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TTL_MS_FIELD_NUMBER: _ClassVar[int]
+    handle: str
     if_generation: int
+    memory_only: bool
     name: str
     ttl_ms: int
-    def __init__(self, name: _Optional[str] = ..., if_generation: _Optional[int] = ..., ttl_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., if_generation: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., memory_only: bool = ..., handle: _Optional[str] = ...) -> None: ...
 
 class StoredTensor(_message.Message):
     __slots__ = ["handle", "if_generation", "if_layout", "name"]
@@ -71,18 +77,20 @@ class StoredTensor(_message.Message):
     def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., if_generation: _Optional[int] = ..., if_layout: _Optional[_Union[Layout, _Mapping]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ["data", "layout", "op_output", "region", "stored"]
+    __slots__ = ["array", "data", "layout", "op_output", "region", "stored"]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     OP_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
+    array: int
     data: bytes
     layout: Layout
     op_output: OpOutput
     region: str
     stored: StoredTensor
-    def __init__(self, layout: _Optional[_Union[Layout, _Mapping]] = ..., data: _Optional[bytes] = ..., region: _Optional[str] = ..., stored: _Optional[_Union[StoredTensor, _Mapping]] = ..., op_output: _Optional[_Union[OpOutput, _Mapping]] = ...) -> None: ...
+    def __init__(self, layout: _Optional[_Union[Layout, _Mapping]] = ..., data: _Optional[bytes] = ..., region: _Optional[str] = ..., stored: _Optional[_Union[StoredTensor, _Mapping]] = ..., op_output: _Optional[_Union[OpOutput, _Mapping]] = ..., array: _Optional[int] = ...) -> None: ...
 
 class TensorInfo(_message.Message):
     __slots__ = ["devices", "generation", "handle", "layout", "name", "preloaded"]
