@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cfenv>
 #include <chrono>
-#include <complex>
 #include <cstdio>
 #include <memory>
 #include <mutex>
@@ -11,8 +10,13 @@
 #include <string>
 
 #include "absl/strings/escaping.h"
-#include "client/blas/gemm.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/blas/call.h"
+#include "client/blas/product.h"
+#include "client/blas/rank_update.h"
 #include "client/blas/rates.h"
+#include "client/blas/triangular.h"
 #include "client/cpp/base/process.h"
 #include "common/status_macros.h"
 #include "remul/client.h"
@@ -26,63 +30,11 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kPause{5};
 // How long measured speeds are believed.
 constexpr std::chrono::minutes kRatesLast{5};
-
-std::complex<double> ScalarAt(Type type, const void* value) {
-  switch (type) {
-    case Type::kS:
-      return *static_cast<const float*>(value);
-    case Type::kD:
-      return *static_cast<const double*>(value);
-    case Type::kC:
-      return *static_cast<const std::complex<float>*>(value);
-    default:
-      return *static_cast<const std::complex<double>*>(value);
-  }
-}
-
-// What crosses the link, both ways.
-double BytesOf(const Gemm& gemm) {
-  const auto m = static_cast<double>(gemm.m);
-  const auto n = static_cast<double>(gemm.n);
-  const auto k = static_cast<double>(gemm.k);
-  const int trips_of_c = ScalarAt(gemm.type, gemm.beta) == 0.0 ? 1 : 2;
-  return (m * k + k * n + trips_of_c * m * n) *
-         static_cast<double>(SizeOf(ToDType(gemm.type)));
-}
-
-// After a failure C is as it was, if beta makes it an input: the client leaves
-// no input half written.
-absl::Status Send(const Client& client, const Gemm& gemm) {
-  const DType dtype = ToDType(gemm.type);
-  const auto view = [&](const Factor& factor, int64_t rows, int64_t columns) {
-    return View(
-        factor.data, dtype,
-        factor.op == Op::kNone ? Dims{rows, columns} : Dims{columns, rows},
-        {factor.ld, 1});
-  };
-  const auto op = [&](const Factor& factor) {
-    if (factor.op == Op::kNone) return Transpose::kNone;
-    return factor.op == Op::kConjugate && IsComplex(gemm.type)
-               ? Transpose::kConjugate
-               : Transpose::kTranspose;
-  };
-  const MutableView c(gemm.c, dtype, {gemm.m, gemm.n}, {gemm.ldc, 1});
-  MatmulOptions options{
-      .op_a = op(gemm.a),
-      .op_b = op(gemm.b),
-      .alpha = ScalarAt(gemm.type, gemm.alpha),
-      .out = c,
-      // Only a server that hangs is this slow.
-      .timeout = absl::Seconds(30 + gemm.flops() / 1e10 + BytesOf(gemm) / 1e7)};
-  if (const auto beta = ScalarAt(gemm.type, gemm.beta); beta != 0.0) {
-    options.beta = beta;
-    options.c = c;
-  }
-  return client
-      .Matmul(view(gemm.a, gemm.m, gemm.k), view(gemm.b, gemm.k, gemm.n),
-              options)
-      .status();
-}
+// The estimates are rough, and a tie is better run at home.
+constexpr double kMargin = 1.25;
+// Each halving of a trmm or trsm sends C again, for half as much work as the
+// one before. This many leave the host a sixteenth.
+constexpr int kMaxHalvings = 4;
 
 // One process's connection. It is never destroyed, since any thread may
 // multiply until the process ends. Thread-safe.
@@ -100,19 +52,46 @@ class Offloader {
     return *known;
   }
 
-  // See RemulBlasOffload.
-  bool Run(const Gemm& gemm, const OwnGemm* own) {
-    if (Clock::now() < resume_.load()) return false;
-    const absl::StatusOr<bool> sent = Try(gemm, own);
-    if (sent.ok()) return *sent;
-    // A limit may concern only this product.
-    if (!absl::IsResourceExhausted(sent.status()))
-      resume_ = Clock::now() + kPause;
-    if (!warned_.exchange(true)) {
-      std::fprintf(stderr, "remul: using the program's own BLAS: %s\n",
-                   absl::Utf8SafeCEscape(sent.status().message()).c_str());
+  // Each of these gives the reason if the call is left to the program's BLAS.
+  // Neither takes a trmm or a trsm.
+
+  absl::Status Admit(const Call& call, const OwnBlas& own, bool weigh) {
+    const std::lock_guard lock(mutex_);
+    if (Clock::now() < resume_.load())
+      return absl::UnavailableError("the server has just failed");
+    if (!client_) {
+      auto client =
+          Client::Connect("", {.timeout = absl::Seconds(3), .retry = !weigh});
+      if (!client.ok()) return Failed(client.status());
+      client_ = *std::move(client);
     }
-    return false;
+    if (!weigh) return absl::OkStatus();
+    auto& [rates, expiry] = measured_[static_cast<int>(call.type)];
+    if (Clock::now() >= expiry) {
+      const auto fresh = Rates::Measure(*client_, call.type, own);
+      if (!fresh.ok()) return Failed(fresh.status());
+      rates = *fresh;
+      expiry = Clock::now() + kRatesLast;
+    }
+    const Cost cost = IsRankUpdate(call.routine) ? CostOfRankUpdate(call)
+                                                 : CostOfProduct(call);
+    const double here = call.flops() / rates.own_flops;
+    const double there =
+        cost.bytes / rates.link_bytes + cost.flops / rates.server_flops;
+    if (kMargin * there < here) return absl::OkStatus();
+    return absl::AbortedError(absl::StrFormat(
+        "it would take about %.3g ms on the server, and %.3g ms here",
+        there * 1e3, here * 1e3));
+  }
+
+  // `call` has been admitted.
+  absl::Status Send(const Call& call) {
+    if (Clock::now() < resume_.load())
+      return absl::UnavailableError("the server has just failed");
+    const absl::Status status = IsRankUpdate(call.routine)
+                                    ? SendRankUpdate(*client_, call)
+                                    : SendProduct(*client_, call);
+    return status.ok() ? status : Failed(status);
   }
 
  private:
@@ -124,30 +103,14 @@ class Offloader {
   explicit Offloader(const Offloader* parent)
       : warned_(parent != nullptr && parent->warned_) {}
 
-  absl::StatusOr<bool> Try(const Gemm& gemm, const OwnGemm* own) {
-    const Client* client = nullptr;
-    {
-      const std::lock_guard lock(mutex_);
-      // The thread before this one may just have failed.
-      if (Clock::now() < resume_.load()) return false;
-      if (!client_) {
-        REMUL_ASSIGN_OR_RETURN(client_,
-                               Client::Connect("", {.timeout = absl::Seconds(3),
-                                                    .retry = own == nullptr}));
-      }
-      client = &*client_;
-      if (own != nullptr) {
-        auto& [rates, expiry] = measured_[static_cast<int>(gemm.type)];
-        if (Clock::now() >= expiry) {
-          REMUL_ASSIGN_OR_RETURN(rates,
-                                 Rates::Measure(*client, gemm.type, *own));
-          expiry = Clock::now() + kRatesLast;
-        }
-        if (!rates.Pays(gemm.flops(), BytesOf(gemm))) return false;
-      }
+  absl::Status Failed(const absl::Status& status) {
+    // A limit may concern only this call.
+    if (!absl::IsResourceExhausted(status)) resume_ = Clock::now() + kPause;
+    if (!warned_.exchange(true)) {
+      std::fprintf(stderr, "remul: using the program's own BLAS: %s\n",
+                   absl::Utf8SafeCEscape(status.message()).c_str());
     }
-    REMUL_RETURN_IF_ERROR(Send(*client, gemm));
-    return true;
+    return status;
   }
 
   const internal::Process process_;
@@ -160,22 +123,87 @@ class Offloader {
   Measured measured_[4];
 };
 
+// Runs a trmm or a trsm by halves, for as long as the server takes the gemm
+// between them. The program's BLAS does the rest, and any gemm that fails: that
+// has changed nothing, so the call can always go on.
+class TriangularRun {
+ public:
+  TriangularRun(const OwnBlas& own, const Policy& policy)
+      : own_(own), policy_(policy) {}
+
+  // On an error, nothing has been done.
+  absl::Status Run(const Call& call, int halvings = kMaxHalvings) {
+    if (call.k < 2) return absl::AbortedError("its triangle is one number");
+    const Halves halves = Halves::Of(call);
+    REMUL_RETURN_IF_ERROR(offloader_.Admit(halves.gemm, own_, policy_.weigh));
+    RunHalf(halves.first, halvings - 1);
+    if (const absl::Status status = offloader_.Send(halves.gemm); status.ok()) {
+      sent_flops_ += halves.gemm.flops();
+    } else {
+      failure_.Update(status);
+      own_.Run(halves.gemm);
+    }
+    RunHalf(halves.second, halvings - 1);
+    return absl::OkStatus();
+  }
+
+  double sent_flops() const { return sent_flops_; }
+  const absl::Status& failure() const { return failure_; }
+
+ private:
+  void RunHalf(const Call& half, int halvings) {
+    if (halvings == 0 || half.flops() < policy_.least_flops ||
+        !Run(half, halvings).ok())
+      own_.Run(half);
+  }
+
+  Offloader& offloader_ = Offloader::OfThisProcess();
+  const OwnBlas& own_;
+  const Policy& policy_;
+  double sent_flops_ = 0;
+  absl::Status failure_;
+};
+
+// Returns the log's words for a call that is done, or else why it is not.
+absl::StatusOr<std::string> Offload(const Call& call, const OwnBlas& own,
+                                    const Policy& policy) {
+  if (!IsTriangular(call.routine)) {
+    Offloader& offloader = Offloader::OfThisProcess();
+    REMUL_RETURN_IF_ERROR(offloader.Admit(call, own, policy.weigh));
+    REMUL_RETURN_IF_ERROR(offloader.Send(call));
+    return "sent";
+  }
+  TriangularRun run(own, policy);
+  REMUL_RETURN_IF_ERROR(run.Run(call));
+  std::string text = absl::StrFormat("sent %.0f%% of its work",
+                                     100 * run.sent_flops() / call.flops());
+  if (!run.failure().ok())
+    absl::StrAppend(&text, ": ", run.failure().message());
+  return text;
+}
+
 }  // namespace
 
-extern "C" bool RemulBlasOffload(const Gemm* gemm, const OwnGemm* own) {
+extern "C" void RemulBlasOffload(const Call* call, const OwnBlas* own,
+                                 const Policy* policy, Outcome* outcome) {
   // Programs look at the floating-point flags after a product, or trap on them.
   std::fenv_t environment;
   std::feholdexcept(&environment);
-  bool done = false;
   try {
-    done = Offloader::OfThisProcess().Run(*gemm, own);
+    const absl::StatusOr<std::string> text = Offload(*call, *own, *policy);
+    outcome->done = text.ok();
+    absl::SNPrintF(
+        outcome->text, sizeof(outcome->text), "%s%s",
+        text.ok() ? "" : "stayed: ",
+        absl::Utf8SafeCEscape(text.ok() ? *text : text.status().message()));
   } catch (const std::exception& error) {
     // Memory or a thread was lacking, and C may be partly written.
     std::fprintf(stderr, "remul: %s\n", error.what());
-    if (ScalarAt(gemm->type, gemm->beta) != 0.0) throw;
+    if (call->reads_c()) throw;
+    std::snprintf(outcome->text, sizeof(outcome->text), "stayed: %s",
+                  error.what());
   }
   std::fesetenv(&environment);
-  return done;
 }
 
 }  // namespace remul::blas

@@ -62,18 +62,20 @@ void* OwnRoutine::Find(const void* caller) {
     if (found.routine == nullptr) found.routine = LookEverywhere(name_);
     dlerror();
   }
-  if (found.routine == nullptr) {
-    std::fprintf(stderr,
-                 "remul: %s was called, but the program has no BLAS with it\n",
-                 name_);
-    std::abort();
-  }
+  if (found.routine == nullptr) return nullptr;
   if (auto* kept = static_cast<Site*>(std::malloc(sizeof(Site)))) {
     *kept = found;
     while (!known_.compare_exchange_weak(kept->next, kept)) {
     }
   }
   return found.routine;
+}
+
+void OwnRoutine::Abort() const {
+  std::fprintf(stderr,
+               "remul: %s was called, but the program has no BLAS with it\n",
+               name_);
+  std::abort();
 }
 
 }  // namespace remul::blas

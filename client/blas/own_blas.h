@@ -13,8 +13,8 @@ class OwnRoutine {
  public:
   constexpr explicit OwnRoutine(const char* name) : name_(name) {}
 
-  // `caller` is an address in the calling code. Ends the program if it has no
-  // such routine.
+  // `caller` is an address in the calling code. Null if the program has no such
+  // routine.
   void* For(const void* caller) {
     for (const Site* known = known_.load(std::memory_order_acquire);
          known != nullptr; known = known->next) {
@@ -23,6 +23,8 @@ class OwnRoutine {
     }
     return Find(caller);
   }
+  // Ends the program, for lack of the routine.
+  [[noreturn]] void Abort() const;
 
  private:
   // A place that calls, and its routine. Never freed.

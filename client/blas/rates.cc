@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "client/blas/operands.h"
 #include "common/status_macros.h"
 
 namespace remul::blas {
@@ -25,7 +26,7 @@ double SecondsSince(Clock::time_point start) {
 }  // namespace
 
 absl::StatusOr<Rates> Rates::Measure(const Client& client, Type type,
-                                     const OwnGemm& own) {
+                                     const OwnBlas& own) {
   REMUL_ASSIGN_OR_RETURN(
       Array all, Array::Create(ToDType(type), {3, kServerSize, kServerSize}));
   // These bytes make an ordinary number of each type.
@@ -35,14 +36,23 @@ absl::StatusOr<Rates> Rates::Measure(const Client& client, Type type,
         .Slice(0, index, index + 1)
         .Reshaped({kServerSize, kServerSize});
   };
+  const auto square = [&](int64_t n) {
+    return Call{.type = type,
+                .m = n,
+                .n = n,
+                .k = n,
+                .alpha = 1,
+                .a = {Op::kNone, matrix(0).data(), n},
+                .b = {Op::kNone, matrix(1).data(), n},
+                .c = matrix(2).data(),
+                .ldc = n};
+  };
   Rates rates{};
   for (int run = 0; run < kRuns; ++run) {
     const Clock::time_point start = Clock::now();
-    own.square(own.routine, kOwnSize, matrix(0).data(), matrix(1).data(),
-               matrix(2).data());
-    rates.own_flops =
-        std::max(rates.own_flops, Flops(type, kOwnSize, kOwnSize, kOwnSize) /
-                                      SecondsSince(start));
+    own.Run(square(kOwnSize));
+    rates.own_flops = std::max(rates.own_flops,
+                               square(kOwnSize).flops() / SecondsSince(start));
   }
   for (int run = 0; run < kRuns; ++run) {
     const Clock::time_point start = Clock::now();
@@ -58,9 +68,8 @@ absl::StatusOr<Rates> Rates::Measure(const Client& client, Type type,
     const double moving =
         std::max(total - computing - seconds(result.report.queue_ns),
                  seconds(result.report.copy_ns));
-    rates.server_flops = std::max(
-        rates.server_flops,
-        Flops(type, kServerSize, kServerSize, kServerSize) / computing);
+    rates.server_flops =
+        std::max(rates.server_flops, square(kServerSize).flops() / computing);
     rates.link_bytes =
         std::max(rates.link_bytes, static_cast<double>(all.bytes()) / moving);
   }
