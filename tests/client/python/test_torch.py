@@ -104,6 +104,23 @@ def test_backward_reads_the_saved_operands(client):
     torch.testing.assert_close(torch.autograd.grad(loss, (a, b)), expected)
 
 
+@pytest.mark.parametrize("name", [None, "w"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64], ids=str)
+def test_stored_operands(client, name, dtype):
+    x, w = leaf((3, 3), dtype), leaf((3, 3), dtype).detach()
+    for operands in lambda w: (x, w.T), lambda w: (w[1:], x), lambda w: (x[0], w.mH):
+        found = matmul(*operands(client.put(w, name)), client)
+        expected = torch.matmul(*operands(w))
+        client.put(w + 1, "w")  # The backward pass must not see it.
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
+        gradients = (torch.autograd.grad(each, x, expected.detach()) for each in (found, expected))
+        torch.testing.assert_close(*gradients, rtol=0, atol=0)
+    stored = client.put(w, name)
+    torch.testing.assert_close(matmul(stored, stored, client), w @ w, rtol=0, atol=0)
+    with pytest.raises(TypeError, match="the other operand is"):
+        matmul(torch.ones(3), stored, client)
+
+
 def test_operands_are_freed_with_the_graph(own_client):
     a, b = leaf((64, 64)), leaf((64, 64))
     idle = used_bytes(own_client)

@@ -107,6 +107,8 @@ def _labels(value: Any) -> list[tuple[Any, Any]]:
 
 def _from_torch(name: str, value: Any) -> Array:
     torch = sys.modules["torch"]
+    if _is(value, "remul.torch._stored_weight", "StoredWeight"):
+        value = value.fetch()
     if value.device.type != "cpu":
         raise TypeError(f"{name} is on {value.device}; move it to the host with .cpu()")
     if value.is_quantized:

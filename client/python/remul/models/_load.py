@@ -1,8 +1,6 @@
 """Finds a model's program on the server, or stores it, once for all workers."""
 
-import contextlib
 import os
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -10,9 +8,10 @@ import numpy.typing as npt
 
 from remul._base.arrays import BF16, F16, F32, DType, Shape, element_type
 from remul._base.deadline import Deadline, after, passed, remaining
+from remul._name_lock import NameLock
 from remul._request.options import checked_name, counted
 from remul.client import Client
-from remul.errors import DeadlineExceeded, Error, FailedPrecondition
+from remul.errors import DeadlineExceeded
 from remul.models import _config
 from remul.models._checkpoint import Checkpoint, digest
 from remul.models._graph import Builder
@@ -21,10 +20,6 @@ from remul.models._tokenizer import Tokenizer
 from remul.models._weights import Weights
 from remul.remote_program import RemoteProgram
 from remul.tensor import RemoteTensor
-
-# How long the other workers wait for one that has died while storing, and how often they look.
-_LOCK_SECONDS = 10.0
-_POLL_SECONDS = 0.1
 
 
 def load(
@@ -79,7 +74,7 @@ def load(
                 return program
         return None
 
-    lock = _Lock(client, f"loading{suffix}", deadline)
+    lock = NameLock(client, f"loading{suffix}", deadline)
     while (program := find()) is None:
         if lock.try_acquire():
             try:
@@ -92,7 +87,7 @@ def load(
             break
         if passed(deadline):
             raise DeadlineExceeded(f"the timeout passed while another worker stored {checkpoint}")
-        time.sleep(_POLL_SECONDS)
+        lock.pause()
     return Model(config, tokenizer, program._restricted(f"{interface}:"))
 
 
@@ -112,32 +107,3 @@ def _store(
 
     program = builder.build(upload)
     return client.put_program(program, name, fingerprint=fingerprint, timeout=remaining(deadline))
-
-
-class _Lock:
-    """A name that tells other workers to wait. If it expires early, they only repeat the work."""
-
-    def __init__(self, client: Client, name: str, deadline: Deadline) -> None:
-        self._client = client
-        self._name = name
-        self._deadline = deadline
-
-    def try_acquire(self) -> bool:
-        try:
-            self.renew(if_generation=0)
-        except FailedPrecondition:
-            return False
-        return True
-
-    def renew(self, if_generation: int | None = None) -> None:
-        self._client.put(
-            np.zeros(1, F32),
-            self._name,
-            ttl=_LOCK_SECONDS,
-            if_generation=if_generation,
-            timeout=remaining(self._deadline),
-        )
-
-    def release(self) -> None:
-        with contextlib.suppress(Error):  # Then it expires.
-            self._client.delete(self._name, timeout=1.0)

@@ -2,7 +2,8 @@
 
 from remul.torch._autograd import matmul
 from remul.torch._offload import offload
+from remul.torch._placement import on_host
 from remul.torch._program import to_program
 from remul.torch._tensors import as_tensor
 
-__all__ = ["as_tensor", "matmul", "offload", "to_program"]
+__all__ = ["as_tensor", "matmul", "offload", "on_host", "to_program"]

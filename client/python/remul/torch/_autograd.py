@@ -2,18 +2,20 @@
 
 import dataclasses
 import weakref
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import torch
 
 from remul.client import Client
 from remul.tensor import RemoteTensor
-from remul.torch._tensors import as_tensor, check
+from remul.torch._tensors import as_tensor, check, torch_type
+
+Operand: TypeAlias = torch.Tensor | RemoteTensor
 
 
 def matmul(
-    a: torch.Tensor,
-    b: torch.Tensor,
+    a: Operand,
+    b: Operand,
     /,
     client: Client,
     *,
@@ -26,14 +28,16 @@ def matmul(
 
     Where autograd records it, the server keeps both operands for as long as PyTorch would, so
     that the backward pass sends only the gradient. The options are those of `Client.matmul`, and
-    hold for both passes.
+    hold for both passes. A stored tensor is a constant: it is not sent, and gets no gradient.
 
     Raises:
         remul.InvalidArgument: The shapes do not fit together.
-        TypeError: The operands are not CPU tensors of one float or complex type.
+        TypeError: The operands are not CPU tensors or stored ones, of one float or complex type.
     """
-    check("a", a)
-    check("b", b, a.dtype)
+    save = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in (a, b))
+    if save:  # Both passes must see one generation of a name.
+        a, b = (_held(each, timeout) for each in (a, b))
+    _checked_type("b", b, _checked_type("a", a))
     (a, adjoint_a), (b, adjoint_b) = _unconjugated(a), _unconjugated(b)
     options: dict[str, Any] = {
         "adjoint_a": adjoint_a,
@@ -43,15 +47,27 @@ def matmul(
         "device": device,
         "timeout": timeout,
     }
-    call = _Call(client, options, torch.is_grad_enabled() and (a.requires_grad or b.requires_grad))
+    call = _Call(client, options, save)
     # Autograd holds `call` in place of a saved tensor, and so drops it with the graph's others.
     with torch.autograd.graph.saved_tensors_hooks(lambda _: call, lambda _: torch.empty(0)):
         return _Product.apply(a, b, call)
 
 
-def _unconjugated(tensor: torch.Tensor) -> tuple[torch.Tensor, bool]:
+def _held(operand: Operand, timeout: float | None) -> Operand:
+    is_named = isinstance(operand, RemoteTensor) and operand.name is not None
+    return operand.snapshot(timeout=timeout) if is_named else operand
+
+
+def _checked_type(name: str, operand: Operand, other: torch.dtype | None = None) -> torch.dtype:
+    if isinstance(operand, RemoteTensor):
+        operand = torch.empty(0, dtype=torch_type(operand.dtype))
+    check(name, operand, other)
+    return operand.dtype
+
+
+def _unconjugated(tensor: Operand) -> tuple[Operand, bool]:
     """Returns a view that needs no copy to be read, and whether `tensor` is its adjoint."""
-    if not tensor.is_conj():
+    if isinstance(tensor, RemoteTensor) or not tensor.is_conj():
         return tensor, False
     return tensor.mH if tensor.ndim > 1 else tensor.conj(), True
 
@@ -66,7 +82,7 @@ class _Call:
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, a: torch.Tensor, b: torch.Tensor, call: _Call) -> torch.Tensor:
+    def forward(ctx: Any, a: Operand, b: Operand, call: _Call) -> torch.Tensor:
         if not call.save:
             return as_tensor(call.client.matmul(a, b, **call.options))
         result, saved_a, saved_b = call.client.matmul(a, b, save=True, **call.options)

@@ -1,59 +1,186 @@
-"""Layers whose weights live on the server."""
+"""Moves a model's weights to the server, or finds them there."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+import warnings
+from collections.abc import Iterator
+from typing import TypeVar
 
-import numpy as np
 import torch
 
 from remul.client import Client
+from remul.errors import FailedPrecondition, InvalidArgument, NotFound
 from remul.tensor import RemoteTensor
-from remul.torch._tensors import as_tensor, check
+from remul.torch._layers import Offloaded, offloaded_class
+from remul.torch._placement import Placement, complaint
+from remul.torch._sharing import Entry, SharedModel, prefix_of
+from remul.torch._stored_weight import Slot, StoredWeight
+from remul.torch._tensors import as_tensor, check, identity
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
-# Few enough copies for one packet of the local lane.
-_ROWS_A_CALL = 256
 
-
-def offload(model: _Model, client: Client, *, device: int = 0) -> _Model:
-    """Moves the weights of a model's linear layers to the server, for inference. Returns `model`.
+def offload(model: _Model, client: Client, *, device: int = 0, name: str | None = None) -> _Model:
+    """Moves the weights of a model's linear layers to the server. Returns `model`.
 
     It changes each `torch.nn.Linear` and transformers' `Conv1D` in place, and each
-    `torch.nn.Embedding` that is tied to one. If it fails, the model is as it was.
+    `torch.nn.Embedding` that is tied to one. If some are frozen, the others stay to be trained.
+    It warns if most weights stay, and `on_host` tells why. If it fails, the model is as it was.
 
     Args:
         device: The index of the server's device that holds the weights.
+        name: Workers that give one name share one copy, which outlives them. Tensors on the
+            meta device take the values that are stored or preloaded under it.
 
     Raises:
+        remul.FailedPrecondition: The name holds other weights.
+        remul.NotFound: The name lacks a tensor of a model on the meta device, or the weights of
+            an earlier call are lost.
         remul.ResourceExhausted: The weights do not fit.
         TypeError: A weight is not a CPU tensor of a float or complex type.
     """
-    layers = list(_layers(model))
-    tied = {_identity(layer.weight) for _, layer, kind in layers if kind is not OffloadedEmbedding}
-    layers = [each for each in layers if _identity(each[1].weight) in tied]
-    for path, layer, _ in layers:
-        for name, parameter in layer.named_parameters(path, recurse=False):
-            check(name, parameter)
-
-    stored: dict[object, RemoteTensor] = {}
+    prefix = None if name is None else prefix_of(name)
+    _check_earlier_calls(model, prefix)
+    placement = Placement(model)
+    layers = list(placement.layers())
+    leaving = {layer for layer, _ in layers}
+    staying = {
+        (module, key): identity(tensor)
+        for _, module, key, tensor in _tensors(model)
+        if module not in leaving
+    }
+    entries = _entries(model, placement, shared=prefix is not None)
     try:
-        for _, layer, _ in layers:
-            for parameter in layer.parameters(recurse=False):
-                if (identity := _identity(parameter)) not in stored:
-                    stored[identity] = client.put(parameter, device=device)
+        if prefix is None:
+            for entry in entries.values():
+                entry.stored = client.put(entry.tensor, device=device)
+        else:
+            SharedModel(model, client, prefix, device).attach(list(entries.values()))
+            _fill_meta(model, leaving, entries)
     except BaseException:
-        stored.clear()  # The traceback would keep them on the server.
+        for entry in entries.values():
+            entry.stored = None  # The traceback would keep it on the server.
         raise
 
-    for _, layer, kind in layers:
-        layer.client, layer.weight_dtype = client, layer.weight.dtype
-        for name, parameter in list(layer.named_parameters(recurse=False, remove_duplicate=False)):
-            delattr(layer, name)
-            setattr(layer, name, stored[_identity(parameter)])
-        layer.__class__ = kind  # Unlike a new module, this keeps its hooks and all its parents.
+    weights = {
+        key: StoredWeight.of(Slot(client, device, entry.paths[0], _stored(entry)))
+        for key, entry in entries.items()
+        if entry.is_offloaded
+    }
+    for layer, kind in layers:
+        layer.was_trainable = layer.weight.requires_grad
+        for key, parameter in list(layer.named_parameters(recurse=False, remove_duplicate=False)):
+            delattr(layer, key)
+            setattr(layer, key, weights[identity(parameter)])
+        # Unlike a new module, this keeps its hooks and all its parents.
+        layer.__class__ = offloaded_class(kind, type(layer))
+    for place, same in staying.items():
+        if same in weights:
+            weights[same].slot.tie(*place)
     _stop_borrowing(model)
+    if text := complaint(model):
+        warnings.warn(text, stacklevel=2)
     return model
+
+
+def _check_earlier_calls(model: torch.nn.Module, prefix: str | None) -> None:
+    for module in model.modules():
+        for weight in module.stored_weights().values() if isinstance(module, Offloaded) else ():
+            try:
+                weight.stored.snapshot()
+            except (NotFound, FailedPrecondition) as error:  # The second is from a closed client.
+                raise weight.slot.lost() from error
+            name = weight.stored.name
+            if prefix is not None and (name is None or not name.startswith(prefix)):
+                raise InvalidArgument(
+                    f"{weight.slot.path} is offloaded already, and not under {prefix!r}; give the "
+                    "name in the first call"
+                )
+
+
+def _tensors(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, str, torch.Tensor]]:
+    """Yields each place that has a parameter or a buffer: its path, module and name there."""
+    for path, module in model.named_modules(remove_duplicate=False):
+        for key, tensor in (module._parameters | module._buffers).items():
+            if tensor is not None:
+                yield f"{path}.{key}".lstrip("."), module, key, tensor
+
+
+def _entries(model: torch.nn.Module, placement: Placement, *, shared: bool) -> dict[object, Entry]:
+    """Returns what to store, by identity. A shared model has all that a checkpoint would."""
+    layers = {layer for layer, _ in placement.layers()}
+    entries: dict[object, Entry] = {}
+    for path, module, key, tensor in _tensors(model):
+        is_offloaded = module in layers and key in module._parameters
+        is_private = placement.is_private(module, tensor)
+        is_saved = key not in module._non_persistent_buffers_set
+        if tensor.is_meta and shared and is_private:
+            raise TypeError(
+                f"{path} is on the meta device, but is no part of the shared model, as it trains "
+                "or is an adapter's; offload the frozen model first, and add it afterwards"
+            )
+        if tensor.is_meta and is_offloaded and not shared:
+            raise TypeError(
+                f"{path} is on meta; give the name= of weights on the server, or load it and move "
+                "it to the host with .cpu()"
+            )
+        if is_offloaded:
+            check(path, torch.empty(0, dtype=tensor.dtype) if tensor.is_meta else tensor)
+        if is_offloaded or (shared and is_saved and not is_private):
+            entry = entries.setdefault(identity(tensor), Entry(tensor, [], is_offloaded))
+            entry.paths.append(path)
+            entry.is_offloaded |= is_offloaded
+    return entries
+
+
+def _stored(entry: Entry) -> RemoteTensor:
+    assert entry.stored is not None
+    return entry.stored
+
+
+def _fill_meta(
+    model: torch.nn.Module, layers: set[torch.nn.Module], entries: dict[object, Entry]
+) -> None:
+    """Gives values to the meta tensors that stay on the host: to all of them, or to none."""
+    values: dict[object, torch.Tensor] = {}
+    places = []
+    for path, module, key, tensor in list(_tensors(model)):
+        if not tensor.is_meta or (module in layers and key in module._parameters):
+            continue
+        if (same := identity(tensor)) not in entries:
+            values[same] = _recomputed(model, path, module, key)
+        elif same not in values:
+            values[same] = as_tensor(_stored(entries[same])).to(tensor.dtype)
+            if isinstance(tensor, torch.nn.Parameter):
+                values[same] = torch.nn.Parameter(values[same], tensor.requires_grad)
+        places.append((module, key, values[same]))
+    for place in places:
+        setattr(*place)
+
+
+def _recomputed(
+    model: torch.nn.Module, path: str, module: torch.nn.Module, key: str
+) -> torch.Tensor:
+    """Returns a buffer that no checkpoint has, such as a table of positions, as transformers would.
+
+    That library's models fill them in `_init_weights`, which costs nothing for meta parameters.
+    """
+    parts = path.split(".")
+    parents = (model.get_submodule(".".join(parts[:end])) for end in range(len(parts))[::-1])
+    owner = next((each for each in parents if hasattr(type(each), "_init_weights")), None)
+    before = dict(module._buffers)
+    if owner is not None and all(each.is_meta for each in module.parameters()):
+        with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
+            try:
+                blank = module._buffers[key] = torch.empty_like(before[key], device="cpu")
+                owner._init_weights(module)
+                filled = module._buffers[key]
+            finally:
+                module._buffers.update(before)
+        if not filled.is_meta and (filled is not blank or blank._version):
+            return filled
+    raise TypeError(
+        f"{path} is on the meta device, and is a buffer that checkpoints leave out; give it its "
+        "values before offload"
+    )
 
 
 def _stop_borrowing(model: torch.nn.Module) -> None:
@@ -63,96 +190,8 @@ def _stop_borrowing(model: torch.nn.Module) -> None:
         if tensor.device.type == "cpu" and tensor.layout == torch.strided:
             storage = tensor.untyped_storage()
             if not storage.resizable() or storage.nbytes() > tensor.nbytes:
-                tied.setdefault(_identity(tensor), []).append(tensor)
+                tied.setdefault(identity(tensor), []).append(tensor)
     for tensors in tied.values():
         copy = tensors[0].detach().clone()
         for tensor in tensors:
             tensor.data = copy
-
-
-def _layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, type["_Offloaded"]]]:
-    """Yields the layers that are known to compute just what their class does, and what for."""
-    # Its fused kernel reads the weights of its layers without calling them.
-    fused = {
-        child
-        for module in model.modules()
-        if isinstance(module, torch.nn.TransformerEncoderLayer)
-        for child in module.children()
-    }
-    for path, module in model.named_modules():
-        kind, names = type(module), {name for name, _ in module.named_parameters(recurse=False)}
-        if module in fused or "forward" in vars(module) or names - {"bias"} != {"weight"}:
-            continue
-        if kind is torch.nn.Linear:
-            yield path, module, OffloadedLinear
-        elif kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers."):
-            yield path, module, OffloadedConv1D
-        elif kind is torch.nn.Embedding and module.max_norm is None:
-            yield path, module, OffloadedEmbedding
-
-
-def _identity(tensor: torch.Tensor) -> object:
-    """Returns what tied weights have in common, even as separate Parameters."""
-    signs = tensor.is_conj(), tensor.is_neg()
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, signs
-
-
-class _Inference(torch.autograd.Function):
-    """Makes a backward pass fail, which would else silently stop at the layer."""
-
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, work: Callable[[torch.Tensor], Any]) -> torch.Tensor:
-        return as_tensor(work(x))
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> None:
-        raise RuntimeError("an offloaded layer is for inference; train with remul.torch.matmul")
-
-
-class _Offloaded(torch.nn.Module):
-    client: Client
-    weight: RemoteTensor
-    weight_dtype: torch.dtype
-
-    def extra_repr(self) -> str:
-        return f"weight={self.weight}"
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """Fetches the weights, so that a checkpoint is whole."""
-        for name in "weight", "bias":
-            if isinstance(stored := getattr(self, name, None), RemoteTensor):
-                destination[prefix + name] = as_tensor(stored)
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-
-
-class OffloadedLinear(_Offloaded):
-    bias: RemoteTensor | None
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        check("the input", input, self.weight_dtype)
-        return _Inference.apply(input, self._product)
-
-    def _product(self, x: torch.Tensor) -> Any:
-        return self.client.matmul(x, self.weight.T, bias=self.bias)
-
-
-class OffloadedConv1D(OffloadedLinear):
-    def _product(self, x: torch.Tensor) -> Any:
-        return self.client.matmul(x, self.weight, bias=self.bias)
-
-
-class OffloadedEmbedding(_Offloaded):
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if input.dtype not in (torch.int32, torch.int64):
-            raise TypeError(f"the indices are {input.dtype}; cast them with .long()")
-        wanted, places = np.unique(input.numpy(), return_inverse=True)
-        count, width = self.weight.shape
-        if outside := wanted[(wanted < 0) | (wanted >= count)].tolist():
-            raise IndexError(f"index {outside[0]} is outside the embedding's {count} rows")
-        table = np.empty((len(wanted), width), self.weight.dtype)
-        for start in range(0, len(wanted), _ROWS_A_CALL):
-            part, chain = slice(start, start + _ROWS_A_CALL), self.client.chain()
-            table[part] = chain.run(
-                *(chain.copy(self.weight[row]) for row in wanted[part].tolist())
-            )
-        return as_tensor(table[places.ravel()].reshape(*input.shape, width))

@@ -30,6 +30,28 @@ def as_tensor(array: npt.ArrayLike, /) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def torch_type(dtype: npt.DTypeLike) -> torch.dtype:
+    return as_tensor(np.empty(0, dtype)).dtype
+
+
+def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Unlike `torch.equal`, it tells types apart, and takes NaN as equal to itself."""
+
+    def bits(tensor: torch.Tensor) -> torch.Tensor:
+        plain = tensor.detach().resolve_conj().resolve_neg()
+        return plain.flatten().contiguous().as_strided([plain.numel()], [1]).view(torch.uint8)
+
+    return bool((a.shape, a.dtype) == (b.shape, b.dtype) and torch.equal(bits(a), bits(b)))
+
+
+def identity(tensor: torch.Tensor) -> object:
+    """Returns what tied weights have in common, even as separate Parameters."""
+    if tensor.is_meta or tensor.layout != torch.strided:
+        return id(tensor)
+    signs = tensor.is_conj(), tensor.is_neg()
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, signs
+
+
 def check(name: str, tensor: object, dtype: torch.dtype | None = None) -> None:
     """Raises TypeError unless `tensor` can be multiplied, and has any `dtype` that is given."""
     if not isinstance(tensor, torch.Tensor):
