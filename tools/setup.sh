@@ -92,7 +92,7 @@ need_gpu_baselines() {
     export REMUL_TEST_DEVICES=${REMUL_TEST_DEVICES:-cuda}
   fi
   if ! in_bundle && [[ ${REMUL_TEST_DEVICES:-} == cuda* ]]; then
-    "$PYTHON" -m pip install -q torch transformers >&2
+    "$PYTHON" -m pip install -q scikit-learn torch transformers >&2
   fi
 }
 

@@ -7,6 +7,7 @@ import timeit
 
 from remuld import BIN_DIR
 
+from . import analyses
 from .figures import Figure, median_seconds
 from .operands import check_product, random_array
 from .programs import daemon
@@ -31,6 +32,16 @@ def small(n):
     times = [[seconds_of(n, preloaded) for preloaded in (False, True)] for _ in range(7)]
     own, preloaded = (Figure(min(side) * 1e9) for side in zip(*times, strict=True))
     return {"own": own, "preloaded": preloaded}
+
+
+def analysis(name, preloaded, rows=100_000, columns=4096):
+    def calls():
+        return daemon.start().metric("remul_calls_total", method="Execute", status="OK")
+
+    program = [sys.executable, "-m", analyses.__name__, name, str(rows), str(columns)]
+    before = calls()
+    seconds = float(subprocess.check_output(program, env=environment(preloaded)))
+    return Figure(seconds * 1e3, f"{calls() - before:.0f} calls to the daemon in all" * preloaded)
 
 
 def main(n):

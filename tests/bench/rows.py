@@ -7,7 +7,20 @@ from functools import partial
 
 from remuld import DEVICES
 
-from . import blas, crowd, overload, pytorch, search, sharing, small, square, stored, stream, text
+from . import (
+    blas,
+    crowd,
+    offload,
+    overload,
+    pytorch,
+    search,
+    sharing,
+    small,
+    square,
+    stored,
+    stream,
+    text,
+)
 from .figures import (
     Baseline,
     Figure,
@@ -66,6 +79,10 @@ def model_rows():
               worker["memory"], "MiB", [best("Transformers", own, under(150, "MiB"))])
     yield Row("text-calls", f"Its calls to the daemon for a batch of {text.TEXTS} texts",
               worker["calls"], "calls", [reference("The least", side(Figure, 1), at_most(1))])
+    ways = side(offload.one_text)
+    yield Row("offload-minilm", "MiniLM-L6 in f32, 32 tokens, by `remul.torch.offload`",
+              ways["offload"], "us", [best("PyTorch on the caller's cores", ways["host"]),
+                                      reference("As a program", ways["program"])])
 
 
 def crowd_rows():
@@ -190,6 +207,16 @@ def blas_rows():
         both = side(blas.small, n)
         yield Row(f"blas-small-{n}", f"Unchanged NumPy, f64 {n}", both["preloaded"], "ns",
                   [best("Its own BLAS", both["own"], at_most(1.05))], needs_gpu=False)
+    for name, title, target in (
+            ("gram", "`X.T @ X`", as_fast(8)),
+            ("cov", "`np.cov`", as_fast(1.5)),
+            ("ridge", "scikit-learn's Ridge", as_fast(1.5)),
+            ("pca", "scikit-learn's PCA by `covariance_eigh`", None),
+            ("kmeans", "scikit-learn's KMeans", at_most(1.05)),
+            ("mlp", "scikit-learn's MLP", at_most(1.05))):
+        yield Row(f"blas-{name}", f"Unchanged {title}, f32 100,000 x 4096",
+                  side(blas.analysis, name, True), "ms",
+                  [ordinary("Its own BLAS", side(blas.analysis, name, False), target)])
 
 
 def sharing_rows():
