@@ -80,7 +80,7 @@ class Offloader {
         cost.bytes / rates.link_bytes + cost.flops / rates.server_flops;
     if (kMargin * there < here) return absl::OkStatus();
     return absl::AbortedError(absl::StrFormat(
-        "it would take about %.3g ms on the server, and %.3g ms here",
+        "it would take about %.1f ms on the server, and %.1f ms here",
         there * 1e3, here * 1e3));
   }
 
