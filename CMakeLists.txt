@@ -42,24 +42,10 @@ find_package(OpenSSL REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-# Debian's CMake package of it asks for a web server program as well.
-find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
+find_library(MICROHTTPD_LIBRARY microhttpd REQUIRED)
 
 if(REMUL_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
-endif()
-if(REMUL_CUDA AND CMAKE_CUDA_COMPILER)
-  # Machine code for the data-centre cards, and PTX for all the others.
-  if(NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES "75;80-real;90-real" CACHE STRING "")
-  endif()
-  enable_language(CUDA)
-  set(CMAKE_CUDA_STANDARD 20)
-  # CMake 3.25.1 does not know the flag yet.
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-  find_package(CUDAToolkit 12 REQUIRED)
+  include(tools/cuda.cmake)
 endif()
 
 add_subdirectory(proto)

@@ -1,16 +1,11 @@
 #ifndef REMUL_COMMON_CORES_H_
 #define REMUL_COMMON_CORES_H_
 
-#include <sched.h>
-
 namespace remul {
 
-// How many cores this process may run on.
-inline int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
-                                                          : 1;
-}
+// How many cores this process can keep busy: those that it may run on, or its
+// cgroup's quota as that was at the first call.
+int UsableCores();
 
 // Whether a thread may poll instead of sleeping without starving the work that
 // it waits for.

@@ -13,11 +13,11 @@ remul_layer(backend remul_core ${CMAKE_DL_LIBS})
 target_compile_options(remul_backend PRIVATE -ffp-contract=off)
 target_link_libraries(remul_backend PRIVATE PkgConfig::OpenBLAS Eigen3::Eigen)
 
-if(CMAKE_CUDA_COMPILER AND REMUL_CUDA)
+if(REMUL_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS backend/cuda/*.cc backend/cuda/*.cu)
   add_library(remul_cuda MODULE ${cuda_sources})
   target_compile_options(remul_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
-  target_link_libraries(remul_cuda PRIVATE remul_core CUDA::cublasLt CUDA::cudart_static)
+  target_link_libraries(remul_cuda PRIVATE remul_backend CUDA::cublasLt CUDA::cudart_static)
   target_link_options(remul_cuda PRIVATE LINKER:--no-undefined)
   set_target_properties(remul_cuda PROPERTIES CXX_VISIBILITY_PRESET hidden)
 endif()
@@ -35,7 +35,7 @@ target_link_libraries(remul_transport PRIVATE remul_proto_grpc gRPC::grpc++_refl
 
 remul_layer(daemon remul_transport spdlog::spdlog nlohmann_json::nlohmann_json)
 target_link_libraries(remul_daemon
-  PRIVATE PkgConfig::Prometheus ${CIVETWEB_LIBRARY} CLI11::CLI11 tomlplusplus::tomlplusplus)
+  PRIVATE PkgConfig::Prometheus ${MICROHTTPD_LIBRARY} OpenSSL::SSL CLI11::CLI11 tomlplusplus::tomlplusplus)
 
 add_executable(remuld daemon/main.cc)
 target_link_libraries(remuld PRIVATE remul_daemon)

@@ -6,19 +6,21 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "server/backend/device.h"
+#include "server/backend/gpu_features.h"
 #include "server/core/limits.h"
 
 namespace remul::server {
 
-// What the DeviceTraits of the same names will be.
 struct CudaOptions {
-  // 0 or more.
+  // As in DeviceTraits: 0 or more, and 1 or more.
   int64_t workspace_bytes = 32 * kMiB;
-  // 1 or more.
   int algorithms = 8;
+  // What to do without even if the GPU has it.
+  GpuFeatures without;
 };
 
 class CudaModule {
@@ -26,6 +28,8 @@ class CudaModule {
   // The module stays loaded. An error says why it cannot be.
   static absl::StatusOr<CudaModule*> Load();
 
+  // Its version and the toolkit's, for people.
+  virtual std::string DescribeDriver() = 0;
   // One or more; otherwise an error that says why there is no GPU.
   virtual absl::StatusOr<int> CountDevices() = 0;
   virtual absl::StatusOr<std::unique_ptr<Device>> Open(

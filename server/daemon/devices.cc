@@ -1,5 +1,8 @@
 #include "server/daemon/devices.h"
 
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -12,6 +15,7 @@
 #include "absl/strings/strip.h"
 #include "common/status_macros.h"
 #include "server/backend/cpu/blas_buffers.h"
+#include "server/backend/cpu/blas_threads.h"
 #include "server/backend/cpu/cpu_device.h"
 #include "server/core/field.h"
 #include "spdlog/spdlog.h"
@@ -20,6 +24,7 @@ namespace remul::server {
 namespace {
 
 absl::StatusOr<Devices> OpenCpus(int count) {
+  LimitBlasThreads();
   // Each device has two threads that multiply.
   REMUL_RETURN_IF_ERROR(ReserveBlasBuffers(2 * count));
   Devices devices;
@@ -30,6 +35,22 @@ absl::StatusOr<Devices> OpenCpus(int count) {
 absl::StatusOr<int> CountGpus() {
   REMUL_ASSIGN_OR_RETURN(CudaModule * cuda, CudaModule::Load());
   return cuda->CountDevices();
+}
+
+// Whether one is on the PCI bus, with or without a driver.
+bool HasNvidiaCard() {
+  const auto word = [](const std::filesystem::path& file) {
+    std::string text;
+    std::ifstream(file) >> text;
+    return text;
+  };
+  std::error_code no_bus;
+  return std::ranges::any_of(
+      std::filesystem::directory_iterator("/sys/bus/pci/devices", no_bus),
+      [&](const std::filesystem::path& card) {
+        return word(card / "vendor") == "0x10de" &&
+               word(card / "class").starts_with("0x03");
+      });
 }
 
 // No ordinals means all of them.
@@ -84,6 +105,16 @@ absl::Status CheckDevices(const std::string& where, const std::string& spec) {
       absl::StrFormat("%s is %s; give auto, cpu, cuda, or a list of one kind "
                       "such as cuda:0,cuda:1",
                       where, Quoted(spec)));
+}
+
+absl::Status CheckNoGpuIsLeftOut(const std::string& spec,
+                                 const Devices& devices) {
+  if (NamesIn(spec)[0] != "auto" || !devices[0]->traits().is_host ||
+      !HasNvidiaCard())
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "this host has an NVIDIA GPU, but ", CountGpus().status().message(),
+      "; to do without it, give --devices cpu"));
 }
 
 absl::StatusOr<Devices> OpenDevices(const std::string& spec,

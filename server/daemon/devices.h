@@ -21,6 +21,10 @@ absl::Status CheckDevices(const std::string& where, const std::string& spec);
 absl::StatusOr<Devices> OpenDevices(const std::string& spec,
                                     const CudaOptions& options);
 
+// An error, with its cause, if "auto" gave the CPU on a host that has a GPU.
+absl::Status CheckNoGpuIsLeftOut(const std::string& spec,
+                                 const Devices& devices);
+
 }  // namespace remul::server
 
 #endif  // REMUL_SERVER_DAEMON_DEVICES_H_

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/status_macros.h"
+#include "server/daemon/default_budgets.h"
 #include "server/daemon/quantity.h"
 #include "server/daemon/settings.h"
 
@@ -198,6 +199,23 @@ Setting DeviceList(std::string& devices) {
           }};
 }
 
+Setting FeatureList(GpuFeatures& features) {
+  const std::string names =
+      "all, or any of " +
+      GpuFeatures::Parse("all").value_or(GpuFeatures()).ToString();
+  return {"cuda-without",
+          Kind::kList,
+          "LIST",
+          "Run as on a GPU that lacks " + names,
+          "",
+          [names, &features](const Value& value) {
+            const auto named = GpuFeatures::Parse(value.text);
+            if (!named) return value.Refuse(names);
+            features |= *named;
+            return absl::OkStatus();
+          }};
+}
+
 // Reads [TENANT=][PREFIX=]PATH, where a path may have equals signs of its own.
 // Nothing if the path is not found.
 std::optional<PreloadSource> FindSource(const Value& value, std::string text) {
@@ -254,12 +272,16 @@ std::vector<Setting> SettingsOf(Flags& flags) {
       Switch(
           "probe", flags.probe,
           "Exit with 0 if the daemon that the other flags describe is serving"),
+      Switch("check", flags.check,
+             "Try each device, print what this host offers, and exit with 0 if "
+             "all is well"),
       HostAndPort("listen", server.listen, "For gRPC; port 0 picks a free one"),
       Switch("insecure", server.insecure,
              "Allow a --listen host other than loopback without TLS and "
              "authentication"),
       SecurityFile("tls-cert", flags.tls.certificate, flags.probe,
-                   "The server's certificate and chain, as PEM"),
+                   "The server's certificate and chain, as PEM; SIGHUP reads "
+                   "the TLS files again"),
       SecurityFile("tls-key", flags.tls.key, flags.probe, "Its key, as PEM"),
       SecurityFile("tls-client-ca", flags.tls.client_ca, flags.probe,
                    "Demand client certificates that these authorities signed"),
@@ -272,12 +294,12 @@ std::vector<Setting> SettingsOf(Flags& flags) {
       DeviceList(flags.devices),
       Size("device-memory", limits.device_bytes, kMiB, kMostBytes,
            "For each device, such as 8GiB (default: 90% of a GPU's free "
-           "memory, or half of the host's)"),
+           "memory, or half of the host's; less in a cgroup)"),
       Size("pinned-memory", limits.pinned_bytes, 32 * kMiB, kMostBytes,
            "For regions, rings and staging (default: half of the host's "
-           "memory)"),
+           "memory; less in a cgroup)"),
       Size("queue-memory", limits.queued_bytes, kMiB, kMostBytes,
-           "For admitted requests (default: 1GiB)"),
+           "For admitted requests (default: 1GiB; less in a cgroup)"),
       Count("queue-depth", limits.queue_depth,
             "Requests that one tenant has admitted to one device"),
       Time("queue-ms", limits.queue_time, "Their estimated device time", 4),
@@ -307,6 +329,7 @@ std::vector<Setting> SettingsOf(Flags& flags) {
       Count("tune-candidates", flags.cuda.algorithms,
             "Algorithms to time for a hot shape; 1 turns tuning off", 1,
             Algorithm::kMost),
+      FeatureList(flags.cuda.without),
       OwnFile("plan-cache", server.plan_cache,
               "A file that keeps the results of tuning over restarts"),
       PreloadList(server.preload, flags.probe),
@@ -326,6 +349,7 @@ std::vector<Setting> SettingsOf(Flags& flags) {
 
 std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   Flags flags;
+  flags.server.limits.queued_bytes = DefaultQueueBytes();
   if (const std::optional<int> exit_code =
           ApplySettings(SettingsOf(flags), argc, argv, flags.warnings))
     return *exit_code;

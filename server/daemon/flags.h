@@ -20,6 +20,8 @@ struct Flags {
   LogOptions log;
   // Only ask the daemon that these flags describe whether it is serving.
   bool probe = false;
+  // Only try the devices and read the files.
+  bool check = false;
   ServerOptions server;
   // To be logged.
   std::vector<std::string> warnings;

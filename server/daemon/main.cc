@@ -13,6 +13,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/status_macros.h"
+#include "server/daemon/check.h"
+#include "server/daemon/default_budgets.h"
 #include "server/daemon/exit.h"
 #include "server/daemon/flags.h"
 #include "server/daemon/token_file.h"
@@ -69,9 +71,7 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void Reload(const std::string& path, Server& server) {
-  if (path.empty())
-    return spdlog::warn("there is no --tokens file to read again");
+void ReloadTokens(const std::string& path, Server& server) {
   const auto tenants = ReadTokenFile(path);
   if (!tenants.ok())
     return spdlog::error("{}; keeping the tokens as they were",
@@ -80,15 +80,56 @@ void Reload(const std::string& path, Server& server) {
   spdlog::info("read the tokens again: {} tenants", tenants->size());
 }
 
+void ReloadTls(const TlsFiles& files, Server& server, absl::Time& expiry) {
+  const absl::StatusOr<CheckedTls> read = ReadTls(files);
+  if (!read.ok())
+    return spdlog::error("{}; keeping the certificate as it was",
+                         std::string(read.status().message()));
+  for (const std::string& warning : read->warnings) spdlog::warn("{}", warning);
+  if (read->tls) server.SetTls(*read->tls);
+  expiry = read->expiry;
+  spdlog::info("read the certificate again: valid until {}", FormatUtc(expiry));
+}
+
+// `expiry` is that of the certificate in use.
+void AnswerSignalsUntilStopped(const Flags& flags, Server& server,
+                               absl::Time expiry) {
+  const bool has_tls = flags.server.tls.has_value();
+  while (!stop) {
+    const timespec until = absl::ToTimespec(expiry);
+    if (sem_timedwait(&news, &until) != 0 && errno == ETIMEDOUT) {
+      spdlog::error(
+          "--tls-cert {} expired at {}, so clients cannot connect; renew it "
+          "and send SIGHUP",
+          flags.tls.certificate, FormatUtc(expiry));
+      expiry = absl::InfiniteFuture();
+    }
+    if (!reload.exchange(false)) continue;
+    if (!flags.tokens.empty()) ReloadTokens(flags.tokens, server);
+    if (has_tls) ReloadTls(flags.tls, server, expiry);
+    if (flags.tokens.empty() && !has_tls)
+      spdlog::warn("there is no --tokens file or --tls-cert to read again");
+  }
+}
+
+// Reads the files that keep callers out into `flags.server`. Gives the time at
+// which the certificate expires.
+absl::StatusOr<absl::Time> ReadSecurityFiles(Flags& flags) {
+  REMUL_ASSIGN_OR_RETURN(CheckedTls read, ReadTls(flags.tls));
+  for (const std::string& warning : read.warnings) spdlog::warn("{}", warning);
+  flags.server.tls = std::move(read.tls);
+  if (!flags.tokens.empty()) {
+    REMUL_ASSIGN_OR_RETURN(flags.server.tenants, ReadTokenFile(flags.tokens));
+  }
+  return read.expiry;
+}
+
 absl::Status Serve(Flags flags) {
   HandleSignals();
   LimitStoppingTime(flags.server.drain);
   RaiseDescriptorLimit();
   for (const std::string& warning : flags.warnings) spdlog::warn("{}", warning);
-  REMUL_ASSIGN_OR_RETURN(flags.server.tls, ReadTls(flags.tls));
-  if (!flags.tokens.empty()) {
-    REMUL_ASSIGN_OR_RETURN(flags.server.tenants, ReadTokenFile(flags.tokens));
-  }
+  REMUL_ASSIGN_OR_RETURN(const absl::Time expiry, ReadSecurityFiles(flags));
   flags.server.stop = &stop;
   flags.server.on_call = LogCall;
   std::atomic<bool> lost = false;
@@ -103,6 +144,7 @@ absl::Status Serve(Flags flags) {
     spdlog::info("device {}: {}, {}", i, devices[i]->traits().name,
                  devices[i]->traits().library);
   }
+  FitBudgetsToCgroup(devices, flags.server.limits);
   auto started = Server::Start(std::move(devices), flags.server);
   if (!started.ok()) return stop && !lost ? absl::OkStatus() : started.status();
   std::unique_ptr<Server> server = *std::move(started);
@@ -112,15 +154,25 @@ absl::Status Serve(Flags flags) {
     std::cout << "metrics on " << server->http()->address().ToString() << "\n";
   std::cout.flush();
 
-  while (!stop) {
-    sem_wait(&news);
-    if (reload.exchange(false)) Reload(flags.tokens, *server);
-  }
+  AnswerSignalsUntilStopped(flags, *server, expiry);
   spdlog::info("stopping");
   server.reset();
   return lost ? absl::InternalError(
                     "a device was lost; only a new process can use it again")
               : absl::OkStatus();
+}
+
+absl::Status Check(Flags flags) {
+  for (const std::string& warning : flags.warnings) spdlog::warn("{}", warning);
+  REMUL_RETURN_IF_ERROR(ReadSecurityFiles(flags).status());
+  REMUL_ASSIGN_OR_RETURN(const Devices devices,
+                         OpenDevices(flags.devices, flags.cuda));
+  REMUL_RETURN_IF_ERROR(CheckNoGpuIsLeftOut(flags.devices, devices));
+  FitBudgetsToCgroup(devices, flags.server.limits);
+  REMUL_RETURN_IF_ERROR(
+      CheckHost(devices, flags.server, std::cout << std::unitbuf));
+  std::cout << "all is well\n";
+  return absl::OkStatus();
 }
 
 absl::Status Probe(const Flags& flags) {
@@ -141,8 +193,9 @@ int Main(Flags flags) {
   StartLogging(flags.log);
   ExitWhenMemoryRunsOut();
   logging = true;
-  const absl::Status status =
-      flags.probe ? Probe(flags) : Serve(std::move(flags));
+  const absl::Status status = flags.probe   ? Probe(flags)
+                              : flags.check ? Check(std::move(flags))
+                                            : Serve(std::move(flags));
   if (!status.ok()) spdlog::error("{}", std::string(status.message()));
   StopLogging();
   // At exit, OpenBLAS would wait for threads that may never get their memory.

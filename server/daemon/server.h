@@ -73,6 +73,8 @@ class Server {
   // Replaces the tenants of a server that has some, and ends what the tokens
   // that are gone had.
   void SetTenants(std::span<const TenantSpec> tenants);
+  // As GrpcTransport::SetTls.
+  void SetTls(const Tls& tls) { grpc_->SetTls(tls); }
 
  private:
   Server(Devices devices, std::chrono::milliseconds drain)

@@ -3,8 +3,10 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "server/transport/grpc/grpc_transport.h"
 
 namespace remul::server {
@@ -16,9 +18,20 @@ struct TlsFiles {
   std::string client_ca;
 };
 
-// Reads and checks them, since gRPC would only fail each handshake. Nothing if
-// there is no TLS.
-absl::StatusOr<std::optional<Tls>> ReadTls(const TlsFiles& files);
+struct CheckedTls {
+  // Nothing if there is no TLS.
+  std::optional<Tls> tls;
+  // Of the server's own certificate.
+  absl::Time expiry = absl::InfiniteFuture();
+  // What will keep some clients out.
+  std::vector<std::string> warnings;
+};
+
+// Reads and checks them, since gRPC would only fail each handshake.
+absl::StatusOr<CheckedTls> ReadTls(const TlsFiles& files);
+
+// Such as "2030-01-31 12:00:00 UTC".
+std::string FormatUtc(absl::Time time);
 
 }  // namespace remul::server
 

@@ -1,1 +1,1 @@
-remul_test(common_test SOURCES layout_test.cc ring_test.cc LIBRARIES remul_common)
+remul_test(common_test SOURCES cgroup_test.cc layout_test.cc ring_test.cc LIBRARIES remul_common)

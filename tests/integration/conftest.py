@@ -6,12 +6,17 @@ import pytest
 from remuld import BIN_DIR
 
 # As in FakeDevice::Faults.
-FAULTS = ("allocation", "launch", "lost", "stalled")
+FAULTS = ("allocation", "launch", "lost", "stalled", "wrong", "no_gelu", "no_fp8")
 
 
 class Device:
     def __init__(self, path):
         self.path = path
+        # What gives it to a daemon.
+        self.environment = {
+            "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_fake_gpu.so"),
+            "REMUL_FAULTS": str(path),
+        }
         path.write_bytes(bytes(len(FAULTS)))
 
     def set(self, fault, on=True):
@@ -37,10 +42,7 @@ def device(tmp_path):
 def start_on_fake_gpu(start_daemon, device):
     def start(*flags, cores=None, devices="cuda"):
         """With `cores`, the daemon takes the machine to have that many."""
-        environment = {
-            "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_fake_gpu.so"),
-            "REMUL_FAULTS": str(device.path),
-        } | ({"REMUL_CORES": str(cores)} if cores else {})
+        environment = device.environment | ({"REMUL_CORES": str(cores)} if cores else {})
         return start_daemon(*flags, devices=devices, environment=environment)
 
     return start

@@ -129,6 +129,7 @@ TEST_F(FlagsTest, ABadValueIsNamedWithWhereItStands) {
       {"listen", {"7365"}},
       {"metrics", {"host:99999"}},
       {"devices", {"cpu,cuda:0", "gpu"}},
+      {"cuda-without", {"pools", "fp8,none"}},
       {"log-level", {"loud"}},
       {"preload", {"absent"}},
       {"tokens", {"absent", ""}},

@@ -143,4 +143,14 @@ def test_the_probe_tells_whether_it_serves(start_daemon, tmp_path, tls):
 
 
 def test_a_metrics_port_in_use_stops_the_start(daemon):
-    assert "for --metrics" in refusal("--metrics", daemon.metrics_address)
+    assert "--metrics: Address already in use" in refusal("--metrics", daemon.metrics_address)
+
+
+def test_metrics_are_served_over_ipv6(start_daemon):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this host has no IPv6")
+    port = start_daemon("--metrics", "[::]:0").metrics_address.removeprefix("[::]:")
+    for host in "[::1]", "127.0.0.1":
+        assert fetch(f"http://{host}:{port}/healthz") == (200, "serving\n")

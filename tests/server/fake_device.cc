@@ -13,6 +13,7 @@
 #include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
 #include "server/backend/cpu/row_kernels.h"
+#include "server/backend/fallbacks.h"
 #include "server/backend/row_formula.h"
 #include "server/core/limits.h"
 
@@ -26,15 +27,16 @@ class MemoryMap {
  public:
   enum class Need : uint8_t { kDevice, kOneRange, kAny };
 
-  enum class Kind : uint8_t { kPinned, kAllocated, kMapped };
+  enum class Kind : uint8_t { kPinned, kAllocated, kMapped, kPinnedForCopies };
 
-  DeviceResource Add(std::span<std::byte> range, Kind kind) {
+  DeviceResource Add(std::span<std::byte> range, Kind kind,
+                     std::byte* alias = nullptr) {
     absl::MutexLock lock(&mutex_);
     const auto next = by_end_.upper_bound(range.data());
     EXPECT_TRUE(kind != Kind::kMapped || next == by_end_.end() ||
                 next->second.begin >= range.data() + range.size())
         << "the addresses are in use";
-    by_end_[range.data() + range.size()] = {range.data(), kind};
+    by_end_[range.data() + range.size()] = {range.data(), kind, alias};
     return {range.data(), [this, range, kind](std::byte* data) {
               absl::MutexLock lock(&mutex_);
               by_end_.erase(data + range.size());
@@ -51,6 +53,8 @@ class MemoryMap {
       const auto range = by_end_.upper_bound(at);
       if (range == by_end_.end() || range->second.begin > at ||
           (need == Need::kDevice && range->second.kind == Kind::kPinned) ||
+          (need != Need::kOneRange &&
+           range->second.kind == Kind::kPinnedForCopies) ||
           (at != begin && !Joins(range->second.kind, need))) {
         ADD_FAILURE() << "the device cannot reach byte " << at - begin << " of "
                       << bytes;
@@ -61,10 +65,21 @@ class MemoryMap {
     return true;
   }
 
+  std::byte* KernelAddress(std::byte* address) {
+    absl::MutexLock lock(&mutex_);
+    const auto range = by_end_.upper_bound(address);
+    if (range == by_end_.end() || range->second.begin > address ||
+        range->second.alias == nullptr)
+      return address;
+    return range->second.alias + (address - range->second.begin);
+  }
+
  private:
   struct Entry {
     const std::byte* begin;
     Kind kind;
+    // Where kernels reach memory that is pinned for copies.
+    std::byte* alias;
   };
 
   // Whether one operand may run on into a range of this kind.
@@ -83,6 +98,28 @@ using Need = MemoryMap::Need;
 MemoryMap& Memory() {
   static auto* map = new MemoryMap;
   return *map;
+}
+
+// Maps shared pages, or private ones that are all zero, at a second address.
+DeviceResource PinAtAnAlias(std::span<std::byte> pages) {
+  const auto map_again = [&] {
+    return mremap(pages.data(), 0, pages.size(), MREMAP_MAYMOVE);
+  };
+  void* second = map_again();
+  if (second == MAP_FAILED) {
+    EXPECT_EQ(mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE,
+                   MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+              pages.data());
+    second = map_again();
+  }
+  const std::span alias(static_cast<std::byte*>(second), pages.size());
+  auto ranges = std::make_shared<std::pair<DeviceResource, DeviceResource>>(
+      Memory().Add(pages, Kind::kPinnedForCopies, alias.data()),
+      Memory().Add(alias, Kind::kPinned));
+  return {pages.data(), [ranges, alias](std::byte* /*data*/) {
+            *ranges = {};
+            munmap(alias.data(), alias.size());
+          }};
 }
 
 // A file in memory, so that it can be mapped twice.
@@ -336,6 +373,16 @@ FakeDevice::FakeDevice(Faults* faults)
                       .step_seconds = 2e-3};
 }
 
+std::unique_ptr<Device> FakeDevice::OpenWithout(GpuFeatures missing,
+                                                Faults* faults) {
+  auto device = std::make_unique<FakeDevice>(faults);
+  device->has_host_pointers_ = !missing.host_pointers;
+  missing |= FeaturesWithoutAlgorithms(*device);
+  return WithFallbacks(std::move(device), missing, [](std::byte* address) {
+    return Memory().KernelAddress(address);
+  });
+}
+
 absl::StatusOr<DeviceResource> FakeDevice::Allocate(int64_t bytes) {
   if (faults_.allocation)
     return absl::ResourceExhaustedError("the allocation failed on command");
@@ -363,6 +410,7 @@ absl::StatusOr<std::unique_ptr<DevicePages>> FakeDevice::AllocatePages(
 
 absl::StatusOr<DeviceResource> FakeDevice::Pin(std::span<std::byte> pages) {
   ++counts_.pins;
+  if (!has_host_pointers_) return PinAtAnAlias(pages);
   EXPECT_LE(pages.size(), traits().pin_piece_bytes);
   return Memory().Add(pages, Kind::kPinned);
 }
@@ -512,6 +560,10 @@ absl::StatusOr<std::unique_ptr<GemmPlan>> FakeDevice::Plan(
     const GemmShape& shape) {
   ++counts_.plans;
   ExpectValid(shape, traits());
+  if ((faults_.no_gelu && shape.activation == Activation::kGelu &&
+       shape.types.a == DType::kBF16) ||
+      (faults_.no_fp8 && shape.types.a == DType::kF8E5M2))
+    return absl::InternalError("there is no algorithm, on command");
   return std::make_unique<FakePlan>(shape, traits().algorithms);
 }
 
@@ -532,6 +584,8 @@ absl::Status FakeDevice::Gemm(Stream stream, const GemmPlan& plan,
         (!shape.bias ||
          FitsGemm(args.bias, d, 1, 1, shape.n, {false, shape.n, 0}))) {
       FusedGemm(shape, args, workspace_);
+      if (faults_.wrong && a == DType::kF16)
+        args.d[SizeOf(d) - 1] ^= std::byte{0x40};
     }
   });
 }

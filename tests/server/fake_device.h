@@ -10,6 +10,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/synchronization/mutex.h"
 #include "server/backend/device.h"
+#include "server/backend/gpu_features.h"
 
 namespace remul::server {
 
@@ -42,10 +43,20 @@ class FakeDevice final : public Device {
     std::atomic<bool> lost = false;
     // No work runs.
     std::atomic<bool> stalled = false;
+    // A product of f16 has a wrong first element.
+    std::atomic<bool> wrong = false;
+    // Plan finds no algorithm for a GELU after bf16, or for an A of e5m2.
+    std::atomic<bool> no_gelu = false;
+    std::atomic<bool> no_fp8 = false;
   };
 
   // It obeys `faults`, which outlive it, or else faults of its own.
   explicit FakeDevice(Faults* faults = nullptr);
+
+  // As a GPU is opened: with the fallbacks for what is `missing`, and for what
+  // it has no algorithms for.
+  static std::unique_ptr<Device> OpenWithout(GpuFeatures missing,
+                                             Faults* faults = nullptr);
 
   Counts& counts() { return counts_; }
   Faults& faults() { return faults_; }
@@ -93,6 +104,8 @@ class FakeDevice final : public Device {
   Faults own_faults_;
   Faults& faults_;
   std::array<Queue, kStreams> queues_;
+  // If not, its kernels reach pinned memory only at a second address.
+  bool has_host_pointers_ = true;
   int polls_since_work_ = 0;
   std::mt19937 random_{7};
   std::vector<float> workspace_;

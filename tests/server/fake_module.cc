@@ -1,6 +1,7 @@
 // Preloaded into remuld, this takes the CUDA module's place. Its one GPU is a
 // FakeDevice whose Faults are the bytes of the file $REMUL_FAULTS. With
-// $REMUL_CORES, remuld seems to have that many, which decides whether it polls.
+// $REMUL_CORES, remuld may run on that many, which with its cgroup's quota
+// decides whether it polls.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -19,10 +20,11 @@ namespace {
 
 class FakeModule final : public CudaModule {
  public:
+  std::string DescribeDriver() override { return "none"; }
   absl::StatusOr<int> CountDevices() override { return 1; }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(
-      int /*ordinal*/, const CudaOptions& /*options*/) override {
+      int /*ordinal*/, const CudaOptions& options) override {
     const char* path = std::getenv("REMUL_FAULTS");
     if (path == nullptr)
       return absl::FailedPreconditionError("REMUL_FAULTS is not set");
@@ -31,7 +33,8 @@ class FakeModule final : public CudaModule {
       REMUL_ASSIGN_OR_RETURN(
           faults_, Mapping::Shared(file.get(), sizeof(FakeDevice::Faults)));
     }
-    return std::make_unique<FakeDevice>(
+    return FakeDevice::OpenWithout(
+        options.without,
         reinterpret_cast<FakeDevice::Faults*>(faults_->data()));
   }
 

@@ -16,8 +16,15 @@ namespace {
 absl::StatusOr<std::unique_ptr<Device>> Open(DeviceKind kind) {
   if (kind == DeviceKind::kCpu) return OpenCpuDevice();
   if (kind == DeviceKind::kFake) return std::make_unique<FakeDevice>();
+  const char* names =
+      kind == DeviceKind::kLimited ? "all" : std::getenv("REMULD_CUDA_WITHOUT");
+  const auto without = GpuFeatures::Parse(names != nullptr ? names : "");
+  if (!without)
+    return absl::InvalidArgumentError(
+        "REMULD_CUDA_WITHOUT has an unknown name");
+  if (kind == DeviceKind::kLimited) return FakeDevice::OpenWithout(*without);
   REMUL_ASSIGN_OR_RETURN(CudaModule * cuda, CudaModule::Load());
-  return cuda->Open(0);
+  return cuda->Open(0, {.without = *without});
 }
 
 absl::Status FindGpu() {
@@ -28,9 +35,10 @@ absl::Status FindGpu() {
 }  // namespace
 
 const char* KindName(DeviceKind kind) {
-  return kind == DeviceKind::kCpu    ? "Cpu"
-         : kind == DeviceKind::kFake ? "Fake"
-                                     : "Cuda";
+  return kind == DeviceKind::kCpu       ? "Cpu"
+         : kind == DeviceKind::kFake    ? "Fake"
+         : kind == DeviceKind::kLimited ? "Limited"
+                                        : "Cuda";
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenTestDevice(DeviceKind kind,
@@ -42,7 +50,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenTestDevice(DeviceKind kind,
     traits.f64_flops = traits.f32_flops = traits.half_flops = 3e8;
     traits.link_bytes_per_second = 16e6;
     traits.memory_bytes_per_second = 64e6;
-    traits.pin_piece_bytes = 128 * kKiB;
+    // Unless it pins each mapping whole.
+    if (traits.pin_piece_bytes < kGiB) traits.pin_piece_bytes = 128 * kKiB;
   }
   return device;
 }

@@ -9,9 +9,11 @@
 
 namespace remul::server {
 
-enum class DeviceKind : uint8_t { kCpu, kFake, kCuda };
+// kLimited is a fake that lacks all the GpuFeatures. kCuda does without those
+// that $REMULD_CUDA_WITHOUT names.
+enum class DeviceKind : uint8_t { kCpu, kFake, kLimited, kCuda };
 
-// "Cpu", "Fake" or "Cuda", for the names of tests.
+// "Cpu", "Fake", "Limited" or "Cuda", for the names of tests.
 const char* KindName(DeviceKind kind);
 
 // With `tiny_steps` it claims to be so slow that every product of more than a

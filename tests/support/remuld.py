@@ -26,7 +26,9 @@ PATIENCE = 120
 class Daemon:
     def __init__(self, *flags, devices=DEVICES, environment=None):
         self._folder = tempfile.TemporaryDirectory(prefix="remul-")
-        self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
+        self._flags = ["--devices", devices, *map(str, flags)]
+        if "--metrics" not in flags:
+            self._flags += ["--metrics", "127.0.0.1:0"]
         self._environment = os.environ | (environment or {})
         self._log = Path(self._folder.name, "log")
         self.socket = f"{self._folder.name}/socket"

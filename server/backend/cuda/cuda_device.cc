@@ -1,9 +1,11 @@
 #include <array>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "server/backend/cuda/driver.h"
 #include "server/backend/cuda/handles.h"
 #include "server/backend/cuda/kernels.h"
 #include "server/backend/cuda/launch_graph.h"
@@ -13,6 +15,7 @@
 #include "server/backend/cuda/row_kernels.h"
 #include "server/backend/cuda/virtual_memory.h"
 #include "server/backend/cuda_module.h"
+#include "server/backend/fallbacks.h"
 #include "server/core/limits.h"
 
 namespace remul::server {
@@ -53,15 +56,11 @@ class CudaDevice final : public Device {
   explicit CudaDevice(int ordinal) : ordinal_(ordinal) {}
   ~CudaDevice() override { Enter(); }
 
-  absl::Status Open(const CudaOptions& options) {
+  absl::Status Open(const CudaOptions& options, bool pooled) {
     REMUL_RETURN_IF_ERROR(Check(Enter(), "open the GPU"));
     cudaDeviceProp properties{};
     REMUL_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal_),
                                 "describe the GPU"));
-    if (properties.canUseHostPointerForRegisteredMem == 0) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          properties.name, " cannot reach pinned memory at its host address"));
-    }
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     REMUL_RETURN_IF_ERROR(
@@ -82,13 +81,19 @@ class CudaDevice final : public Device {
       REMUL_RETURN_IF_ERROR(
           stream.Open(&stream == &Of(Stream::kExpress) ? high : low));
     }
-    REMUL_RETURN_IF_ERROR(pool_.Open(ordinal_, high));
+    REMUL_RETURN_IF_ERROR(pool_.Open(ordinal_, high, pooled));
+    REMUL_ASSIGN_OR_RETURN(const DeviceResource probe, Allocate(256));
+    REMUL_RETURN_IF_ERROR(
+        RunOneKernel(properties, probe.get(), Of(Stream::kCompute).get()));
+    is_hopper_ = properties.major == 9;
     for (DeviceResource& workspace : workspaces_) {
       if (options.workspace_bytes == 0) break;
       REMUL_ASSIGN_OR_RETURN(workspace, Allocate(options.workspace_bytes));
     }
     return Check(cublasLtCreate(lt_.out()), "start");
   }
+
+  bool is_hopper() const { return is_hopper_; }
 
   absl::StatusOr<DeviceResource> Allocate(int64_t bytes) override {
     Enter();
@@ -234,6 +239,7 @@ class CudaDevice final : public Device {
 
   const int ordinal_;
   bool has_peers_ = false;
+  bool is_hopper_ = false;
 
   std::array<MarkedStream, kStreams> streams_;
   MemoryPool pool_;
@@ -259,19 +265,21 @@ class Module final : public CudaModule {
     }
   }
 
-  absl::StatusOr<int> CountDevices() override {
-    int count = 0;
-    REMUL_RETURN_IF_ERROR(Check(cudaGetDeviceCount(&count), "find a GPU"));
-    if (count == 0) return absl::FailedPreconditionError("CUDA found no GPU");
-    return count;
-  }
+  std::string DescribeDriver() override { return DescribeCudaDriver(); }
+  absl::StatusOr<int> CountDevices() override { return CountCudaDevices(); }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(
       int ordinal, const CudaOptions& options) override {
     REMUL_RETURN_IF_ERROR(environment_);
+    REMUL_ASSIGN_OR_RETURN(GpuFeatures missing, MissingFeatures(ordinal));
+    missing |= options.without;
     auto device = std::make_unique<CudaDevice>(ordinal);
-    REMUL_RETURN_IF_ERROR(device->Open(options));
-    return device;
+    REMUL_RETURN_IF_ERROR(device->Open(options, !missing.memory_pools));
+    missing.virtual_memory |= device->traits().page_bytes == 0;
+    // The contract suite has shown that Hopper has them all.
+    if (!device->is_hopper()) missing |= FeaturesWithoutAlgorithms(*device);
+    return WithFallbacks(std::move(device), missing,
+                         std::bind_front(KernelAddressOn, ordinal));
   }
 
  private:

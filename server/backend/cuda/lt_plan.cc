@@ -120,17 +120,24 @@ absl::Status DescribeMatrix(DType dtype, int64_t batch, int64_t rows,
 
 absl::StatusOr<std::unique_ptr<GemmPlan>> LtPlan::Create(
     cublasLtHandle_t handle, const GemmShape& shape, int most_algorithms) {
-  auto plan = std::make_unique<LtPlan>(shape);
-  REMUL_RETURN_IF_ERROR(plan->Describe());
-  REMUL_RETURN_IF_ERROR(plan->ChooseAlgorithms(handle, most_algorithms));
-  return plan;
+  const auto create =
+      [&](bool fused) -> absl::StatusOr<std::unique_ptr<GemmPlan>> {
+    auto plan = std::make_unique<LtPlan>(shape, fused);
+    REMUL_RETURN_IF_ERROR(plan->Describe());
+    REMUL_RETURN_IF_ERROR(plan->ChooseAlgorithms(handle, most_algorithms));
+    return plan;
+  };
+  // From fp8 to f32, cuBLASLt takes a bias of bf16 alone.
+  if (shape.bias && IsFp8(shape.types.a) && shape.types.d == DType::kF32)
+    return create(false);
+  auto plan = create(true);
+  // In any other type, an epilogue of its own would round a second time.
+  const bool separable =
+      (shape.bias || shape.activation != Activation::kNone) &&
+      shape.types.d == AccumulatorOf(shape.types.a);
+  if (plan.ok() || !separable) return plan;
+  return create(false);
 }
-
-// From fp8 to f32, cuBLASLt takes a bias of bf16 alone.
-LtPlan::LtPlan(const GemmShape& shape)
-    : shape_(shape),
-      fused_(!shape.bias || !IsFp8(shape.types.a) ||
-             shape.types.d != DType::kF32) {}
 
 absl::Status LtPlan::Describe() {
   REMUL_RETURN_IF_ERROR(

@@ -19,7 +19,7 @@ class LtPlan final : public GemmPlan {
   static absl::StatusOr<std::unique_ptr<GemmPlan>> Create(
       cublasLtHandle_t handle, const GemmShape& shape, int most_algorithms);
 
-  explicit LtPlan(const GemmShape& shape);
+  LtPlan(const GemmShape& shape, bool fused) : shape_(shape), fused_(fused) {}
 
   int algorithms() const override {
     return static_cast<int>(algorithms_.size());

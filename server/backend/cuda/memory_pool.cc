@@ -14,7 +14,8 @@ MemoryPool::~MemoryPool() {
   KeepSpares(0);
 }
 
-absl::Status MemoryPool::Open(int ordinal, int priority) {
+absl::Status MemoryPool::Open(int ordinal, int priority, bool pooled) {
+  if (!pooled) return absl::OkStatus();
   REMUL_RETURN_IF_ERROR(stream_.Open(priority));
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
@@ -69,6 +70,7 @@ void MemoryPool::SetLimit(int64_t bytes) {
     limit_ = bytes;
     KeepSpares(limit_ - taken_bytes_);
   }
+  if (pool_.get() == nullptr) return;
   uint64_t reserved = 0;
   cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrReservedMemCurrent,
                           &reserved);
@@ -80,12 +82,16 @@ void MemoryPool::FreeCached() {
     absl::MutexLock lock(&mutex_);
     KeepSpares(0);
   }
-  TrimPool(0);
+  if (pool_.get() != nullptr) TrimPool(0);
 }
 
 void MemoryPool::KeepSpares(int64_t bytes) {
   while (!spares_.empty() && spare_bytes_ > bytes) {
-    cudaFreeAsync(spares_.front().data, stream_.get());
+    if (pool_.get() != nullptr) {
+      cudaFreeAsync(spares_.front().data, stream_.get());
+    } else {
+      cudaFree(spares_.front().data);
+    }
     spare_bytes_ -= spares_.front().bytes;
     spares_.erase(spares_.begin());
   }
@@ -93,6 +99,10 @@ void MemoryPool::KeepSpares(int64_t bytes) {
 
 absl::StatusOr<std::byte*> MemoryPool::TakeFromPool(int64_t bytes) {
   void* data = nullptr;
+  if (pool_.get() == nullptr) {
+    REMUL_RETURN_IF_ERROR(Check(cudaMalloc(&data, bytes), "allocate memory"));
+    return static_cast<std::byte*>(data);
+  }
   REMUL_RETURN_IF_ERROR(
       Check(cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream_.get()),
             "allocate memory"));

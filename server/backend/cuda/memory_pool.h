@@ -19,7 +19,9 @@ class MemoryPool {
  public:
   ~MemoryPool();
 
-  absl::Status Open(int ordinal, int priority);
+  // Unless it is `pooled`, blocks come from the driver one by one, and freeing
+  // one may wait for all the GPU's work.
+  absl::Status Open(int ordinal, int priority, bool pooled);
 
   absl::StatusOr<std::byte*> Take(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
   // No work may still use the block.
@@ -43,6 +45,7 @@ class MemoryPool {
 
   // It only orders the pool, so waiting for it takes no time.
   MarkedStream stream_;
+  // Null unless it is pooled.
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   absl::Mutex mutex_;
   // The last blocks given, oldest first. A loop asks for the same sizes again,

@@ -18,6 +18,7 @@
 #include "server/transport/grpc/call_state.h"
 #include "server/transport/grpc/execute_queue.h"
 #include "server/transport/grpc/stream_calls.h"
+#include "server/transport/grpc/tls_credentials.h"
 
 namespace remul::server {
 namespace {
@@ -117,18 +118,6 @@ class GemmHandlers final : public Handlers {
                                 [this](void* /*null*/) { released_.Notify(); }};
 };
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(
-    const std::optional<Tls>& tls) {
-  if (!tls) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(
-      tls->client_authorities.empty()
-          ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-          : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = tls->client_authorities;
-  options.pem_key_cert_pairs.push_back({tls->key, tls->certificate_chain});
-  return grpc::SslServerCredentials(options);
-}
-
 class Transport final : public GrpcTransport {
  public:
   Transport(Service& service, std::unique_ptr<Acceptor> acceptor)
@@ -163,7 +152,8 @@ class Transport final : public GrpcTransport {
     grpc::ServerBuilder builder;
     intake_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        Credentials(tls));
+        tls ? tls_.emplace(*tls).ForServer()
+            : grpc::InsecureServerCredentials());
     builder.RegisterService(&handlers_);
     std::unique_ptr<grpc::ServerCompletionQueue> queue =
         builder.AddCompletionQueue();
@@ -201,6 +191,9 @@ class Transport final : public GrpcTransport {
   }
 
   int port() const override { return acceptor_->port(); }
+  void SetTls(const Tls& tls) override {
+    if (tls_) tls_->Replace(tls);
+  }
   void DropRevoked() override { acceptor_->DropRevoked(); }
 
   void SetServing(bool serving) override {
@@ -215,6 +208,7 @@ class Transport final : public GrpcTransport {
   Service& service_;
   const std::unique_ptr<Acceptor> acceptor_;
   GemmHandlers handlers_;
+  std::optional<TlsCredentials> tls_;
   std::unique_ptr<Intake> intake_;
   std::unique_ptr<grpc::Server> server_;
   // After the server, which its last events use.

@@ -38,6 +38,9 @@ class GrpcTransport {
   virtual int port() const = 0;
   // What health checks are told. At first, false.
   virtual void SetServing(bool serving) = 0;
+  // For new connections. It turns neither TLS nor client certificates on or
+  // off.
+  virtual void SetTls(const Tls& tls) = 0;
   // Due after tokens have been revoked.
   virtual void DropRevoked() = 0;
 };

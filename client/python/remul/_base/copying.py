@@ -1,17 +1,17 @@
 """Copies between arrays of any layout and type: in parts, and on several threads."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from remul._base.arrays import Array, DType, Shape
+from remul._base.cgroup import usable_cores
 from remul._base.progress import Meter
 from remul._base.threads import Pool
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 
 # Below this, waking threads costs more than they save.
 _PARALLEL_BYTES = 4 << 20
