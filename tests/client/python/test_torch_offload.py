@@ -121,7 +121,7 @@ def test_layers_that_do_more_stay_on_the_host(client):
 
 def test_misuse(client):
     layer = offload(nn.Linear(3, 2), client)
-    with pytest.warns(UserWarning, match="offloaded layers do not train"):
+    with pytest.raises(RuntimeError, match="for inference"):
         layer(torch.ones(3, requires_grad=True)).sum().backward()
     with pytest.raises(TypeError, match=r"\.to\(torch.float32\)"):
         layer(torch.ones(3).double())
@@ -242,7 +242,7 @@ def test_load_state_dict(client, name):
     model, other = (offload(seeded_model(0), client, name=name) for _ in range(2))
     model.load_state_dict(model.state_dict())
     assert_equal(model(IDS), old(IDS))
-    assert (model[2].weight.stored.name is None) == (name is None)
+    assert (model[2].weight.name is None) == (name is None)
 
     state = {key: value.double() for key, value in new.state_dict().items() if key != "2.weight"}
     keys = model.load_state_dict(state | {"2.more": IDS}, strict=False)
@@ -286,7 +286,7 @@ def test_frozen_layers_go_and_pass_gradients_on(client, dtype):
     host[1].requires_grad_(False).weight.mul_(1 + 2j if dtype.is_complex else 1)
     model = copy.deepcopy(host)
     with warnings.catch_warnings(action="error"):
-        offload(offload(model, client), client)
+        offload(offload(model, client, keep_trainable=True), client)
         assert on_host(model).keys() == {"0.weight", "0.bias", "2.weight", "2.bias"}
         for shape in (2,), (2, 3, 2):
             x = torch.randint(-2, 3, shape).to(dtype)
@@ -307,11 +307,61 @@ def test_autocast(client, dtype):
         assert_equal(*(torch.autograd.grad(each.sum(), x) for each in (found, expected)))
 
 
+def test_a_partly_frozen_model_goes_whole_unless_asked(client):
+    host = whole_weights(nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 2)))
+    host[0].requires_grad_(False)
+    host[1].weight.requires_grad_(False)  # Its bias alone trains.
+    model, x = offload(copy.deepcopy(host), client), torch.ones(2)
+    assert not list(model.parameters())
+    assert model(x).numpy().tolist() == host(x).tolist()
+    with pytest.raises(RuntimeError, match="keep_trainable=True"):
+        model(x.requires_grad_()).sum().backward()
+
+
+@pytest.mark.parametrize("name", [None, "m"])
+def test_weights_are_remote_tensors_also_in_forward_and_hooks(client, name):
+    host, x = whole_weights(nn.Linear(3, 2)), np.ones((4, 3), np.float32)
+    values, seen = host.weight.detach().numpy(), []
+
+    class Model(nn.Sequential):
+        def forward(self, input):
+            seen.append(self[0].weight)
+            return self[0](input)
+
+    model = offload(Model(copy.deepcopy(host)), client, name=name)
+    model[0].register_forward_hook(lambda layer, *_: seen.append(layer.weight))
+    model(as_tensor(x))
+    assert len(seen) == 2
+    assert isinstance(model[0].bias, remul.RemoteTensor)
+    for weight in model[0].weight, *seen:
+        assert isinstance(weight, remul.RemoteTensor)
+        assert weight.dtype == np.float32
+        np.testing.assert_array_equal(weight.snapshot().numpy(timeout=30), values)
+        for product in x @ weight.T, client.matmul(x, weight.T):
+            np.testing.assert_array_equal(product, x @ values.T, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*a copy stays on the host")
+def test_assigning_a_weight(client):
+    layer = offload(nn.Linear(2, 2).requires_grad_(False), client, torch_weights=True)
+    x = torch.tensor([1.0, 10.0], requires_grad=True)
+    layer.weight, layer.bias = client.put(np.eye(2, dtype=np.float32), "w"), None
+    assert layer.bias is None
+    assert (before := layer(x)).tolist() == (layer.weight @ x).tolist() == [1, 10]
+    client.put(np.float32([[1, 2], [3, 4]]), "w")
+    assert layer(x).tolist() == (layer.weight @ x).tolist() == [21, 43]
+    assert torch.autograd.grad(before.sum(), x)[0].tolist() == [1, 1]
+    layer.weight, layer.bias = layer.weight.T, nn.Parameter(torch.ones(2))
+    assert layer(x).tolist() == [32, 43]
+    assert layer.state_dict().keys() == {"weight", "bias"}
+
+
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 def test_code_that_reads_a_weight(client, mode):
     host = whole_weights(nn.Linear(3, 3)).requires_grad_(False)
-    layer, x = offload(copy.deepcopy(host), client), torch.randint(-2, 3, (2, 3)).float()
-    weight = layer.weight
+    layer = offload(copy.deepcopy(host), client, torch_weights=True)
+    weight, x = layer.weight, torch.randint(-2, 3, (2, 3)).float()
+    assert isinstance(weight.stored, remul.RemoteTensor)
     assert (weight.shape, weight.dtype, weight.device) == ((3, 3), x.dtype, x.device)
     assert_equal(as_tensor(client.matmul(x, weight.T)), x @ host.weight.T)
     assert weight.numpy().tolist() == weight.tolist() == host.weight.tolist()

@@ -14,6 +14,7 @@ import peft
 import torch
 import transformers
 
+import remul
 from remul.torch import offload, on_host
 
 SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "intermediate_size": 64}
@@ -88,12 +89,20 @@ def test_lora_trains_over_a_shared_base(client, kind):
         warnings.filterwarnings("error", ".*(offload|on the host)")
         first = offload(with_lora(tiny(kind)), client, name="base")
         second = with_lora(offload(tiny(kind, "meta").requires_grad_(False), client, name="base"))
-        for model in first, second:
+        third = with_lora(offload(tiny(kind), client))
+        for model in first, second, third:
             assert losses(model) == pytest.approx(expected, rel=1e-5)
             assert not [path for path in on_host(model) if "base_layer" in path]
     assert not [each.name for each in client.list() if "lora" in each.name]
     with pytest.raises(TypeError, match="offload the frozen model first"):
         offload(with_lora(tiny(kind, "meta")), client, name="base")
+
+
+def test_peft_cannot_train_offloaded_biases(client):
+    config = peft.LoraConfig(target_modules="all-linear", fan_in_fan_out=True, bias="all")
+    model = peft.get_peft_model(offload(tiny("gpt2"), client), config)
+    with pytest.raises(RuntimeError, match="would get no gradient"):
+        losses(model)
 
 
 def test_an_adapter_for_inference_is_not_shared(client):
@@ -119,6 +128,9 @@ def test_mamba_reads_a_weight_itself(client):
     read = {path for path, reason in on_host(model).items() if "reads it itself" in reason}
     assert "backbone.layers.0.mixer.dt_proj.weight" in read
     assert all(".dt_proj." in path for path in read)
+    assert isinstance(model.backbone.layers[0].mixer.dt_proj.weight, remul.RemoteTensor)
+    options = {"max_new_tokens": 3, "do_sample": False}
+    assert torch.equal(model.generate(IDS, **options), tiny("mamba").generate(IDS, **options))
 
 
 def test_mixtral_is_mostly_not_linear_layers(client):

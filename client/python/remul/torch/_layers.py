@@ -1,32 +1,78 @@
 """Layers whose weights live on the server."""
 
-import warnings
+import dataclasses
+import sys
+import weakref
 from typing import Any
 
 import numpy as np
 import torch
 
+from remul.client import Client
 from remul.tensor import RemoteTensor
-from remul.torch._stored_weight import StoredWeight
+from remul.torch._stored_weight import Slot, StoredWeight
 from remul.torch._tensors import as_tensor, check
 
 # Few enough copies for one packet of the local lane.
 _ROWS_A_CALL = 256
+# Packages whose code takes any layer's weight for a torch tensor. The second has the models that
+# transformers loads with trust_remote_code.
+_TORCH_READERS = "transformers", "transformers_modules", "peft"
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The arguments of the call that offloaded a layer."""
+
+    model: weakref.ref[torch.nn.Module]
+    client: Client
+    device: int
+    keep_trainable: bool
 
 
 class Offloaded(torch.nn.Module):
-    """Comes before a layer's own class, by which libraries such as PEFT still know it."""
+    """Comes before a layer's own class, by which libraries such as PEFT still know it.
 
-    weight: StoredWeight
-    # Whether the weight required a gradient when it was offloaded.
-    was_trainable: bool
+    No one object can be both a RemoteTensor and a torch tensor, as they differ in `dtype`,
+    `transpose` and `@`. So `weight` and `bias` are the one that the reading code expects.
+    """
 
-    def stored_weights(self) -> dict[str, StoredWeight]:
-        return {name: each for name, each in vars(self).items() if isinstance(each, StoredWeight)}
+    origin: Origin
+    stored_weights: dict[str, StoredWeight]
+    # Whether all code reads torch tensors.
+    torch_weights = False
+    # Whether the weight or the bias required a gradient when it was stored.
+    was_trainable = False
+
+    def __getattr__(self, name: str) -> Any:
+        if (weight := vars(self).get("stored_weights", {}).get(name)) is None:
+            return super().__getattr__(name)
+        reader = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        return weight if self.torch_weights or reader in _TORCH_READERS else weight.stored
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("weight", "bias"):
+            super().__setattr__(name, value)
+        elif name == "bias" and value is None:
+            self.stored_weights.pop(name, None)
+            self._parameters[name] = None
+        elif isinstance(value, StoredWeight) and value.is_whole:
+            self.stored_weights[name] = value
+        else:
+            client, device = self.origin.client, self.origin.device
+            stored = value if isinstance(value, RemoteTensor) else client.put(value, device=device)
+            self.stored_weights[name] = StoredWeight.of(Slot(client, device, name, stored))
+            self.was_trainable |= getattr(value, "requires_grad", False)
+
+    def is_frozen(self) -> bool:
+        """PEFT freezes the model that it adapts, but cannot reach weights that have left it."""
+        configs = getattr(self.origin.model(), "peft_config", {}).values()
+        biases = {getattr(each, "bias", "none") for each in configs}
+        return not self.was_trainable or biases == {"none"}
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         """Fetches the weights, so that a checkpoint is whole."""
-        for name, weight in self.stored_weights().items():
+        for name, weight in self.stored_weights.items():
             destination[prefix + name] = weight.fetch()
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
@@ -41,7 +87,7 @@ class Offloaded(torch.nn.Module):
         errors: list[str],
     ) -> None:
         super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)
-        for name, weight in self.stored_weights().items():
+        for name, weight in self.stored_weights.items():
             key = prefix + name
             if key in unexpected:
                 unexpected.remove(key)
@@ -68,20 +114,18 @@ def offloaded_class(kind: type[Offloaded], original: type) -> type:
 
 
 class OffloadedLinear(Offloaded):
-    bias: StoredWeight | None
-
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        dtype = self.weight.dtype
-        is_cast = torch.is_autocast_enabled("cpu") and _autocast_takes(self.weight)
+        weight = self.stored_weights["weight"]
+        is_cast = torch.is_autocast_enabled("cpu") and _autocast_takes(weight)
         if is_cast and _autocast_takes(input):
-            input = input.to(dtype)
-        check("the input", input, dtype)
+            input = input.to(weight.dtype)
+        check("the input", input, weight.dtype)
         output = _Product.apply(input, self)
         return output.to(torch.get_autocast_dtype("cpu")) if is_cast else output
 
     def matrix(self) -> RemoteTensor:
         """Returns the weight as inputs by outputs."""
-        return self.weight.stored.T
+        return self.stored_weights["weight"].stored.T
 
 
 class OffloadedConv1D(OffloadedLinear):
@@ -89,7 +133,7 @@ class OffloadedConv1D(OffloadedLinear):
         return super().forward(x)
 
     def matrix(self) -> RemoteTensor:
-        return self.weight.stored
+        return self.stored_weights["weight"].stored
 
 
 def _autocast_takes(tensor: object) -> bool:
@@ -102,22 +146,24 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, layer: OffloadedLinear) -> torch.Tensor:
-        ctx.slot, ctx.matrix = layer.weight.slot, layer.matrix()
-        ctx.was_trainable = layer.was_trainable
-        bias = None if layer.bias is None else layer.bias.stored
+        ctx.slot, ctx.matrix = layer.stored_weights["weight"].slot, layer.matrix()
+        ctx.is_frozen = ctx.needs_input_grad[0] and layer.is_frozen()
+        bias = layer.stored_weights["bias"].stored if "bias" in layer.stored_weights else None
         with ctx.slot.in_use():
+            if ctx.is_frozen and ctx.matrix._follows:  # Both passes must see one generation.
+                ctx.matrix = ctx.matrix.snapshot()
             return as_tensor(ctx.slot.client.matmul(x, ctx.matrix, bias=bias))
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
+        if not ctx.is_frozen:
+            raise RuntimeError(
+                "an offloaded layer is for inference, and its weights would get no gradient; "
+                "freeze it before offload, with requires_grad_(False), or leave it on the host, "
+                "with keep_trainable=True, or train with remul.torch.matmul"
+            )
         if torch.is_grad_enabled():
             raise RuntimeError("an offloaded layer has first derivatives only")
-        if ctx.was_trainable:
-            warnings.warn(
-                "offloaded layers do not train, although theirs were trainable weights; freeze "
-                "them before offload, with requires_grad_(False), and the others stay to train",
-                stacklevel=1,
-            )
         with ctx.slot.in_use():
             return as_tensor(ctx.slot.client.matmul(grad, ctx.matrix, adjoint_b=True)), None
 
@@ -127,12 +173,13 @@ class OffloadedEmbedding(Offloaded):
         if input.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"the indices are {input.dtype}; cast them with .long()")
         wanted, places = np.unique(input.numpy(), return_inverse=True)
-        count, width = self.weight.shape
+        slot = self.stored_weights["weight"].slot
+        count, width = slot.stored.shape
         if outside := wanted[(wanted < 0) | (wanted >= count)].tolist():
             raise IndexError(f"index {outside[0]} is outside the embedding's {count} rows")
-        with self.weight.slot.in_use() as stored:
+        with slot.in_use() as stored:
             table = np.empty((len(wanted), width), stored.dtype)
             for start in range(0, len(wanted), _ROWS_A_CALL):
-                part, chain = slice(start, start + _ROWS_A_CALL), self.weight.slot.client.chain()
+                part, chain = slice(start, start + _ROWS_A_CALL), slot.client.chain()
                 table[part] = chain.run(*(chain.copy(stored[row]) for row in wanted[part].tolist()))
         return as_tensor(table[places.ravel()].reshape(*input.shape, width))

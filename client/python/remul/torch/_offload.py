@@ -1,6 +1,7 @@
 """Moves a model's weights to the server, or finds them there."""
 
 import warnings
+import weakref
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ import torch
 from remul.client import Client
 from remul.errors import FailedPrecondition, InvalidArgument, NotFound
 from remul.tensor import RemoteTensor
-from remul.torch._layers import Offloaded, offloaded_class
+from remul.torch._layers import Offloaded, Origin, offloaded_class
 from remul.torch._placement import Placement, complaint
 from remul.torch._sharing import Entry, SharedModel, prefix_of
 from remul.torch._stored_weight import Slot, StoredWeight
@@ -18,17 +19,30 @@ from remul.torch._tensors import as_tensor, check, identity
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
-def offload(model: _Model, client: Client, *, device: int = 0, name: str | None = None) -> _Model:
+def offload(
+    model: _Model,
+    client: Client,
+    *,
+    device: int = 0,
+    name: str | None = None,
+    keep_trainable: bool = False,
+    torch_weights: bool = False,
+) -> _Model:
     """Moves the weights of a model's linear layers to the server. Returns `model`.
 
     It changes each `torch.nn.Linear` and transformers' `Conv1D` in place, and each
-    `torch.nn.Embedding` that is tied to one. If some are frozen, the others stay to be trained.
-    It warns if most weights stay, and `on_host` tells why. If it fails, the model is as it was.
+    `torch.nn.Embedding` that is tied to one. It warns if most weights stay, and `on_host` tells
+    why. If it fails, the model is as it was.
 
     Args:
         device: The index of the server's device that holds the weights.
         name: Workers that give one name share one copy, which outlives them. Tensors on the
             meta device take the values that are stored or preloaded under it.
+        keep_trainable: Leaves the layers that require gradients on the host, as it always does
+            for a model with PEFT's adapters.
+        torch_weights: Makes `layer.weight` and `layer.bias` read-only torch tensors, for a model
+            whose code computes with them. Else they are RemoteTensors, except to the code of
+            transformers and PEFT.
 
     Raises:
         remul.FailedPrecondition: The name holds other weights.
@@ -39,7 +53,7 @@ def offload(model: _Model, client: Client, *, device: int = 0, name: str | None 
     """
     prefix = None if name is None else prefix_of(name)
     _check_earlier_calls(model, prefix)
-    placement = Placement(model)
+    placement = Placement(model, keep_trainable=keep_trainable)
     layers = list(placement.layers())
     leaving = {layer for layer, _ in layers}
     staying = {
@@ -65,13 +79,19 @@ def offload(model: _Model, client: Client, *, device: int = 0, name: str | None 
         for key, entry in entries.items()
         if entry.is_offloaded
     }
+    origin = Origin(weakref.ref(model), client, device, keep_trainable)
     for layer, kind in layers:
-        layer.was_trainable = layer.weight.requires_grad
-        for key, parameter in list(layer.named_parameters(recurse=False, remove_duplicate=False)):
+        own = dict(layer.named_parameters(recurse=False, remove_duplicate=False))
+        layer.origin = origin
+        layer.was_trainable = any(each.requires_grad for each in own.values())
+        layer.stored_weights = {key: weights[identity(each)] for key, each in own.items()}
+        for key in own:
             delattr(layer, key)
-            setattr(layer, key, weights[identity(parameter)])
         # Unlike a new module, this keeps its hooks and all its parents.
         layer.__class__ = offloaded_class(kind, type(layer))
+    for module in model.modules():
+        if torch_weights and isinstance(module, Offloaded):
+            module.torch_weights = True
     for place, same in staying.items():
         if same in weights:
             weights[same].slot.tie(*place)
@@ -83,7 +103,7 @@ def offload(model: _Model, client: Client, *, device: int = 0, name: str | None 
 
 def _check_earlier_calls(model: torch.nn.Module, prefix: str | None) -> None:
     for module in model.modules():
-        for weight in module.stored_weights().values() if isinstance(module, Offloaded) else ():
+        for weight in module.stored_weights.values() if isinstance(module, Offloaded) else ():
             try:
                 weight.stored.snapshot()
             except (NotFound, FailedPrecondition) as error:  # The second is from a closed client.

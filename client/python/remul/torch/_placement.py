@@ -8,14 +8,14 @@ import torch
 from remul.torch._layers import Offloaded, OffloadedConv1D, OffloadedEmbedding, OffloadedLinear
 from remul.torch._tensors import identity
 
-_TRAINS = "it trains, beside frozen layers"
+_TRAINS = "it is to be trained"
 _ADAPTER = "it is part of an adapter"
 
 
 class Placement:
     """Decides for each module that is not offloaded yet."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, *, keep_trainable: bool = False) -> None:
         self._model = model
         modules = list(model.modules())
         self._adapters = {part for each in modules for part in _adapter_parts(each)}
@@ -26,11 +26,11 @@ class Placement:
             if isinstance(each, torch.nn.TransformerEncoderLayer | torch.nn.MultiheadAttention)
             for child in each.children()
         }
-        # A model that nobody has frozen is taken to be for inference.
-        self._partly_frozen = any(
-            not (each.was_trainable if isinstance(each, Offloaded) else _has_trainable(each))
-            for each in modules
-            if _kind(each) in (OffloadedLinear, OffloadedConv1D)
+        # Models for inference require gradients too, by default, so that alone tells nothing.
+        self._trains = (
+            keep_trainable
+            or bool(self._adapters)
+            or any(each.origin.keep_trainable for each in modules if isinstance(each, Offloaded))
         )
         self._matrices = {
             identity(each.weight)
@@ -46,7 +46,7 @@ class Placement:
 
     def is_private(self, module: torch.nn.Module, tensor: torch.Tensor) -> bool:
         """Whether a tensor of `module` is this worker's own, and no part of a shared model."""
-        return module in self._adapters or (self._partly_frozen and tensor.requires_grad)
+        return module in self._adapters or (self._trains and tensor.requires_grad)
 
     def reason(self, module: torch.nn.Module) -> str:
         """Returns why a module's own parameters stay, or "" if they need not."""
@@ -54,7 +54,7 @@ class Placement:
         own = dict(module.named_parameters(recurse=False))
         if module in self._adapters:
             return _ADAPTER
-        if self._partly_frozen and _has_trainable(module):
+        if self._trains and _has_trainable(module):
             return _TRAINS
         if kind is None:
             return f"{name} is not a linear layer"
@@ -107,9 +107,7 @@ def on_host(model: torch.nn.Module, /) -> dict[str, str]:
     """Returns the reason for each of a model's parameters that is on the host, by its name."""
     reasons = {path: reason for path, _, reason in _staying(model)}
     for path, module in model.named_modules():
-        for name, weight in (
-            module.stored_weights().items() if isinstance(module, Offloaded) else ()
-        ):
+        for name, weight in module.stored_weights.items() if isinstance(module, Offloaded) else ():
             if weight.slot.host_copy is not None:
                 reasons[f"{path}.{name}".lstrip(".")] = "the model's code reads it itself"
     return reasons
@@ -125,7 +123,7 @@ def complaint(model: torch.nn.Module) -> str:
         weight.slot: weight.numel()
         for module in model.modules()
         if isinstance(module, Offloaded)
-        for weight in module.stored_weights().values()
+        for weight in module.stored_weights.values()
     }
     total = staying.total() + sum(stored.values())
     if 2 * staying.total() <= total:

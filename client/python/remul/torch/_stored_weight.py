@@ -1,4 +1,4 @@
-"""What a model's own code finds in place of an offloaded weight."""
+"""An offloaded weight, and the torch tensor that stands for it in a model's code."""
 
 import contextlib
 import warnings
@@ -51,7 +51,7 @@ class Slot:
             return as_tensor(stored)
 
     def on_host(self) -> torch.Tensor:
-        if self.host_copy is None:
+        if self.host_copy is None or self.stored._follows:  # A name may hold new values.
             with torch.inference_mode(False):
                 self.host_copy = self.fetch()
             if self.host_copy.ndim > 1:
@@ -73,6 +73,10 @@ class Slot:
             tied.detach().copy_(values)
 
 
+def _whole(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor
+
+
 class StoredWeight(torch.Tensor):
     """A read-only tensor, or a view of one, whose values are on the server.
 
@@ -88,7 +92,7 @@ class StoredWeight(torch.Tensor):
     @classmethod
     def of(cls, slot: Slot) -> Self:
         like = torch.empty(slot.stored.shape, dtype=torch_type(slot.stored.dtype), device="meta")
-        return cls._view(slot, like, lambda whole: whole)
+        return cls._view(slot, like, _whole)
 
     @classmethod
     def _view(
@@ -110,6 +114,10 @@ class StoredWeight(torch.Tensor):
     def stored(self) -> RemoteTensor:
         """The whole weight, also of a view."""
         return self.slot.stored
+
+    @property
+    def is_whole(self) -> bool:
+        return self._select is _whole
 
     def fetch(self) -> torch.Tensor:
         """Returns the values as a plain tensor."""
