@@ -1,11 +1,13 @@
 # What `cmake --install` and the .deb hold.
 
-install(TARGETS remuld remul-load remul_blas remul_blas_client
+# The images hold this component alone.
+install(TARGETS remuld RUNTIME DESTINATION bin COMPONENT daemon)
+install(TARGETS remul-load remul_blas remul_blas_client
   RUNTIME DESTINATION bin
   LIBRARY DESTINATION lib)
 if(TARGET remul_cuda)
   set_target_properties(remul_cuda PROPERTIES INSTALL_RPATH /usr/local/cuda/lib64)
-  install(TARGETS remul_cuda LIBRARY DESTINATION lib)
+  install(TARGETS remul_cuda LIBRARY DESTINATION lib COMPONENT daemon)
 endif()
 
 install(TARGETS remul_client remul_common remul_wire remul_proto remul_proto_grpc
