@@ -1,5 +1,5 @@
 add_library(remul_common STATIC
-  cgroup.cc cores.cc dtype.cc frame.cc layout.cc mapping.cc ring.cc strided_copy.cc thread_pool.cc)
+  cgroup.cc cores.cc dtype.cc frame.cc handle.cc layout.cc mapping.cc ring.cc strided_copy.cc thread_pool.cc)
 target_include_directories(remul_common PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(remul_common PUBLIC

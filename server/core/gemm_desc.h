@@ -46,6 +46,12 @@ class GemmDesc {
  public:
   // An error's message starts with the name of the Gemm field at fault.
   static absl::StatusOr<GemmDesc> Create(GemmSpec spec);
+  // A part of a checked product. `spec` is as spec() gives it, but for that
+  // part, whose result has the shape of `d`.
+  static GemmDesc OfPart(GemmSpec spec, const Layout& d) {
+    Layout packed = *Layout::Create(spec.output, d.shape());
+    return {std::move(spec), std::move(packed)};
+  }
 
   // a and b have D's batch axes, and the other layouts its whole shape. alpha
   // and beta are rounded to the type in which they are applied.

@@ -340,6 +340,10 @@ std::vector<Setting> SettingsOf(Flags& flags) {
       Choice("log-level", flags.log.level,
              {"debug", "info", "warning", "error"},
              "The least that is logged; debug has every call"),
+      Switch("no-bulk", server.bulk,
+             "Move large arrays by gRPC alone, without plain TCP connections "
+             "beside it",
+             /*when_on=*/false),
       Switch("no-merge", server.scheduler.merge, "Run each request by itself",
              /*when_on=*/false),
   };

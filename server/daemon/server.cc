@@ -78,8 +78,9 @@ absl::Status Server::ServeMetrics(const std::string& where) {
 }
 
 absl::Status Server::Listen(Address address, const ServerOptions& options) {
-  REMUL_ASSIGN_OR_RETURN(grpc_, GrpcTransport::Start(address.host, address.port,
-                                                     options.tls, *service_));
+  REMUL_ASSIGN_OR_RETURN(
+      grpc_, GrpcTransport::Start(address.host, address.port, options.tls,
+                                  options.bulk, *service_));
   address.port = grpc_->port();
   address_ = address.ToString();
   if (options.socket.empty()) {

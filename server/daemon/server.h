@@ -32,6 +32,8 @@ struct ServerOptions {
   // Allows a host other than loopback without TLS and authentication.
   bool insecure = false;
   std::optional<Tls> tls;
+  // Whether it takes bulk connections, unless it has TLS.
+  bool bulk = true;
   // With none, callers need no token.
   std::vector<TenantSpec> tenants;
   // Empty is a path that is private to the user and differs by port.

@@ -33,7 +33,12 @@ std::unique_ptr<Job> JobBuilder::Build() && {
 
 absl::StatusOr<PlacedOperand> JobBuilder::Place(const Layout& layout,
                                                 const Source& source) {
-  if (source.tensor != nullptr) return PlaceStored(layout, source.tensor);
+  if (source.tensor != nullptr) {
+    const auto other = substitutes_.find(source.tensor.get());
+    return other == substitutes_.end() || other->second.tensor == source.tensor
+               ? PlaceStored(layout, source.tensor)
+               : Place(layout, other->second);
+  }
   PlacedOperand placed{source.host.get(),
                        layout.dtype(),
                        Space::kHost,

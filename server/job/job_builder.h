@@ -49,14 +49,20 @@ class JobBuilder {
 
   // Gives memory on this device to a tensor that the job is to make.
   absl::Status Allocate(StoredTensor& tensor);
+  // Ops that read `stand_in` read `source` instead.
+  void Substitute(const StoredTensor& stand_in, Source source) {
+    substitutes_[&stand_in] = std::move(source);
+  }
   // Zeroes the padding of a tensor on this device, from `first_row` on. Due
   // after the last write to it, since a padded product leaves anything there.
   void ClearPadding(const StoredTensor& tensor, int64_t first_row = 0);
 
   // Each kind of op is lowered in lower_KIND.cc. A destination is host memory,
-  // or whole rows of a tensor that is being made.
+  // or a box within a tensor that is being made.
   absl::Status AddCopy(const View& from, const View& to);
   absl::Status AddGemm(OutputId output, const GemmTask& task, const View& d);
+  // What is left of a product once its plain `sums` are there.
+  absl::Status AddFinish(const GemmTask& task, const View& sums, const View& d);
   absl::Status AddTopK(const View& from, const TopKViews& to);
   // The same of a product that reads a and b, which then never exists whole.
   absl::Status AddTopK(OutputId output, const GemmTask& task,
@@ -101,6 +107,8 @@ class JobBuilder {
 
   // lower_matmul.cc. Adds the inputs that `task` reads to `operands`.
   absl::Status PlaceInputs(const GemmTask& task, PlacedOperands& operands);
+  // The same but for a and b.
+  absl::Status PlaceTerms(const GemmTask& task, PlacedOperands& operands);
   // Requires that the product reads a and b.
   static MatmulInputs InputsOf(const GemmSpec& spec,
                                const FoldedOperands& folded);
@@ -114,6 +122,7 @@ class JobBuilder {
   std::unique_ptr<Job> job_;
   // The tensors of messages that have been pinned, by their address there.
   absl::flat_hash_map<const char*, std::byte*> pinned_;
+  absl::flat_hash_map<const StoredTensor*, Source> substitutes_;
   // The addresses of the work's replicas.
   absl::flat_hash_map<const StoredTensor*, std::byte*> replicated_;
   // For each op, the length of the longest chain of those that it waits

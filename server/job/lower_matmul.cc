@@ -34,8 +34,38 @@ absl::Status JobBuilder::AddGemm(OutputId output, const GemmTask& task,
   return absl::OkStatus();
 }
 
+absl::Status JobBuilder::AddFinish(const GemmTask& task, const View& sums,
+                                   const View& d) {
+  PlacedOperands operands;
+  REMUL_ASSIGN_OR_RETURN(operands[kSums], Place(sums.layout, sums.source));
+  REMUL_ASSIGN_OR_RETURN(operands[kD], Place(d.layout, d.source));
+  REMUL_RETURN_IF_ERROR(PlaceTerms(task, operands));
+  const GemmSpec& spec = task.desc.spec();
+  auto [matrices, loops] = Fold(operands, d.layout.shape());
+  Append(Copy{matrices[kC], *matrices[kD], spec.beta, matrices[kBias],
+              spec.options.activation, std::move(loops),
+              Copy::Sums{*matrices[kSums], spec.alpha, matrices[kRowScale],
+                         matrices[kColScale]}},
+         operands);
+  return absl::OkStatus();
+}
+
 absl::Status JobBuilder::PlaceInputs(const GemmTask& task,
                                      PlacedOperands& operands) {
+  if (task.desc.reads_ab()) {
+    for (const auto& [from, to] : task.gathers) {
+      REMUL_RETURN_IF_ERROR(Allocate(*to.source.tensor));
+      REMUL_RETURN_IF_ERROR(AddCopy(from, to));
+      ClearPadding(*to.source.tensor);
+    }
+    REMUL_ASSIGN_OR_RETURN(operands[kA], Place(task.desc.spec().a, task.a));
+    REMUL_ASSIGN_OR_RETURN(operands[kB], Place(task.desc.spec().b, task.b));
+  }
+  return PlaceTerms(task, operands);
+}
+
+absl::Status JobBuilder::PlaceTerms(const GemmTask& task,
+                                    PlacedOperands& operands) {
   const GemmSpec& spec = task.desc.spec();
   const auto place = [&](Role role, const Layout& layout,
                          const Source& source) -> absl::Status {
@@ -43,13 +73,6 @@ absl::Status JobBuilder::PlaceInputs(const GemmTask& task,
     return absl::OkStatus();
   };
   if (task.desc.reads_ab()) {
-    for (const auto& [from, to] : task.gathers) {
-      REMUL_RETURN_IF_ERROR(Allocate(*to.source.tensor));
-      REMUL_RETURN_IF_ERROR(AddCopy(from, to));
-      ClearPadding(*to.source.tensor);
-    }
-    REMUL_RETURN_IF_ERROR(place(kA, spec.a, task.a));
-    REMUL_RETURN_IF_ERROR(place(kB, spec.b, task.b));
     if (spec.scale_a)
       REMUL_RETURN_IF_ERROR(place(kRowScale, *spec.scale_a, task.scale_a));
     if (spec.scale_b)

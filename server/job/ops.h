@@ -27,6 +27,7 @@ enum Role : uint8_t {
   kColScale,
   kValues,
   kIndices,
+  kSums,
   kRoles
 };
 
@@ -51,11 +52,19 @@ inline int64_t Repeats(const Loops& loops) {
 // What the stacks of a joined op's operands point into.
 using Stacks = std::shared_ptr<const std::array<Stack, kRoles>>;
 
-// to = activation(scale * from + bias), element by element. Without `from` and
-// `bias`, it writes zeros.
+// to = activation(sums + scale * from + bias), element by element. Without any
+// of the three, it writes zeros.
 struct Copy {
+  // alpha * row_scale * col_scale * values: a product whose k came in parts.
+  struct Sums {
+    MatrixBatch values;
+    Scalar alpha;
+    std::optional<MatrixBatch> row_scale;
+    std::optional<MatrixBatch> col_scale;
+  };
+
   bool changes_values() const {
-    return scale != 1.0 || bias || activation != Activation::kNone;
+    return scale != 1.0 || bias || activation != Activation::kNone || sums;
   }
 
   std::optional<MatrixBatch> from;
@@ -64,6 +73,7 @@ struct Copy {
   std::optional<MatrixBatch> bias;
   Activation activation = Activation::kNone;
   Loops loops;
+  std::optional<Sums> sums;
 };
 
 // activation(alpha * row_scale * col_scale * a @ b + beta * c + bias), wherever

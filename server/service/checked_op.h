@@ -17,7 +17,8 @@ struct CheckedOutput {
   // As the request says, or by default.
   bool IsInline() const {
     return message->inline_data() ||
-           (!region && tensor == nullptr && !message->has_inline_data());
+           (tensor == nullptr &&
+            message->destination_case() == v1::Output::DESTINATION_NOT_SET);
   }
 
   // The field of the op that it is.
@@ -25,7 +26,9 @@ struct CheckedOutput {
   const v1::Output* message;
   // Packed.
   Layout layout;
+  // Memory that is provided for it, or else the caller's array that gets it.
   std::optional<View> region;
+  std::optional<int> array;
   // Set if it is stored, or a later op reads it.
   std::shared_ptr<StoredTensor> tensor;
   int readers = 0;

@@ -70,6 +70,12 @@ absl::Status CheckRank(const v1::Layout& message, const Limits& limits) {
       message.shape_size(), limits.rank));
 }
 
+CallerArrays& Decoder::arrays() const {
+  // It refuses every index, and so never changes.
+  static auto* const kNone = new CallerArrays;
+  return has_arrays() ? *arrays_ : *kNone;
+}
+
 absl::StatusOr<NameEntry> Decoder::Resolve(const v1::StoredTensor& message) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
   NameEntry found;
@@ -145,6 +151,10 @@ absl::StatusOr<View> Decoder::Decode(const v1::Tensor& message,
       REMUL_RETURN_IF_ERROR(In("op_output", CheckKnown(message.op_output())));
       REMUL_ASSIGN_OR_RETURN(auto tensor,
                              In("op_output", outputs(message.op_output())));
+      return ViewOf(message, std::move(tensor));
+    }
+    case v1::Tensor::kArray: {
+      REMUL_ASSIGN_OR_RETURN(auto tensor, arrays().UseAsInput(message.array()));
       return ViewOf(message, std::move(tensor));
     }
     case v1::Tensor::kRegion: {

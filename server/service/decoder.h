@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "remul/v1/tensor.pb.h"
 #include "server/job/task.h"
+#include "server/service/caller_arrays.h"
 #include "server/store/store.h"
 
 namespace remul::server {
@@ -35,7 +36,13 @@ class Decoder {
       absl::FunctionRef<absl::StatusOr<std::shared_ptr<StoredTensor>>(
           const v1::OpOutput&)>;
 
-  Decoder(Store& store, Tenant tenant) : store_(store), tenant_(tenant) {}
+  // `arrays` are those of a streamed call.
+  Decoder(Store& store, Tenant tenant, CallerArrays* arrays = nullptr)
+      : store_(store), tenant_(tenant), arrays_(arrays) {}
+
+  Tenant tenant() const { return tenant_; }
+  bool has_arrays() const { return arrays_ != nullptr; }
+  CallerArrays& arrays() const;
 
   // The result has no name if the message gave a handle.
   absl::StatusOr<NameEntry> Resolve(const v1::StoredTensor& message);
@@ -66,6 +73,7 @@ class Decoder {
 
   Store& store_;
   const Tenant tenant_;
+  CallerArrays* const arrays_;
   absl::flat_hash_map<std::string_view, NameEntry> names_;
   absl::InlinedVector<const void*, 4> sources_;
 };

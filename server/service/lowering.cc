@@ -26,7 +26,8 @@ absl::Status LowerOp(std::span<const CheckedOp> ops, int index, Store& store,
                              response.NewInline({index, i}, output->layout));
     }
     if (output->tensor == nullptr) continue;
-    REMUL_RETURN_IF_ERROR(builder.Allocate(*output->tensor));
+    if (!output->tensor->allocated())
+      REMUL_RETURN_IF_ERROR(builder.Allocate(*output->tensor));
     copies[i] = std::exchange(targets[i],
                               View{output->layout, {.tensor = output->tensor}});
   }
@@ -43,15 +44,15 @@ absl::Status LowerOp(std::span<const CheckedOp> ops, int index, Store& store,
 
 }  // namespace
 
-absl::Status LowerOps(std::span<const CheckedOp> ops, Store& store,
+absl::Status LowerOps(std::span<const CheckedOp> ops, Range range, Store& store,
                       ResponseWriter& response, JobBuilder& builder) {
-  for (const CheckedOp& op : ops) {
+  for (const CheckedOp& op : ops.subspan(range.begin, range.size)) {
     for (const CheckedOp::Input& input : op.inputs) {
       if (input.view.source.tensor != nullptr)
         REMUL_RETURN_IF_ERROR(builder.HoldReplica(input.view.source.tensor));
     }
   }
-  for (int i = 0; i < std::ssize(ops); ++i) {
+  for (auto i = static_cast<int>(range.begin); i < range.end(); ++i) {
     const absl::Status status = LowerOp(ops, i, store, response, builder);
     if (status.ok()) continue;
     std::string op = absl::StrFormat("ops[%d].%s", i, ops[i].kind);

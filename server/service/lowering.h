@@ -23,8 +23,8 @@ struct Lowering {
   std::span<std::optional<View>> targets;
 };
 
-// Adds all of a request's ops to a job, and takes memory for their outputs.
-absl::Status LowerOps(std::span<const CheckedOp> ops, Store& store,
+// Adds a range of a request's ops to a job, and takes memory for their outputs.
+absl::Status LowerOps(std::span<const CheckedOp> ops, Range range, Store& store,
                       ResponseWriter& response, JobBuilder& builder);
 
 }  // namespace remul::server

@@ -51,6 +51,10 @@ absl::Status OpChecker::CheckOutput(CheckedOutput& output) {
   const Layout& layout = output.layout;
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
   if (message.has_store()) output.tensor = store_.NewTensor(layout);
+  if (message.has_array()) {
+    output.array = message.array();
+    return decoder_.arrays().UseAsOutput(message.array(), layout);
+  }
   if (!message.has_region()) return absl::OkStatus();
   if (!message.region().has_region())
     return absl::InvalidArgumentError(

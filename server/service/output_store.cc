@@ -27,7 +27,7 @@ void Describe(const NameEntry& entry, v1::TensorInfo& info) {
 }
 
 OutputStore::~OutputStore() {
-  for (const auto& [tensor, info] : unnamed_) {
+  for (const auto& [tensor, info, chosen] : unnamed_) {
     if (info->handle().empty()) continue;
     store_.leases.Remove<std::shared_ptr<StoredTensor>>(tenant_, info->handle())
         .IgnoreError();
@@ -50,7 +50,7 @@ absl::Status OutputStore::Add(const v1::Store& message,
             absl::StrCat("name is empty, so a lease must own the tensor, but ",
                          lease.message())};
   }
-  unnamed_.push_back({std::move(tensor), &info});
+  unnamed_.push_back({std::move(tensor), &info, message.handle()});
   return absl::OkStatus();
 }
 
@@ -64,6 +64,8 @@ absl::Status OutputStore::Add(const v1::Store& message,
 absl::Status OutputStore::AddNamed(const v1::Store& message, NameEntry entry,
                                    Info info) {
   REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  if (!message.handle().empty())
+    return absl::InvalidArgumentError("handle is only for an unnamed tensor");
   const std::chrono::milliseconds ttl(message.ttl_ms());
   if (ttl.count() < 0 || ttl > kLongestTtl) {
     return absl::InvalidArgumentError(
@@ -98,10 +100,11 @@ absl::Status OutputStore::CheckName(const std::string& name) {
 }
 
 absl::Status OutputStore::MakeHandles() {
-  for (const auto& [tensor, info] : unnamed_) {
+  for (const auto& [tensor, info, chosen] : unnamed_) {
     if (!info->handle().empty()) continue;
-    REMUL_ASSIGN_OR_RETURN(*info->mutable_handle(),
-                           store_.leases.Add(tenant_, lease_, tensor));
+    REMUL_ASSIGN_OR_RETURN(
+        *info->mutable_handle(),
+        store_.leases.Add(tenant_, lease_, tensor, {}, chosen));
     Describe({.tensor = tensor}, *info);
   }
   return absl::OkStatus();

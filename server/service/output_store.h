@@ -50,6 +50,7 @@ class OutputStore {
   struct Unnamed {
     std::shared_ptr<StoredTensor> tensor;
     v1::TensorInfo* info;
+    std::string chosen_handle;
   };
   using Info = std::variant<v1::TensorInfo*, v1::ProgramInfo*>;
   struct Named {

@@ -54,8 +54,9 @@ absl::Status Service::GetServerInfo(const CallContext& context,
     DescribeDevice(*heap, scheduler_.Stats(heap->index()), info);
     info.set_used_bytes(named ? heap->TensorBytes(tenant) : heap->Used());
   }
-  for (const char* feature : {"gemm", "copy", "gemm_backward", "top_k",
-                              "append", "streams", "local", "programs"})
+  for (const char* feature :
+       {"gemm", "copy", "gemm_backward", "top_k", "append", "streams", "local",
+        "programs", "execute_stream", "handles"})
     response.add_features(feature);
   if (scheduler_.merges()) response.add_features("merge");
   if (store_.heaps[0]->device().traits().algorithms > 1)

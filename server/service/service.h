@@ -18,6 +18,7 @@
 #include "server/service/prepared_calls.h"
 #include "server/service/serial_queues.h"
 #include "server/service/tenant_table.h"
+#include "server/service/transfer/ticket_table.h"
 #include "server/store/store.h"
 
 namespace remul::server {
@@ -45,6 +46,7 @@ class Service {
 
   TenantTable& tenants() { return tenants_; }
   CallLog& calls() { return calls_; }
+  const TicketTable& tickets() const { return tickets_; }
   const std::string& instance() const { return instance_; }
   absl::StatusOr<ConnectionSlot> ReserveConnection(Tenant tenant,
                                                    int64_t ring_bytes = 0);
@@ -86,6 +88,13 @@ class Service {
   // and `response` is on an arena.
   void ExecuteSerialized(const CallContext& context, std::string_view request,
                          v1::ExecuteResponse& response, Done done);
+
+  // execute_stream.cc. Unless it refuses the call, it fills in `tickets`, and
+  // calls `done` later.
+  absl::Status ExecuteStream(const CallContext& context,
+                             const v1::ExecuteStreamRequest& request,
+                             v1::Tickets& tickets,
+                             v1::ExecuteResponse& response, Done done);
 
   // server_info.cc
   absl::Status GetServerInfo(const CallContext& context,
@@ -174,6 +183,7 @@ class Service {
   TenantTable tenants_;
   CallLog calls_;
   PreparedCalls prepared_;
+  TicketTable tickets_;
   SerialQueues appends_;
   // For large copies, and for whatever else a device's thread has no time for.
   ThreadPool pool_;

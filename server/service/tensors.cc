@@ -32,7 +32,7 @@ absl::Status Service::StatTensor(const CallContext& context,
     REMUL_ASSIGN_OR_RETURN(
         *info.mutable_handle(),
         store_.leases.Add(tenant, context.Lease(request.lease()), found.tensor,
-                          std::move(counted)));
+                          std::move(counted), request.handle()));
   }
   return absl::OkStatus();
 }
@@ -57,6 +57,15 @@ absl::Status Service::DeleteTensor(const CallContext& context,
                                    v1::DeleteTensorResponse& /*response*/) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   const Tenant tenant = context.caller.tenant;
+  if (!request.handles().empty()) {
+    if (request.has_tensor())
+      return absl::InvalidArgumentError(
+          "handles leave no room for tensor; give one of the two");
+    for (const std::string& handle : request.handles())
+      store_.leases.Remove<std::shared_ptr<StoredTensor>>(tenant, handle)
+          .IgnoreError();
+    return absl::OkStatus();
+  }
   const v1::StoredTensor& key = request.tensor();
   if (key.has_name() && !key.has_if_layout()) {
     REMUL_RETURN_IF_ERROR(In("tensor", CheckKnown(key)));

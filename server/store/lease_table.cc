@@ -1,32 +1,12 @@
 #include "server/store/lease_table.h"
 
-#include <unistd.h>
-
-#include <array>
-#include <cstdlib>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "server/core/field.h"
 
 namespace remul::server {
-
-std::string NewHandle() {
-  constexpr size_t kBytes = 16;
-  // One system call serves as many handles as it can.
-  thread_local std::array<char, 256> entropy;
-  thread_local size_t left = 0;
-  if (left == 0) {
-    // It cannot fail on a kernel that has the call, and there is no safe
-    // substitute.
-    if (getentropy(entropy.data(), entropy.size()) != 0) std::abort();
-    left = entropy.size();
-  }
-  left -= kBytes;
-  return absl::BytesToHexString({&entropy[left], kBytes});
-}
 
 std::string LeaseTable::Open(const Caller& caller,
                              Budget::Reservation counted) {
@@ -69,10 +49,16 @@ absl::Status LeaseTable::Check(Tenant tenant, const std::string& lease) {
 
 absl::StatusOr<std::string> LeaseTable::Add(Tenant tenant,
                                             const std::string& lease, Item item,
-                                            Budget::Reservation counted) {
-  std::string handle = NewHandle();
+                                            Budget::Reservation counted,
+                                            const std::string& chosen) {
+  std::string handle = chosen.empty() ? NewHandle() : chosen;
   absl::MutexLock lock(&mutex_);
   REMUL_ASSIGN_OR_RETURN(Lease * owner, FindLease(tenant, lease));
+  if (!chosen.empty() && (!IsHandle(chosen) || entries_.contains(chosen))) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "handle is ", Quoted(chosen),
+        "; choose 32 new, random hexadecimal digits in lower case"));
+  }
   owner->handles.insert(handle);
   if (std::holds_alternative<std::shared_ptr<Upload>>(item))
     uploads_.insert(handle);

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/handle.h"
 #include "server/core/caller.h"
 #include "server/core/limits.h"
 #include "server/store/drop_observer.h"
@@ -19,9 +20,6 @@
 #include "server/store/upload.h"
 
 namespace remul::server {
-
-// 128 random bits as text.
-std::string NewHandle();
 
 // Leases, and the regions, unnamed tensors and uploads that they own. Another
 // tenant's handle is NOT_FOUND, like one that never was. An error's message
@@ -49,9 +47,11 @@ class LeaseTable {
   absl::Status Check(Tenant tenant, const std::string& lease)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Returns the item's new handle, which keeps `counted`.
+  // Returns the item's new handle, which keeps `counted`. It is `chosen`,
+  // unless that is empty.
   absl::StatusOr<std::string> Add(Tenant tenant, const std::string& lease,
-                                  Item item, Budget::Reservation counted = {})
+                                  Item item, Budget::Reservation counted = {},
+                                  const std::string& chosen = "")
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // T is one of Item's types.

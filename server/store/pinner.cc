@@ -44,9 +44,9 @@ absl::StatusOr<HostMemory> Pinner::MapRegion(Tenant tenant,
   return Pin(*std::move(counted), std::move(mapping));
 }
 
-absl::StatusOr<HostMemory> Pinner::Allocate(int64_t bytes) {
+absl::StatusOr<HostMemory> Pinner::Allocate(int64_t bytes, Tenant tenant) {
   REMUL_ASSIGN_OR_RETURN(Budget::Reservation counted,
-                         budget_.Reserve(account_, Tenant::kServer, bytes));
+                         budget_.Reserve(account_, tenant, bytes));
   REMUL_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Anonymous(bytes));
   return Pin(std::move(counted), std::move(mapping));
 }

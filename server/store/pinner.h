@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,6 +21,17 @@ namespace remul::server {
 // Host memory that devices can reach. Dropping the last copy never blocks: the
 // pages are unpinned and unmapped on another thread.
 struct HostMemory {
+  // A copy of `text`, which is not pinned.
+  static HostMemory Of(std::string text) {
+    const auto owner = std::make_shared<std::string>(std::move(text));
+    return {{owner, reinterpret_cast<std::byte*>(owner->data())},
+            std::ssize(*owner)};
+  }
+  // All but its first `bytes`.
+  HostMemory After(int64_t bytes) const {
+    return {{data, data.get() + bytes}, size - bytes};
+  }
+
   std::shared_ptr<std::byte> data;
   int64_t size = 0;
 };
@@ -34,7 +47,8 @@ class Pinner {
   // Maps a client's memfd. INVALID_ARGUMENT unless touching it is sure not to
   // fault.
   absl::StatusOr<HostMemory> MapRegion(Tenant tenant, const UniqueFd& fd);
-  absl::StatusOr<HostMemory> Allocate(int64_t bytes);
+  absl::StatusOr<HostMemory> Allocate(int64_t bytes,
+                                      Tenant tenant = Tenant::kServer);
 
  private:
   struct Pinned {

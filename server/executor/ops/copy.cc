@@ -17,7 +17,8 @@ double HostBytes(const MatrixBatch& matrices) {
 // For one turn of the loops, without the launch.
 double BusySeconds(const Copy& op, const DeviceTraits& traits) {
   const double writing = PassSeconds(op.to, traits);
-  const double reading = op.from ? PassSeconds(*op.from, traits) : 0;
+  const double reading = (op.from ? PassSeconds(*op.from, traits) : 0) +
+                         (op.sums ? PassSeconds(op.sums->values, traits) : 0);
   const bool crosses =
       op.from && op.from->space != op.to.space && !traits.is_host;
   return (crosses ? std::max(reading, writing) : reading + writing) +
@@ -47,13 +48,20 @@ class CopySteps final : public TiledSteps {
       return from.data == to.data ? absl::OkStatus()
                                   : Move(context.device, stream, from, to);
     // Every activation keeps 0 as it is.
-    if (!op_.from && !op_.bias) return Zero(context.device, stream, to);
-    return context.device.Combine(stream,
-                                  {.c = from,
-                                   .d = to,
-                                   .bias = PartOf(op_.bias, kBias, tile),
-                                   .beta = op_.scale,
-                                   .activation = op_.activation});
+    if (!op_.from && !op_.bias && !op_.sums)
+      return Zero(context.device, stream, to);
+    Combination all{.c = from,
+                    .d = to,
+                    .bias = PartOf(op_.bias, kBias, tile),
+                    .beta = op_.scale,
+                    .activation = op_.activation};
+    if (const auto& sums = op_.sums) {
+      all.sums = PartOf(sums->values, kSums, tile);
+      all.row_scale = PartOf(sums->row_scale, kRowScale, tile);
+      all.col_scale = PartOf(sums->col_scale, kColScale, tile);
+      all.alpha = sums->alpha;
+    }
+    return context.device.Combine(stream, all);
   }
 
   const Copy& op_;

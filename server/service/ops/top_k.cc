@@ -43,7 +43,7 @@ void FuseSelections(std::span<CheckedOp> ops) {
     CheckedOutput& scores =
         *ops[source.op_output().op()].outputs[source.op_output().output()];
     scores.fused = scores.gemm && scores.gemm->desc.reads_ab() &&
-                   scores.readers == 1 && !scores.region &&
+                   scores.readers == 1 && !scores.region && !scores.array &&
                    !scores.message->inline_data() &&
                    !scores.message->has_store() &&
                    op.inputs[0].view.layout == scores.layout;

@@ -17,6 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "common/bulk.h"
 #include "common/status_macros.h"
 
 namespace remul::server {
@@ -97,14 +98,15 @@ absl::StatusOr<std::unique_ptr<Acceptor>> Acceptor::Listen(
   return acceptor;
 }
 
-bool Acceptor::Watch(int fd, uint32_t events, uint64_t key) {
+bool Acceptor::Watch(int fd, uint32_t events, uint64_t key, int operation) {
   epoll_event event{.events = events, .data = {.u64 = key}};
-  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
+  return epoll_ctl(epoll_.get(), operation, fd, &event) == 0;
 }
 
-void Acceptor::Start(Handler handler) {
-  thread_ =
-      std::jthread([this, handler = std::move(handler)] { Serve(handler); });
+void Acceptor::Start(Handler handler, BulkServer* bulk) {
+  handler_ = std::move(handler);
+  bulk_ = bulk;
+  thread_ = std::jthread([this] { Serve(); });
 }
 
 void Acceptor::Stop() {
@@ -119,7 +121,7 @@ void Acceptor::HangUp() {
     shutdown(connection.fd.get(), SHUT_RDWR);
 }
 
-void Acceptor::Serve(const Handler& handler) {
+void Acceptor::Serve() {
   std::array<epoll_event, 64> events;
   while (true) {
     const int count =
@@ -128,16 +130,15 @@ void Acceptor::Serve(const Handler& handler) {
       const uint64_t key = events[i].data.u64;
       if (key == kStop) return;
       if (key < listeners_.size()) {
-        Accept(listeners_[key].get(), handler);
+        Accept(listeners_[key].get());
       } else {
-        absl::MutexLock lock(&mutex_);
-        Remove(key);
+        OnEvent(key);
       }
     }
   }
 }
 
-void Acceptor::Accept(int listener, const Handler& handler) {
+void Acceptor::Accept(int listener) {
   {
     absl::MutexLock lock(&mutex_);
     if (!unauthenticated_.empty() && DescriptorsAreScarce())
@@ -155,23 +156,40 @@ void Acceptor::Accept(int listener, const Handler& handler) {
   if (getnameinfo(address, size, host, sizeof(host), port, sizeof(port),
                   NI_NUMERICHOST | NI_NUMERICSERV) != 0)
     return;
-  const int copy = fcntl(fd.get(), F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) return;
   const uint64_t id = service_.calls().NewId();
-  if (!Watch(fd.get(), EPOLLRDHUP, id)) {
-    close(copy);
-    return;
-  }
+  // With either kind, the client speaks first.
+  if (!Watch(fd.get(), EPOLLIN, id)) return;
+  absl::MutexLock lock(&mutex_);
+  while (unauthenticated_.size() >= kMostUnauthenticated)
+    Remove(*unauthenticated_.begin());
+  const std::string peer = PeerKey(host, port);
+  connections_.emplace(
+      id, Connection{.fd = std::move(fd), .peer = peer, .listener = listener});
+  by_peer_[peer] = id;
+  unauthenticated_.insert(id);
+}
+
+void Acceptor::OnEvent(uint64_t id) {
+  std::optional<int> listener;
+  UniqueFd copy;
+  char first = 0;
   {
     absl::MutexLock lock(&mutex_);
-    while (unauthenticated_.size() >= kMostUnauthenticated)
-      Remove(*unauthenticated_.begin());
-    const std::string peer = PeerKey(host, port);
-    connections_.emplace(id, Connection{std::move(fd), peer});
-    by_peer_[peer] = id;
-    unauthenticated_.insert(id);
+    const auto found = connections_.find(id);
+    if (found == connections_.end()) return;
+    const int fd = found->second.fd.get();
+    listener = std::exchange(found->second.listener, std::nullopt);
+    if (listener && recv(fd, &first, 1, MSG_PEEK) == 1 &&
+        Watch(fd, EPOLLRDHUP, id, EPOLL_CTL_MOD))
+      copy = UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    if (!copy.valid()) return Remove(id);
   }
-  handler(listener, copy);
+  if (bulk_ == nullptr || first != kBulkPreface[0])
+    return handler_(*listener, copy.release());
+  bulk_->Add(std::move(copy), [this, id](Caller caller) {
+    absl::MutexLock lock(&mutex_);
+    return connections_.contains(id) && Admit(id, caller).ok();
+  });
 }
 
 void Acceptor::Remove(uint64_t id) {
@@ -192,14 +210,18 @@ absl::Status Acceptor::Admit(const std::string& peer, Caller& caller) {
   const auto found = by_peer_.find(key);
   if (found == by_peer_.end())
     return absl::UnavailableError("the connection has closed");
-  caller.connection = found->second;
-  Connection& connection = connections_.at(found->second);
+  return Admit(found->second, caller);
+}
+
+absl::Status Acceptor::Admit(uint64_t id, Caller& caller) {
+  caller.connection = id;
+  Connection& connection = connections_.at(id);
   if (connection.slot) return absl::OkStatus();
   REMUL_RETURN_IF_ERROR(CheckDescriptorsRemain());
   REMUL_ASSIGN_OR_RETURN(connection.slot,
                          service_.ReserveConnection(caller.tenant));
   connection.credential = caller.credential;
-  unauthenticated_.erase(found->second);
+  unauthenticated_.erase(id);
   return absl::OkStatus();
 }
 

@@ -1,6 +1,8 @@
 #ifndef REMUL_SERVER_TRANSPORT_GRPC_ACCEPTOR_H_
 #define REMUL_SERVER_TRANSPORT_GRPC_ACCEPTOR_H_
 
+#include <sys/epoll.h>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,6 +17,7 @@
 #include "absl/synchronization/mutex.h"
 #include "common/unique_fd.h"
 #include "server/service/service.h"
+#include "server/transport/bulk/bulk_server.h"
 #include "server/transport/descriptors.h"
 
 namespace remul::server {
@@ -32,7 +35,9 @@ class Acceptor {
   ~Acceptor() { Stop(); }
 
   int port() const { return port_; }
-  void Start(Handler handler);
+  // With `bulk`, which outlives the accepting, a connection goes to that or to
+  // `handler` by its first byte.
+  void Start(Handler handler, BulkServer* bulk);
   void Stop();
   // Breaks every connection, whatever it has left to send.
   void HangUp() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -46,18 +51,26 @@ class Acceptor {
 
  private:
   struct Connection {
-    // A copy of gRPC's descriptor, which shows when the connection ends.
+    // A copy of the descriptor that was handed on, which shows when the
+    // connection ends.
     UniqueFd fd;
     std::string peer;
     std::optional<Service::ConnectionSlot> slot;
     const Credential* credential = nullptr;
+    // The listener that it came by, until it has been handed on.
+    std::optional<int> listener;
   };
 
   explicit Acceptor(Service& service);
 
-  bool Watch(int fd, uint32_t events, uint64_t key);
-  void Serve(const Handler& handler);
-  void Accept(int listener, const Handler& handler) ABSL_LOCKS_EXCLUDED(mutex_);
+  bool Watch(int fd, uint32_t events, uint64_t key,
+             int operation = EPOLL_CTL_ADD);
+  void Serve();
+  void Accept(int listener) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Hands a new connection on. For any other, the event is its end.
+  void OnEvent(uint64_t id) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Admit(uint64_t id, Caller& caller)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Also breaks it, in case gRPC is still trying to write to it.
   void Remove(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -68,6 +81,8 @@ class Acceptor {
   std::vector<UniqueFd> listeners_;
   int port_ = 0;
   SocketAcceptor sockets_;
+  Handler handler_;
+  BulkServer* bulk_ = nullptr;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, Connection> connections_

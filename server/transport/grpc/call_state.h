@@ -35,8 +35,10 @@ class GrpcCall : public Reactor {
 
   // An error is due to End, and then nothing else.
   absl::Status Begin() { return incoming_.Begin(context_); }
-  void End(const absl::Status& status) {
-    this->Finish(incoming_.End(context_, status));
+  void End(const absl::Status& status) { this->Finish(Conclude(status)); }
+  // Instead of End, for a call that finishes as it writes.
+  grpc::Status Conclude(const absl::Status& status) {
+    return incoming_.End(context_, status);
   }
 
   const CallContext& context() const { return context_; }

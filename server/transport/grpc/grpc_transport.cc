@@ -16,6 +16,7 @@
 #include "grpcpp/health_check_service_interface.h"
 #include "remul/v1/gemm_service.grpc.pb.h"
 #include "server/transport/grpc/call_state.h"
+#include "server/transport/grpc/carry_call.h"
 #include "server/transport/grpc/execute_queue.h"
 #include "server/transport/grpc/stream_calls.h"
 #include "server/transport/grpc/tls_credentials.h"
@@ -26,8 +27,10 @@ namespace {
 constexpr int kWindowBytes = 4 * kMiB;
 
 using Rpc = v1::GemmService;
+using ExecuteMethods = Rpc::WithCallbackMethod_ExecuteStream<
+    Rpc::WithRawCallbackMethod_Carry<ExecuteQueue::Methods>>;
 using ProgramMethods = Rpc::WithCallbackMethod_StatProgram<
-    Rpc::WithCallbackMethod_ListPrograms<ExecuteQueue::Methods>>;
+    Rpc::WithCallbackMethod_ListPrograms<ExecuteMethods>>;
 using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
     Rpc::WithCallbackMethod_OpenLease<Rpc::WithCallbackMethod_CloseLease<
         Rpc::WithCallbackMethod_StatTensor<Rpc::WithCallbackMethod_ListTensors<
@@ -44,8 +47,8 @@ using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
 // unanswered. So they are noexcept, and a lack of memory ends the process.
 class GemmHandlers final : public Handlers {
  public:
-  GemmHandlers(server::Service& service, Acceptor& acceptor)
-      : service_(service), acceptor_(acceptor) {}
+  GemmHandlers(server::Service& service, Acceptor& acceptor, bool bulk)
+      : service_(service), acceptor_(acceptor), bulk_(bulk) {}
 
   // Waits until gRPC holds none of the store's memory.
   ~GemmHandlers() override {
@@ -78,6 +81,18 @@ class GemmHandlers final : public Handlers {
       grpc::CallbackServerContext* context,
       const v1::OpenLeaseRequest* request) noexcept override {
     return StartOpenLease(Incoming("OpenLease", context), *request);
+  }
+
+  grpc::ServerWriteReactor<v1::ExecuteStreamResponse>* ExecuteStream(
+      grpc::CallbackServerContext* context,
+      const v1::ExecuteStreamRequest* request) noexcept override {
+    return StartExecuteStream(Incoming("ExecuteStream", context), *request,
+                              bulk_);
+  }
+
+  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* Carry(
+      grpc::CallbackServerContext* context) noexcept override {
+    return StartCarry(Incoming("Carry", context), in_use_);
   }
 
   grpc::ServerReadReactor<v1::WriteUploadRequest>* WriteUpload(
@@ -113,6 +128,7 @@ class GemmHandlers final : public Handlers {
 
   server::Service& service_;
   Acceptor& acceptor_;
+  const bool bulk_;
   absl::Notification released_;
   std::shared_ptr<void> in_use_{nullptr,
                                 [this](void* /*null*/) { released_.Notify(); }};
@@ -120,10 +136,11 @@ class GemmHandlers final : public Handlers {
 
 class Transport final : public GrpcTransport {
  public:
-  Transport(Service& service, std::unique_ptr<Acceptor> acceptor)
+  Transport(Service& service, std::unique_ptr<Acceptor> acceptor, bool bulk)
       : service_(service),
         acceptor_(std::move(acceptor)),
-        handlers_(service, *acceptor_) {}
+        bulk_(bulk ? std::make_unique<BulkServer>(service) : nullptr),
+        handlers_(service, *acceptor_, bulk) {}
 
   ~Transport() override {
     acceptor_->Stop();
@@ -183,10 +200,12 @@ class Transport final : public GrpcTransport {
       return absl::InternalError("gRPC did not start; see its message above");
     executes_.emplace(std::move(queue), handlers_, service_, *acceptor_);
     SetServing(false);
-    acceptor_->Start([this](int listener, int connection) {
-      Intake::NewConnectionParameters parameters{listener, connection};
-      intake_->HandleNewConnection(&parameters);
-    });
+    acceptor_->Start(
+        [this](int listener, int connection) {
+          Intake::NewConnectionParameters parameters{listener, connection};
+          intake_->HandleNewConnection(&parameters);
+        },
+        bulk_.get());
     return absl::OkStatus();
   }
 
@@ -207,6 +226,7 @@ class Transport final : public GrpcTransport {
 
   Service& service_;
   const std::unique_ptr<Acceptor> acceptor_;
+  const std::unique_ptr<BulkServer> bulk_;
   GemmHandlers handlers_;
   std::optional<TlsCredentials> tls_;
   std::unique_ptr<Intake> intake_;
@@ -218,10 +238,11 @@ class Transport final : public GrpcTransport {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcTransport>> GrpcTransport::Start(
-    const std::string& host, int port, const std::optional<Tls>& tls,
+    const std::string& host, int port, const std::optional<Tls>& tls, bool bulk,
     Service& service) {
   REMUL_ASSIGN_OR_RETURN(auto acceptor, Acceptor::Listen(host, port, service));
-  auto transport = std::make_unique<Transport>(service, std::move(acceptor));
+  auto transport =
+      std::make_unique<Transport>(service, std::move(acceptor), bulk && !tls);
   REMUL_RETURN_IF_ERROR(transport->Serve(tls));
   return transport;
 }

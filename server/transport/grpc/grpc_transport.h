@@ -23,10 +23,11 @@ struct Tls {
 // Serves a Service over gRPC, with standard health checks and reflection.
 class GrpcTransport {
  public:
-  // Port 0 picks a free one.
+  // Port 0 picks a free one. With `bulk` and no TLS, it takes bulk connections
+  // on that port too.
   static absl::StatusOr<std::unique_ptr<GrpcTransport>> Start(
       const std::string& host, int port, const std::optional<Tls>& tls,
-      Service& service);
+      bool bulk, Service& service);
   // Asks the server at HOST:PORT, which has no TLS, whether it is serving.
   static absl::Status Probe(const std::string& address,
                             std::chrono::milliseconds timeout);

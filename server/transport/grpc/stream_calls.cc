@@ -4,9 +4,8 @@
 #include <utility>
 
 #include "common/status_macros.h"
-#include "google/protobuf/io/coded_stream.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
-#include "server/transport/field_tag.h"
+#include "server/transport/grpc/data_message.h"
 
 namespace remul::server {
 namespace {
@@ -37,8 +36,8 @@ class LeaseCall final
   v1::OpenLeaseResponse response_;
 };
 
-// A stream's network transfer of one chunk runs beside the device's copy of
-// another. Whichever of the two ends last starts the next pair.
+// Two things that run side by side, such as the network's transfer of one chunk
+// and the device's copy of another. Whichever ends last goes on.
 class Pair {
  public:
   void Start(int operations) { left_ = operations; }
@@ -47,6 +46,47 @@ class Pair {
 
  private:
   std::atomic<int> left_ = 0;
+};
+
+class ExecuteCall final
+    : public GrpcCall<grpc::ServerWriteReactor<v1::ExecuteStreamResponse>> {
+ public:
+  ExecuteCall(const IncomingCall& incoming,
+              const v1::ExecuteStreamRequest& request, bool bulk)
+      : GrpcCall(incoming) {
+    // The tickets are written while the call runs.
+    pair_.Start(2);
+    absl::Status refusal = Begin();
+    if (refusal.ok()) {
+      refusal = service().ExecuteStream(
+          context(), request, *first_.mutable_tickets(),
+          *last_.mutable_execute(), [this](absl::Status status) {
+            status_ = std::move(status);
+            if (pair_.End()) Answer();
+          });
+    }
+    if (!refusal.ok()) {
+      End(refusal);
+      return;
+    }
+    first_.mutable_tickets()->set_bulk(bulk);
+    StartWrite(&first_);
+  }
+
+  void OnWriteDone(bool /*ok*/) noexcept override {
+    if (pair_.End()) Answer();
+  }
+
+ private:
+  void Answer() {
+    if (!status_.ok()) return End(status_);
+    StartWriteAndFinish(&last_, {}, Conclude(status_));
+  }
+
+  v1::ExecuteStreamResponse first_;
+  v1::ExecuteStreamResponse last_;
+  Pair pair_;
+  absl::Status status_;
 };
 
 class WriteCall final
@@ -85,28 +125,6 @@ class WriteCall final
   absl::Status written_;
 };
 
-// What a slice keeps alive.
-struct SliceOwner {
-  std::shared_ptr<void> in_use;
-  HostMemory chunk;
-};
-
-// A ReadTensorResponse whose data stays where it is, and is kept alive.
-grpc::ByteBuffer Serialize(HostMemory chunk, std::shared_ptr<void> in_use) {
-  using google::protobuf::io::CodedOutputStream;
-  uint8_t header[16];
-  uint8_t* end = CodedOutputStream::WriteTagToArray(
-      BytesTag(v1::ReadTensorResponse::kDataFieldNumber), header);
-  end = CodedOutputStream::WriteVarint64ToArray(chunk.size, end);
-  auto* owner = new SliceOwner{std::move(in_use), std::move(chunk)};
-  const grpc::Slice slices[] = {
-      {header, static_cast<size_t>(end - header)},
-      {owner->chunk.data.get(), static_cast<size_t>(owner->chunk.size),
-       [](void* memory) { delete static_cast<SliceOwner*>(memory); }, owner},
-  };
-  return {slices, std::size(slices)};
-}
-
 class ReadCall final
     : public GrpcCall<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
@@ -143,7 +161,11 @@ class ReadCall final
                        : absl::CancelledError("the call was cancelled"));
     }
     pair_.Start(sends && fetches ? 2 : 1);
-    if (sends) message_ = Serialize(std::exchange(chunk_, {}), in_use_);
+    if (sends) {
+      message_ = DataMessage(v1::ReadTensorResponse::kDataFieldNumber,
+                             {&chunk_, 1}, in_use_);
+      chunk_ = {};
+    }
     if (fetches) {
       service().ReadChunk(context(), reading_, chunk_,
                           [this](absl::Status status) {
@@ -168,6 +190,12 @@ class ReadCall final
 grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
     const IncomingCall& incoming, const v1::OpenLeaseRequest& request) {
   return new LeaseCall(incoming, request);
+}
+
+grpc::ServerWriteReactor<v1::ExecuteStreamResponse>* StartExecuteStream(
+    const IncomingCall& incoming, const v1::ExecuteStreamRequest& request,
+    bool bulk) {
+  return new ExecuteCall(incoming, request, bulk);
 }
 
 grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(

@@ -14,11 +14,16 @@ namespace remul::server {
 grpc::ServerWriteReactor<v1::OpenLeaseResponse>* StartOpenLease(
     const IncomingCall& incoming, const v1::OpenLeaseRequest& request);
 
+// `bulk` tells the caller that it may use bulk connections.
+grpc::ServerWriteReactor<v1::ExecuteStreamResponse>* StartExecuteStream(
+    const IncomingCall& incoming, const v1::ExecuteStreamRequest& request,
+    bool bulk);
+
 grpc::ServerReadReactor<v1::WriteUploadRequest>* StartWriteUpload(
     const IncomingCall& incoming);
 
-// Works on serialised messages, so that chunks go out without a copy. gRPC
-// may keep a chunk after the call has ended, and keeps `in_use` with it.
+// Works on serialised messages, so that chunks go out without a copy.
+// `in_use` is as for DataMessage.
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartReadTensor(
     const IncomingCall& incoming, const grpc::ByteBuffer& request,
     std::shared_ptr<void> in_use);
