@@ -45,15 +45,15 @@ test_asan_daemon() {
   return $status
 }
 
-# fuzz SECONDS. Both targets run at once; their inputs and findings stay in build/fuzz.
+# fuzz SECONDS. All targets run at once; their inputs and findings stay in build/fuzz.
 fuzz() {
   [[ $1 == +([0-9]) && $1 != +(0) ]] || fail "fuzz takes a number of seconds, not '$1'"
-  build_with asan fuzz_request fuzz_local_lane
+  build_with asan fuzz_request fuzz_local_lane fuzz_stream
   need_python
   local out=$root/build/fuzz name status=0
   local -A running
   "$PYTHON" "$root/tests/fuzz/seeds.py" "$out"
-  for name in request local_lane; do
+  for name in request local_lane stream; do
     OPENBLAS_NUM_THREADS=1 "$root/build/asan/bin/fuzz_$name" -max_total_time="$1" -timeout=60 \
       -artifact_prefix="$out/$name-" "$out/$name" &>"$out/$name.log" &
     running[$name]=$!

@@ -2,7 +2,7 @@
 add_library(remul_fuzzing STATIC EXCLUDE_FROM_ALL rig.cc)
 target_link_libraries(remul_fuzzing PUBLIC remul_transport)
 
-foreach(name request local_lane)
+foreach(name request local_lane stream)
   add_library(remul_fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${name}.cc)
   target_link_libraries(remul_fuzz_${name} PUBLIC remul_fuzzing)
   if(REMUL_SANITIZE MATCHES "address")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from google.protobuf.text_format import Parse
 
-from remul.v1.gemm_service_pb2 import ExecuteRequest
+from remul.v1.gemm_service_pb2 import ExecuteRequest, ExecuteStreamRequest
 from remul.v1.local_pb2 import LocalRequest
 
 REGION = f"region: '{'R' * 32}'"
@@ -100,6 +100,30 @@ CALLS = [
 ]
 
 
+def streamed(ops, *shapes):
+    arrays = "".join(f"arrays {{ data_type: DATA_TYPE_F32 shape: {shape} }}" for shape in shapes)
+    text = f"execute {{ {ops} }} {arrays} up_carriers: 2 down_carriers: 1"
+    return Parse(text, ExecuteStreamRequest()).SerializeToString()
+
+
+A, B, TO = "{ array: 0 }", "{ array: 1 }", "{ array: 2 }"
+STREAMS = [
+    *(
+        streamed(f"ops {{ gemm {{ a {A} b {B} d {TO} {more} }} }}", *shapes)
+        for more in ("", "c { array: 3 } activation: 2", "deterministic: true")
+        for m, n, k, *batch in ((2, 2, 2), (9000, 3, 4), (3, 9000, 4), (3, 2, 70000), (9, 9, 9, 99))
+        for shapes in [([*batch, m, k], [k, n], [*batch, m, n], [m, n])]
+    ),
+    streamed(f"ops {{ copy {{ source {A} output {{ array: 1 store {{}} }} }} }}", *[[99, 333]] * 2),
+    streamed(
+        f"ops {{ gemm {{ a {A} b {A} op_b: 2 }} }} ops {{ top_k {{ source {FIRST} k: 9 }} }}",
+        [9, 9000],
+    ),
+    streamed(f"ops {{ gemm_backward {{ a {A} b {B} grad {A} db {{}} }} }}", [3, 900, 9], [9, 9]),
+]
+BULK = b"\n--\nremul bulk connection, form 1\n\n\n" + b"T" * 32 + b"?" * 32
+
+
 def packet(flags, number, call):
     return bytes([flags]) + Parse(f"id: {number} {call}", LocalRequest()).SerializeToString()
 
@@ -114,6 +138,7 @@ if __name__ == "__main__":
     for name, seeds in {
         "request": [Parse(text, ExecuteRequest()).SerializeToString() for text in REQUESTS],
         "local_lane": [conversation(greeted, call) for greeted in (0, 1) for call in CALLS],
+        "stream": [*STREAMS, *(request + BULK for request in STREAMS[::4])],
     }.items():
         folder = Path(sys.argv[1], name)
         folder.mkdir(parents=True, exist_ok=True)

@@ -9,15 +9,17 @@ import signal
 import sys
 import time
 import traceback
+import types
 
 import numpy as np
 from reference import BF16, C64, F16, F32, F64, I8
+from relay import Relay
 
 import remul
 
 K, N = 256, 384
 # What a caller adds up, in memory that outlives it.
-COUNTS = ("products", "swaps", "appends", "forks", "forks from C", "late", "interrupted")
+COUNTS = ("products", "swaps", "appends", "forks", "forks from C", "late", "interrupted", "cut")
 # The name "log" grows to about this many rows, and then starts again.
 LOG_ROWS = 8000
 # Only bounds how long a broken caller hangs.
@@ -104,6 +106,22 @@ def append(client, random, timeout):
         client.put(log_rows(1, 1), "log", timeout=timeout)
 
 
+def cut(address, token, random):
+    """A streamed product, on connections that break at a random byte."""
+    a, b = whole(random, (random.integers(2500, 9000), K), F32), whole(random, (K, N), F32)
+    with (
+        Relay(
+            types.SimpleNamespace(address=address), bulk=random.choice(["pass", "close"])
+        ) as relay,
+        remul.connect(relay.address, transport="grpc", token=token) as client,
+        contextlib.suppress(remul.Unavailable),
+    ):
+        way, every = random.choice(["up", "down"]), random.random() < 0.5
+        relay.cut_after(int(1.2 * a.nbytes * random.random() ** 2), way, every)
+        d = client.matmul(a, b, keep=bool(random.integers(2)), timeout=PATIENCE)
+        require_product(np.asarray(d), a, b, random)
+
+
 def forked(fork, client, random):
     """A child and its parent use one client at once."""
     childs_random = np.random.default_rng(random.integers(1 << 60))
@@ -188,3 +206,6 @@ def call_forever(address, token, seed, counts, warming):
     with remul.connect(address, transport=("local", "grpc")[seed % 2], token=token) as client:
         while True:
             counts[COUNTS.index(one_event(client, random, warming))] += 1
+            if client.transport == "grpc" and random.random() < 0.05:
+                cut(address, token, random)
+                counts[COUNTS.index("cut")] += 1

@@ -65,6 +65,25 @@ Packing::Packing(const Geometry& host, bool natural)
   bytes_ = count * element_bytes_;
 }
 
+std::optional<std::pair<Packing, int64_t>> Packing::Box(
+    std::span<const int64_t> start, std::span<const int64_t> shape) const {
+  if (start.size() != shape_.size() || shape.size() != shape_.size())
+    return std::nullopt;
+  Packing box = *this;
+  box.contiguous_ = true;
+  box.bytes_ = element_bytes_;
+  int64_t shift = 0;
+  for (size_t i = shape.size(); i-- > 0;) {
+    if (start[i] < 0 || shape[i] < 1 || shape[i] > shape_[i] - start[i])
+      return std::nullopt;
+    shift += start[i] * host_strides_[i];
+    box.contiguous_ &= shape[i] == 1 || host_strides_[i] == box.bytes_;
+    box.shape_[i] = shape[i];
+    box.bytes_ *= shape[i];
+  }
+  return {{std::move(box), shift}};
+}
+
 void Packing::Pack(const std::byte* host, std::byte* dense) const {
   Split(bytes_, [&](int64_t begin, int64_t end) {
     PackRange(host, begin, end, dense + begin);

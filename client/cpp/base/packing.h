@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <utility>
 
 #include "remul/geometry.h"
 
@@ -27,6 +29,11 @@ class Packing {
   const Dims& strides() const { return strides_; }
   // True if the host array already is its dense form.
   bool contiguous() const { return contiguous_; }
+
+  // That of a box within the dense form, and the bytes from `host` to its first
+  // element. Nothing unless it is such a box, and is not empty.
+  std::optional<std::pair<Packing, int64_t>> Box(
+      std::span<const int64_t> start, std::span<const int64_t> shape) const;
 
   // Copy the whole array, with several threads if it is large.
   void Pack(const std::byte* host, std::byte* dense) const;

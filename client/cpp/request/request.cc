@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/handle.h"
 #include "common/status_macros.h"
 #include "common/wire.h"
 #include "remul/operand.h"
@@ -200,6 +201,21 @@ std::string* Request::LeaseField() {
       return message().mutable_execute()->mutable_lease();
   }
   return nullptr;
+}
+
+void Request::ChooseHandles() {
+  if (message().stat_tensor().hold())
+    message().mutable_stat_tensor()->set_handle(
+        chosen_.emplace_back(NewHandle()));
+  for (const Output& output : outputs_) {
+    if (output.message->has_store() && output.message->store().name().empty())
+      output.message->mutable_store()->set_handle(
+          chosen_.emplace_back(NewHandle()));
+  }
+}
+
+const std::string& Request::NewTemporary() {
+  return temporaries_.emplace_back(NewHandle());
 }
 
 const v1::OutputResult& Request::ResultOf(const Output& output) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
@@ -183,6 +184,15 @@ class Request : public Exchange {
   // The field in which the call must name a lease, if it needs one.
   std::string* LeaseField();
 
+  // Gives a handle to each unnamed tensor that the call is to leave.
+  void ChooseHandles();
+  // Those handles. They are to be freed if the call fails.
+  std::span<const std::string> chosen_handles() const { return chosen_; }
+  // The handles that are to be freed however it ends.
+  std::vector<std::string>& temporaries() { return temporaries_; }
+  // Chooses one more of those.
+  const std::string& NewTemporary();
+
   // The server's word on `output`.
   const v1::OutputResult& ResultOf(const Output& output);
   // Element (0, 0, ...) of the memory for a fetched output, made if need be.
@@ -215,6 +225,8 @@ class Request : public Exchange {
   absl::flat_hash_map<const std::byte*, int> input_by_address_;
   std::optional<int> home_device_;
   Signature signature_;
+  std::vector<std::string> chosen_;
+  std::vector<std::string> temporaries_;
 };
 
 }  // namespace remul::internal

@@ -20,6 +20,9 @@ namespace {
 // True while this thread is in a lane.
 thread_local bool in_lane = false;
 
+// As many as fit a packet of the local lane.
+constexpr size_t kHandlesPerCall = 1500;
+
 }  // namespace
 
 Session::Session(Endpoint endpoint, std::shared_ptr<const Settings> settings)
@@ -143,6 +146,10 @@ absl::Status Session::Attempt(PendingCall& call) {
 
 absl::Status Session::Conclude(PendingCall& call, absl::Status status) {
   Request& request = *call.request_;
+  for (const std::string& handle : request.temporaries()) Release(handle);
+  if (!status.ok() && request.outcome() == CallOutcome::kUnknown) {
+    for (const std::string& handle : request.chosen_handles()) Release(handle);
+  }
   if (status.ok()) {
     request.NoteGenerations();
     call.Decode(*this, request);
@@ -250,12 +257,25 @@ void Session::Release(const std::string& handle) {
 
 void Session::FlushReleases(Deadline deadline) {
   if (releases_.empty()) return;
-  // A lost local lane has taken its tensors along, and gRPC's keep for later.
-  const std::shared_ptr<Lane> lane = WorkingLane();
-  if (lane == nullptr) return;
-  const auto release = [&](const std::string& handle) {
+  std::shared_ptr<Lane> lane;
+  {
+    const Lock lock(mutex_);
+    lane = lane_;
+  }
+  // A lost local lane has taken its tensors along, but gRPC may get through
+  // again.
+  if (lane == nullptr ||
+      (lane->broken() && lane->transport() == Transport::kLocal))
+    return;
+  const bool together = lane->Offers("handles");
+  const auto release = [&](std::span<const std::string> handles) {
     MessageCall call(deadline);
-    call.message = Deletion(handle);
+    if (together) {
+      call.message.mutable_delete_tensor()->mutable_handles()->Add(
+          handles.begin(), handles.end());
+    } else {
+      call.message = Deletion(handles.front());
+    }
     const absl::Status status = CallWithRetries(/*retry=*/true, deadline, [&] {
       Request request(call, deadline, call.snapshots_);
       return lane->Run(request);
@@ -263,13 +283,14 @@ void Session::FlushReleases(Deadline deadline) {
     return !absl::IsDeadlineExceeded(status) && !absl::IsUnavailable(status) &&
            !absl::IsResourceExhausted(status);
   };
-  releases_.Flush(release, deadline);
+  releases_.Flush(release, together ? kHandlesPerCall : 1, deadline);
 }
 
 void Session::Tidy() {
   FlushReleases(Sooner(kGrace));
   if (const std::shared_ptr<Lane> lane = WorkingLane()) lane->Age();
   grpc_->staging()->Age();
+  grpc_->bulk().Age();
   background_.Post([this] { Tidy(); }, Sooner(StagingPool::kTick));
 }
 

@@ -1,6 +1,8 @@
 #ifndef REMUL_CLIENT_CPP_TRANSPORT_LANE_H_
 #define REMUL_CLIENT_CPP_TRANSPORT_LANE_H_
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -20,6 +22,9 @@ class Lane {
   Transport transport() const { return transport_; }
   // As of connecting.
   const v1::GetServerInfoResponse& server() const { return server_; }
+  bool Offers(std::string_view feature) const {
+    return std::ranges::count(server_.features(), feature) > 0;
+  }
   // True once the server was lost. Such a lane is replaced.
   virtual bool broken() const = 0;
 

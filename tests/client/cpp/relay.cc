@@ -6,8 +6,12 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 #include <vector>
+
+#include "common/bulk.h"
 
 namespace remul {
 namespace {
@@ -51,7 +55,12 @@ void Relay::Forward(const std::stop_token& stop, int target_port) {
       if (ready[i].revents == 0 || !ends[i].valid()) continue;
       const ssize_t size = read(ends[i].get(), buffer.data(), buffer.size());
       if (i % 2 == 1 && size > 0 && allowance_.fetch_sub(size) < size) break;
-      if (size <= 0 ||
+      const std::string_view bytes(buffer.data(), std::max<ssize_t>(size, 0));
+      for (const char* feature : {"execute_stream", "\7handles"}) {
+        if (older_ && i % 2 == 1 && bytes.find(feature) != bytes.npos)
+          buffer[bytes.find(feature) + 1] = '?';
+      }
+      if (size <= 0 || (refuses_bulk_ && bytes.starts_with(kBulkPreface)) ||
           send(ends[i ^ 1].get(), buffer.data(), size, MSG_NOSIGNAL) != size) {
         ends[i] = {};
         ends[i ^ 1] = {};

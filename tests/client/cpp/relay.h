@@ -24,6 +24,10 @@ class Relay {
   // Closes all connections, once, rather than pass on more than `bytes` from
   // the server. A negative count does so at once.
   void CutAfter(int64_t bytes) { allowance_ = bytes; }
+  // From now on the server looks like one without ExecuteStream.
+  void PlayOlderServer() { older_ = true; }
+  // From now on it closes the connections that are not gRPC's.
+  void RefuseBulk() { refuses_bulk_ = true; }
   // While it is down, it closes every connection, old or new.
   void SetDown(bool down) { down_ = down; }
 
@@ -37,6 +41,8 @@ class Relay {
   std::atomic<int> accepted_ = 0;
   std::atomic<int64_t> allowance_ = kNoLimit;
   std::atomic<bool> down_ = false;
+  std::atomic<bool> older_ = false;
+  std::atomic<bool> refuses_bulk_ = false;
   std::jthread thread_;
 };
 

@@ -34,7 +34,7 @@ struct ConnectOptions {
   Transport transport = Transport::kAuto;
   // The local lane's socket. Default: the path that the server gives.
   std::string socket;
-  // How many gRPC connections carry one large tensor, from 1 to 64.
+  // How many connections carry a call's large arrays each way, from 1 to 64.
   int connections = 5;
   // The most shared memory that is kept idle for copying plain arrays through.
   int64_t staging_bytes = int64_t{2} << 30;

@@ -1,6 +1,8 @@
 #include "client/cpp/transport/grpc/channel.h"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <grpc/grpc.h>
+#include <grpcpp/support/proto_buffer_reader.h>
 
 #include <atomic>
 #include <utility>
@@ -8,7 +10,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/cpp/base/process.h"
-#include "client/cpp/transport/grpc/streams.h"
 #include "common/retry.h"
 #include "remul/v1/gemm_service.grpc.pb.h"
 
@@ -75,6 +76,14 @@ std::string PathOf(absl::string_view method) {
 }
 
 }  // namespace
+
+CallOutcome OutcomeOf(const absl::Status& status) {
+  return absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status) ||
+                 absl::IsCancelled(status) || absl::IsInternal(status) ||
+                 absl::IsUnknown(status)
+             ? CallOutcome::kUnknown
+             : CallOutcome::kAnswered;
+}
 
 GrpcQueue::~GrpcQueue() {
   Shutdown();
@@ -164,6 +173,26 @@ bool GrpcStream::Write(std::span<const grpc::Slice> message) {
   return AwaitStep();
 }
 
+bool GrpcStream::WriteData(std::string head, int field,
+                           std::shared_ptr<StagingPool> pool,
+                           StagingPool::Loan block, int64_t bytes) {
+  using google::protobuf::io::CodedOutputStream;
+  struct Lent {
+    std::shared_ptr<StagingPool> pool;
+    StagingPool::Loan block;
+  };
+  uint8_t prefix[16];
+  uint8_t* end = CodedOutputStream::WriteTagToArray(BytesTag(field), prefix);
+  end = CodedOutputStream::WriteVarint64ToArray(bytes, end);
+  std::byte* const data = block->data();
+  const grpc::Slice message[] = {
+      head.append(prefix, end),
+      {data, static_cast<size_t>(bytes),
+       [](void* lent) { delete static_cast<Lent*>(lent); },
+       new Lent{std::move(pool), std::move(block)}}};
+  return Write(message);
+}
+
 void GrpcStream::WriteOnly(const Message& request) {
   const grpc::Slice bytes(request.SerializeAsString());
   call_->WriteLast(grpc::ByteBuffer(&bytes, 1), {}, this);
@@ -178,6 +207,13 @@ void GrpcStream::EndWrites() {
 bool GrpcStream::Read(grpc::ByteBuffer& message) {
   call_->Read(&message, this);
   return AwaitStep();
+}
+
+bool GrpcStream::Read(Message& message) {
+  grpc::ByteBuffer bytes;
+  if (!Read(bytes)) return false;
+  grpc::ProtoBufferReader reader(&bytes);
+  return message.ParseFromZeroCopyStream(&reader);
 }
 
 absl::Status GrpcStream::Finish() {

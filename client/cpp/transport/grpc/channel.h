@@ -6,6 +6,7 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,9 +15,23 @@
 #include "absl/status/status.h"
 #include "client/cpp/base/deadline.h"
 #include "client/cpp/base/settings.h"
+#include "client/cpp/request/exchange.h"
+#include "client/cpp/transport/staging_pool.h"
 #include "google/protobuf/message.h"
 
 namespace remul::internal {
+
+// The most data in one message of a stream.
+inline constexpr int64_t kChunkBytes = 1 << 20;
+// The same, within a server's limit.
+inline int64_t ChunkBytes(int64_t max_message_bytes) {
+  return std::clamp<int64_t>((max_message_bytes / 256 - 1) * 256, 256,
+                             kChunkBytes);
+}
+
+// What a call's status tells of it. gRPC does not tell some codes from the
+// server apart from its own.
+CallOutcome OutcomeOf(const absl::Status& status);
 
 // A completion queue that is drained when it ends.
 class GrpcQueue : public grpc::CompletionQueue {
@@ -71,10 +86,17 @@ class GrpcStream {
   ~GrpcStream();
 
   bool Write(std::span<const grpc::Slice> message);
+  // Writes a message of the fields in `head`, and of that field, which has the
+  // first `bytes` of `block`. gRPC may let go of the block late and on any
+  // thread. That is also why the caller's own memory is never given to it.
+  bool WriteData(std::string head, int field, std::shared_ptr<StagingPool> pool,
+                 StagingPool::Loan block, int64_t bytes);
   // For a method that takes one message.
   void WriteOnly(const google::protobuf::Message& request);
   void EndWrites();
   bool Read(grpc::ByteBuffer& message);
+  // Also false if it cannot be parsed.
+  bool Read(google::protobuf::Message& message);
   void Cancel() { state_.context.TryCancel(); }
 
   // No step may follow either of these. Finish skips the messages that are

@@ -20,15 +20,6 @@ absl::StatusOr<StagingPool::Memory> Allocate(int64_t bytes, Deadline) {
   return StagingPool::Memory{{owner, owner->data()}};
 }
 
-// gRPC does not tell these codes from the server apart from its own.
-CallOutcome OutcomeOf(const absl::Status& status) {
-  return absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status) ||
-                 absl::IsCancelled(status) || absl::IsInternal(status) ||
-                 absl::IsUnknown(status)
-             ? CallOutcome::kUnknown
-             : CallOutcome::kAnswered;
-}
-
 struct StartedCall : GrpcCall {
   Exchange* exchange = nullptr;
   Done done;
@@ -41,6 +32,7 @@ GrpcConnection::GrpcConnection(const Endpoint& endpoint,
     : endpoint_(endpoint),
       settings_(settings),
       staging_(std::make_shared<StagingPool>(Allocate, kMaxIdleBytes)),
+      bulk_(endpoint),
       may_spin_(HasCoresToSpare()),
       channels_(settings.options.connections) {}
 
@@ -65,8 +57,10 @@ absl::StatusOr<v1::GetServerInfoResponse> GrpcConnection::Describe(
   }
   if (status.ok()) {
     const Lock lock(mutex_);
-    if (std::exchange(instance_, server.instance()) != server.instance())
+    if (std::exchange(instance_, server.instance()) != server.instance()) {
       std::fill(channels_.begin() + 1, channels_.end(), nullptr);
+      bulk_.Reset();
+    }
     return server;
   }
   const std::string cause =

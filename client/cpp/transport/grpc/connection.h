@@ -14,6 +14,7 @@
 #include "client/cpp/base/task_queue.h"
 #include "client/cpp/base/threads.h"
 #include "client/cpp/request/exchange.h"
+#include "client/cpp/transport/grpc/bulk_connections.h"
 #include "client/cpp/transport/staging_pool.h"
 
 namespace remul::internal {
@@ -36,6 +37,7 @@ class GrpcConnection {
 
   // Private memory for chunks and results to pass through.
   const std::shared_ptr<StagingPool>& staging() const { return staging_; }
+  BulkConnections& bulk() { return bulk_; }
 
   // Asks who is there. If the connections have gone stale, or lead to another
   // instance than before, it replaces them.
@@ -54,7 +56,7 @@ class GrpcConnection {
   absl::StatusOr<std::string> Lease(std::chrono::milliseconds grace,
                                     Deadline deadline);
 
-  // Channel 0 carries everything but chunks.
+  // Channel 0 carries every call but those that move arrays.
   std::shared_ptr<GrpcChannel> Channel(size_t index = 0)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Forgets the channels from `first` on, so that their next use connects at
@@ -73,6 +75,7 @@ class GrpcConnection {
   const Endpoint& endpoint_;
   const Settings& settings_;
   const std::shared_ptr<StagingPool> staging_;
+  BulkConnections bulk_;
   std::atomic<bool> may_spin_;
   Mutex mutex_;
   std::vector<std::shared_ptr<GrpcChannel>> channels_ ABSL_GUARDED_BY(mutex_);

@@ -3,8 +3,6 @@
 // does not wait on the stream, since it would then do gRPC's polling and hand
 // every reply to its caller.
 
-#include <grpcpp/support/proto_buffer_reader.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -33,17 +31,13 @@ absl::Status GrpcConnection::OpenLease(Deadline deadline) {
   v1::OpenLeaseRequest request;
   request.set_lease(lease_);
   stream->WriteOnly(request);
-  grpc::ByteBuffer bytes;
-  if (!stream->Read(bytes)) {
+  v1::OpenLeaseResponse response;
+  if (!stream->Read(response)) {
     const absl::Status status = stream->Finish();
     if (HasPassed(deadline)) return TimedOut();
     return status.ok() ? absl::UnavailableError("the server gave no lease")
                        : status;
   }
-  grpc::ProtoBufferReader reader(&bytes);
-  v1::OpenLeaseResponse response;
-  if (!response.ParseFromZeroCopyStream(&reader))
-    return absl::InternalError("the server's reply cannot be read");
   lease_ = response.lease();
   lease_stream_ = std::move(stream);
   return absl::OkStatus();

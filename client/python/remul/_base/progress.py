@@ -18,3 +18,7 @@ class Meter:
         self._done += nbytes
         if self._progress is not None:
             self._progress(self._done, self._total)
+
+    def finish(self) -> None:
+        if self._done < self._total:
+            self.add(self._total - self._done)

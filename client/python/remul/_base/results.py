@@ -7,12 +7,14 @@ its user has dropped serves the next one of that size.
 import collections
 import contextlib
 import math
+import os
 import time
 import weakref
 
 import numpy as np
 
 from remul._base.arrays import Array, DType, Shape
+from remul.errors import ResourceExhausted
 
 # The C library reuses smaller blocks by itself.
 _LEAST_BYTES = 8 << 20
@@ -34,6 +36,11 @@ class ResultMemory:
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes > _MOST_BYTES and nbytes > (memory := _host_bytes()):
+            raise ResourceExhausted(
+                f"the result has {nbytes} bytes, but this machine's memory has {memory}; check "
+                "the shapes, or give a memory-mapped array as out"
+            )
         if not _LEAST_BYTES <= nbytes <= _MOST_BYTES:
             return np.empty(shape, dtype)
         loan = _Loan(self._take(nbytes))
@@ -53,6 +60,13 @@ class ResultMemory:
                     return entry[1]
                 self._spare.append(entry)
         return np.empty(nbytes, np.uint8)
+
+
+def _host_bytes() -> float:
+    """Beyond it an allocation may succeed, and filling it then kills the process."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _give_back(owner: weakref.ref[ResultMemory], block: Array) -> None:

@@ -63,7 +63,10 @@ class Cluster:
 
         def stat(lane: Lane) -> Source:
             request = StatTensorRequest(tensor=source.key(), hold=True, lease=lane.lease(deadline))
-            return self.own(holder, lane, lane.peer.call("stat_tensor", request, deadline).tensor)
+            response = holder.releases.guard(
+                lane.peer, [request], lane.peer.call, "stat_tensor", request, deadline
+            )
+            return self.own(holder, lane, response.tensor)
 
         held = self.endpoints.on(holder, lambda _: holder.attempt(deadline, stat))
         if source.stored.handle:  # The server knows no name for a handle.

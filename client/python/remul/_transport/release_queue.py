@@ -1,9 +1,10 @@
 """Frees on the server what the program has dropped."""
 
 import collections
+import os
 import weakref
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Container
+from typing import Any, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
@@ -13,11 +14,17 @@ from remul.errors import DeadlineExceeded, Error, ResourceExhausted, Unavailable
 from remul.v1.gemm_service_pb2 import DeleteTensorRequest
 from remul.v1.tensor_pb2 import StoredTensor
 
+_T = TypeVar("_T")
+
+# As many as fit a packet of the local lane.
+_HANDLES_PER_CALL = 1500
+
 
 class Peer(Protocol):
     """The server, as one lane reaches it."""
 
     ended: bool  # True once no call can succeed any more.
+    features: Container[str]
 
     def call(self, method: str, request: Message, deadline: Deadline) -> Any:
         """Makes the unary call that local.proto names `method`."""
@@ -55,6 +62,22 @@ class ReleaseQueue:
             if info.handle:
                 self.post(peer, *deletion(info.handle))
 
+    def guard(self, peer: Peer, fields: list[Any], work: Callable[..., _T], *arguments: Any) -> _T:
+        """Returns `work(*arguments)`, which makes an unnamed tensor for each of `fields`.
+
+        It chooses their handles, so that it can free them if the response is lost.
+        """
+        if not fields or "handles" not in peer.features:
+            return work(*arguments)
+        for field in fields:
+            field.handle = os.urandom(16).hex()
+        try:
+            return work(*arguments)
+        except BaseException:
+            for field in fields:
+                self.post(peer, *deletion(field.handle))
+            raise
+
     def flush(self, deadline: Deadline) -> bool:
         """Makes the calls posted so far. Returns False if some cannot be made for now."""
         try:
@@ -68,15 +91,34 @@ class ReleaseQueue:
         self._calls.clear()
 
     def _flush(self, deadline: Deadline) -> None:
-        for key in list(self._due):
-            if (call := self._calls.get(key)) is not None and not call[0].ended:
-                peer, method, request, _ = call
-                try:
-                    peer.call(method, request, deadline)
-                except Error as error:  # Any other says that it is gone already.
-                    passing = isinstance(error, DeadlineExceeded | ResourceExhausted | Unavailable)
-                    if passing and not peer.ended:
-                        raise
-            self._calls.pop(key, None)
+        batches: dict[Peer, dict[object, str]] = collections.defaultdict(dict)
+        for key in (due := list(self._due)):
+            if (call := self._calls.get(key)) is None:
+                continue
+            peer, method, request, _ = call
+            if isinstance(request, DeleteTensorRequest) and "handles" in peer.features:
+                batches[peer][key] = request.tensor.handle
+            else:
+                self._make(peer, method, request, [key], deadline)
+        for peer, batch in batches.items():
+            keys = list(batch)
+            for start in range(0, len(keys), _HANDLES_PER_CALL):
+                some = keys[start : start + _HANDLES_PER_CALL]
+                request = DeleteTensorRequest(handles=[batch[key] for key in some])
+                self._make(peer, "delete_tensor", request, some, deadline)
+        for key in due:
             if self._due and self._due[0] is key:
                 self._due.popleft()
+
+    def _make(
+        self, peer: Peer, method: str, request: Message, keys: list[object], deadline: Deadline
+    ) -> None:
+        try:
+            if not peer.ended:
+                peer.call(method, request, deadline)
+        except Error as error:  # Any other says that it is gone already.
+            passing = isinstance(error, DeadlineExceeded | ResourceExhausted | Unavailable)
+            if passing and not peer.ended:
+                raise
+        for key in keys:
+            self._calls.pop(key, None)

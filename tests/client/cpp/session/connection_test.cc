@@ -189,7 +189,8 @@ TEST_F(NetworkTest, ABrokenDownloadLeavesOutAlone) {
   const View row = column.view().Transposed();
   Array out = Numbers({2048, 2048}, 2);
   REMUL_ASSERT_OK(client->Matmul(column, row));
-  EXPECT_EQ(relay->accepted(), 3);
+  // gRPC's, and the bulk ones.
+  EXPECT_EQ(relay->accepted(), 1 + 3);
 
   const Floats before = Values(out.view());
   relay->CutAfter(out.bytes() * 3 / 4);

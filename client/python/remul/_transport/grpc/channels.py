@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import weakref
+from collections.abc import Container
 from typing import Any
 
 import grpc
@@ -16,7 +17,7 @@ from remul._base import fork
 from remul._base.backoff import call_with_retries
 from remul._base.credentials import Credentials
 from remul._base.deadline import Deadline, remaining
-from remul._base.threads import is_main
+from remul._base.threads import Pool, is_main
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -27,11 +28,14 @@ from remul.errors import (
 )
 from remul.v1 import gemm_service_pb2
 
-# Streams of one tensor each get a connection. Connection 0 also carries the unary calls.
+# How many the streams of one call share. Connection 0 also carries the unary calls.
 CONNECTIONS = 4
 # An interrupt can leave one of grpcio's locks held. So the main thread makes only unary calls, on a
 # connection that no other thread uses, and drops that if a call is interrupted.
 _MAIN_THREAD = -1
+
+# Its threads make the streaming calls.
+stream_pool = Pool("remul-stream", 4096)
 
 _SERVICE = gemm_service_pb2.DESCRIPTOR.services_by_name["GemmService"]
 _OPTIONS = (
@@ -88,11 +92,13 @@ def _describe(method: str) -> tuple[str, str, Any]:
     """Returns the path, the kind of stub and the response class of a method in snake case."""
     found = _SERVICE.methods_by_name[method.title().replace("_", "")]
     kind = {
+        "execute_stream": "unary_stream",
+        "carry": "stream_stream",
         "write_upload": "stream_unary",
         "read_tensor": "unary_stream",
         "open_lease": "unary_stream",
     }.get(method, "unary_unary")
-    response = getattr(gemm_service_pb2, found.output_type.name)
+    response = getattr(gemm_service_pb2, found.output_type.name, None)
     return f"/{_SERVICE.full_name}/{found.name}", kind, response
 
 
@@ -112,6 +118,8 @@ class Channels:
         self._tls = credentials.tls
         self._name = credentials.server_name or host
         self.ended = False
+        # The server's, as last seen.
+        self.features: Container[str] = ()
         self._open: dict[int, _Channel] = {}
         self._all: weakref.WeakSet[_Channel] = weakref.WeakSet()
         fork.watch(self)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from google.protobuf.message import Message
@@ -105,6 +105,7 @@ class Connection(PacketSocket):
             self.close()
             raise
         self.window, self.lease, self.server = hello.window, hello.lease, hello.server
+        self.features: Container[str] = frozenset(self.server.features)
         self.spin_seconds = spin_seconds(server_uses_cpu=not _polls(self.server))
         if self.rings:
             self.rings.region.file.close()

@@ -1,4 +1,4 @@
-"""Moves the bytes of one large tensor, in chunks over several connections."""
+"""Moves the bytes of one upload or stored tensor, in chunks over several connections."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,9 +13,9 @@ from remul._base.backoff import call_with_retries
 from remul._base.copying import gather, scatter
 from remul._base.deadline import Deadline, after, remaining
 from remul._base.progress import Meter
-from remul._base.threads import Pool, wait_until
+from remul._base.threads import wait_until
 from remul._transport.framing import field_header, sole_field
-from remul._transport.grpc.channels import CONNECTIONS, Channels, parse
+from remul._transport.grpc.channels import CONNECTIONS, Channels, parse, stream_pool
 from remul.errors import Cancelled, Internal
 from remul.v1.gemm_service_pb2 import ReadTensorRequest, ReadTensorResponse, WriteUploadRequest
 from remul.v1.tensor_pb2 import StoredTensor
@@ -28,8 +28,6 @@ _GRACE_SECONDS = 0.1
 
 # Is told how many elements of its part a stream has moved.
 _Moved = Callable[[int], None]
-
-_pool = Pool("remul-stream", 4096)
 
 
 class Streams:
@@ -101,7 +99,7 @@ class Streams:
             self._cancel()
 
         count = len(responses)
-        _pool.run_all(lambda *_: call_with_retries(self._deadline, attempt), 1, int, cancel)
+        stream_pool.run_all(lambda *_: call_with_retries(self._deadline, attempt), 1, int, cancel)
 
     def _open(self, stub: Any, request: Any) -> Any:
         try:
@@ -137,7 +135,7 @@ class Streams:
 
             call_with_retries(self._deadline, attempt)
 
-        _pool.run_all(run_part, count, self._meter.add, self._cancel)
+        stream_pool.run_all(run_part, count, self._meter.add, self._cancel)
 
     def _cancel(self) -> None:
         self._cancelled = True

@@ -1,4 +1,4 @@
-#include "client/cpp/transport/grpc/streams.h"
+#include "client/cpp/transport/grpc/chunks.h"
 
 #include <google/protobuf/io/coded_stream.h>
 #include <grpcpp/support/proto_buffer_reader.h>
@@ -18,33 +18,6 @@ namespace remul::internal {
 namespace {
 
 using google::protobuf::io::CodedInputStream;
-using google::protobuf::io::CodedOutputStream;
-
-// Lends `block` to gRPC, which may let go of it late and on any thread. That is
-// also why the caller's own memory is never lent.
-grpc::Slice Lend(std::shared_ptr<StagingPool> pool, StagingPool::Loan block,
-                 size_t bytes) {
-  struct Lent {
-    std::shared_ptr<StagingPool> pool;
-    StagingPool::Loan block;
-  };
-  std::byte* const data = block->data();
-  return {data, bytes, [](void* lent) { delete static_cast<Lent*>(lent); },
-          new Lent{std::move(pool), std::move(block)}};
-}
-
-// A WriteUploadRequest up to the first of its `bytes` of data.
-std::string ChunkHeader(const std::string& upload, int64_t offset,
-                        int64_t bytes) {
-  v1::WriteUploadRequest message;
-  message.set_upload(upload);
-  message.set_offset(offset);
-  uint8_t prefix[16];
-  uint8_t* end = CodedOutputStream::WriteTagToArray(
-      BytesTag(v1::WriteUploadRequest::kDataFieldNumber), prefix);
-  end = CodedOutputStream::WriteVarint64ToArray(bytes, end);
-  return message.SerializeAsString().append(prefix, end);
-}
 
 // Copies the data of a ReadTensorResponse to byte `at` of the array's dense
 // form, and advances `at`. False if it is malformed or would pass `end`.
@@ -90,8 +63,7 @@ absl::Status OnEach(GrpcConnection& grpc, int count, const Stream& stream) {
 absl::Status WriteChunks(GrpcConnection& grpc, const std::string& upload,
                          const std::byte* host, const Packing& packing,
                          int64_t max_message_bytes, Deadline deadline) {
-  const int64_t chunk_bytes = std::clamp<int64_t>(
-      (max_message_bytes / 256 - 1) * 256, 256, kChunkBytes);
+  const int64_t chunk_bytes = ChunkBytes(max_message_bytes);
   std::atomic<int64_t> next = 0;
   const auto write = [&](int, const GrpcChannel& channel,
                          const std::atomic<bool>& failed) {
@@ -108,10 +80,14 @@ absl::Status WriteChunks(GrpcConnection& grpc, const std::string& upload,
             REMUL_ASSIGN_OR_RETURN(StagingPool::Loan chunk,
                                    grpc.staging()->Take(chunk_bytes, deadline));
             packing.PackRange(host, begin, end, chunk->data());
-            const grpc::Slice message[] = {
-                ChunkHeader(upload, begin, end - begin),
-                Lend(grpc.staging(), std::move(chunk), end - begin)};
-            if (!stream.Write(message)) break;
+            v1::WriteUploadRequest head;
+            head.set_upload(upload);
+            head.set_offset(begin);
+            if (!stream.WriteData(head.SerializeAsString(),
+                                  v1::WriteUploadRequest::kDataFieldNumber,
+                                  grpc.staging(), std::move(chunk),
+                                  end - begin))
+              break;
           }
           stream.EndWrites();
           return stream.Finish();
@@ -122,10 +98,9 @@ absl::Status WriteChunks(GrpcConnection& grpc, const std::string& upload,
 
 absl::Status ReadChunks(GrpcConnection& grpc, const std::string& handle,
                         int64_t offset, std::byte* host, const Packing& packing,
-                        Deadline deadline, bool& touched) {
+                        Deadline deadline, std::atomic<bool>& touched) {
   const int streams = StreamsFor(grpc, packing);
   const int64_t share = RoundUp(CeilDiv(packing.bytes(), streams), kChunkBytes);
-  std::atomic<bool> received = false;
   const auto read = [&](int index, const GrpcChannel& channel,
                         const std::atomic<bool>& failed) {
     int64_t at = index * share;
@@ -142,7 +117,7 @@ absl::Status ReadChunks(GrpcConnection& grpc, const std::string& handle,
       std::vector<std::byte> scratch;
       bool sound = true;
       for (grpc::ByteBuffer chunk; sound && !failed && stream.Read(chunk);) {
-        received = true;
+        touched = true;
         sound = TakeChunk(chunk, host, packing, at, end, scratch);
       }
       if (!sound || failed) stream.Cancel();
@@ -152,9 +127,7 @@ absl::Status ReadChunks(GrpcConnection& grpc, const std::string& handle,
       return status;
     });
   };
-  absl::Status status = OnEach(grpc, streams, read);
-  touched |= received;
-  return status;
+  return OnEach(grpc, streams, read);
 }
 
 }  // namespace remul::internal

@@ -1,10 +1,12 @@
-#ifndef REMUL_CLIENT_CPP_TRANSPORT_GRPC_STREAMS_H_
-#define REMUL_CLIENT_CPP_TRANSPORT_GRPC_STREAMS_H_
+#ifndef REMUL_CLIENT_CPP_TRANSPORT_GRPC_CHUNKS_H_
+#define REMUL_CLIENT_CPP_TRANSPORT_GRPC_CHUNKS_H_
 
-// Moves a tensor's bytes in chunks, with a stream and a thread on each channel.
-// Each byte is copied once between the array and gRPC's buffers (twice on its
-// way into a strided array), and a stream holds a few chunks at most.
+// Moves the bytes of an upload or a stored tensor in chunks, with a stream and
+// a thread on each channel. Each byte is copied once between the array and
+// gRPC's buffers (twice on its way into a strided array), and a stream holds a
+// few chunks at most.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -14,8 +16,6 @@
 #include "client/cpp/transport/grpc/connection.h"
 
 namespace remul::internal {
-
-inline constexpr int64_t kChunkBytes = 1 << 20;
 
 // Writes the dense form of the array at `host` to `upload`, in messages of at
 // most `max_message_bytes`.
@@ -27,8 +27,8 @@ absl::Status WriteChunks(GrpcConnection& grpc, const std::string& upload,
 // `touched` if it wrote there, even on failure.
 absl::Status ReadChunks(GrpcConnection& grpc, const std::string& handle,
                         int64_t offset, std::byte* host, const Packing& packing,
-                        Deadline deadline, bool& touched);
+                        Deadline deadline, std::atomic<bool>& touched);
 
 }  // namespace remul::internal
 
-#endif  // REMUL_CLIENT_CPP_TRANSPORT_GRPC_STREAMS_H_
+#endif  // REMUL_CLIENT_CPP_TRANSPORT_GRPC_CHUNKS_H_
