@@ -1,8 +1,11 @@
-// Moves a buffer into another over loopback TCP, with a thread at each end of
-// each connection.
+// Moves one buffer into another over loopback TCP, and meanwhile perhaps a
+// second one back, each on connections of its own with a thread at each end.
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <barrier>
 #include <cerrno>
 #include <cstdint>
 #include <span>
@@ -37,6 +40,8 @@ Connection Connect() {
   Checked(listen(listener.get(), 1));
   Checked(getsockname(listener.get(), address, &size));
   UniqueFd sender(Checked(socket(AF_INET, SOCK_STREAM, 0)));
+  const int on = 1;
+  Checked(setsockopt(sender.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)));
   Checked(connect(sender.get(), address, size));
   return {std::move(sender),
           UniqueFd(Checked(accept(listener.get(), nullptr, nullptr)))};
@@ -56,24 +61,40 @@ void Receive(int fd, std::span<std::byte> rest) {
   }
 }
 
-void Run(int64_t bytes, int64_t connection_count) {
-  const std::vector<float> source = RandomValues<float>(bytes / 4, /*seed=*/1);
+void Run(int64_t bytes, int64_t connections, int64_t bytes_back) {
+  const std::vector<float> source =
+      RandomValues<float>((bytes + bytes_back) / 4, /*seed=*/1);
   std::vector<float> target(source.size());
-  const auto from = std::as_bytes(std::span(source));
-  const auto to = std::as_writable_bytes(std::span(target));
-  std::vector<Connection> connections(connection_count);
-  for (Connection& connection : connections) connection = Connect();
-
-  const double seconds = MedianSeconds(1, 3, [&] {
-    std::vector<std::jthread> threads;
-    for (size_t i = 0; i < connections.size(); ++i) {
-      const size_t begin = from.size() * i / connections.size();
-      const size_t size = from.size() * (i + 1) / connections.size() - begin;
-      threads.emplace_back(Send, connections[i].sender.get(),
-                           from.subspan(begin, size));
-      threads.emplace_back(Receive, connections[i].receiver.get(),
-                           to.subspan(begin, size));
+  const int runs =
+      static_cast<int>(std::clamp<int64_t>((256 << 20) / bytes, 3, 51));
+  const int ways = bytes_back > 0 ? 2 : 1;
+  // The threads stay, so that starting them is not timed.
+  std::barrier turn(1 + 2 * connections * ways);
+  const auto repeat = [&](UniqueFd end, auto move, auto part) {
+    for (int run = 0; run <= runs; ++run) {
+      turn.arrive_and_wait();
+      move(end.get(), part);
+      turn.arrive_and_wait();
     }
+  };
+  std::vector<std::jthread> threads;
+  for (int way = 0; way < ways; ++way) {
+    const int64_t all = way == 0 ? bytes : bytes_back;
+    for (int64_t i = 0; i < connections; ++i) {
+      const size_t begin = way * bytes + all * i / connections;
+      const size_t size = way * bytes + all * (i + 1) / connections - begin;
+      auto [sender, receiver] = Connect();
+      threads.emplace_back(
+          repeat, std::move(sender), Send,
+          std::as_bytes(std::span(source)).subspan(begin, size));
+      threads.emplace_back(
+          repeat, std::move(receiver), Receive,
+          std::as_writable_bytes(std::span(target)).subspan(begin, size));
+    }
+  }
+  const double seconds = MedianSeconds(1, runs, [&] {
+    turn.arrive_and_wait();
+    turn.arrive_and_wait();
   });
   if (target != source) Fail("wrong result: the bytes changed on their way");
   PrintFigures({{"seconds", seconds}});
@@ -84,6 +105,8 @@ void Run(int64_t bytes, int64_t connection_count) {
 
 int main(int argc, char** argv) {
   namespace bench = remul::bench;
-  if (argc != 3) bench::Fail("usage: bench_bare_tcp BYTES CONNECTIONS");
-  bench::Run(bench::ParseCount(argv[1]), bench::ParseCount(argv[2]));
+  if (argc != 3 && argc != 4)
+    bench::Fail("usage: bench_bare_tcp BYTES CONNECTIONS [BYTES_BACK]");
+  bench::Run(bench::ParseCount(argv[1]), bench::ParseCount(argv[2]),
+             argc == 4 ? bench::ParseCount(argv[3]) : 0);
 }

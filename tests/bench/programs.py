@@ -1,9 +1,12 @@
 """Starts the daemon and the C++ benchmark programs."""
 
 import contextlib
+import functools
 import json
+import os
 import subprocess
 import time
+from pathlib import Path
 
 import grpc
 import remuld
@@ -47,7 +50,7 @@ class Daemon:
     def __init__(self):
         self._server = None
         self._flags = None
-        self._token = None
+        self._token = self._trust = None
         # That of the last daemon, which the figures are labelled with.
         self.device = ""
 
@@ -57,6 +60,8 @@ class Daemon:
             self.stop()
             self._server = remuld.Daemon("--log-level", "warning", *flags, devices=devices)
             self._flags, self._token = (devices, flags), token
+            authority = os.environ.get("REMUL_TLS_CA") if "--tls-cert" in flags else None
+            self._trust = authority and grpc.ssl_channel_credentials(Path(authority).read_bytes())
             device = self.info().devices[0]
             self.device = f"{device.name} ({device.library})"
         return self._server
@@ -66,7 +71,11 @@ class Daemon:
 
     def info(self):
         metadata = [("authorization", f"Bearer {self._token}")] if self._token else []
-        with grpc.insecure_channel(self._server.address, CHANNEL_OPTIONS) as channel:
+        if self._trust:
+            connect = functools.partial(grpc.secure_channel, credentials=self._trust)
+        else:
+            connect = grpc.insecure_channel
+        with connect(self._server.address, options=CHANNEL_OPTIONS) as channel:
             ask = channel.unary_unary("/remul.v1.GemmService/GetServerInfo")
             return service.GetServerInfoResponse.FromString(ask(b"", timeout=10, metadata=metadata))
 

@@ -39,7 +39,7 @@ def failed(result):
 
 
 def amount(value, unit):
-    unit = unit.removesuffix("s") if (value, unit) == (1, "calls") else unit
+    unit = unit.removesuffix("s") if value == 1 and unit in ("calls", "round trips") else unit
     return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"
 
 
@@ -111,9 +111,10 @@ def strongest(row, result):
     """The other way of doing the work that did best, or None if the careful one is not measured."""
     figures = result["baselines"]
     rivals = [each for each in row.baselines if each.kind is not Kind.REFERENCE]
-    if not rivals or any(each.title not in figures for each in rivals):
+    if not rivals or rivals[0].title not in figures:
         return None
-    return min(rivals, key=lambda each: advantage(row.unit, 1, figures[each.title]["value"]))
+    measured = (each for each in rivals if each.title in figures)
+    return min(measured, key=lambda each: advantage(row.unit, 1, figures[each.title]["value"]))
 
 
 def headline_table(rows, remote, results):
@@ -121,18 +122,16 @@ def headline_table(rows, remote, results):
         rival = strongest(row, result)
         [cells] = (cells[:2] for baseline, *cells in comparisons(row, result) if baseline is rival)
         where = "remote" if row in remote else "local"
-        return row.work, where, amount(result["ours"]["value"], row.unit), *cells
+        return row.work, where, card(result), amount(result["ours"]["value"], row.unit), *cells
 
     rows = [row for row in rows if row.name in results and strongest(row, results[row.name])]
     shown = [results[row.name] for row in rows]
-    header = "Work", "Caller", "remul", "The best without remul", "remul is"
-    return (
-        f"{table(header, map(line, rows, shown))}\n\nMeasured on {cards(shown) or 'nothing yet'}."
-    )
+    header = "Work", "Caller", "Card", "remul", "The best without remul", "remul is"
+    return table(header, map(line, rows, shown))
 
 
-def cards(results):
-    return ", ".join(sorted({result["device"].rpartition(" (")[0] for result in results}))
+def card(result):
+    return result["device"].removeprefix("NVIDIA ").split()[0]
 
 
 def machines(results):

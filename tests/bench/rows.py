@@ -3,6 +3,7 @@
 Rows are measured in this order, and neighbours share a daemon where their flags are equal.
 """
 
+import itertools
 from functools import partial
 
 from remuld import DEVICES
@@ -10,9 +11,11 @@ from remuld import DEVICES
 from . import (
     blas,
     crowd,
+    network,
     offload,
     overload,
     pytorch,
+    remote,
     search,
     sharing,
     small,
@@ -51,6 +54,7 @@ MODELS = {
     BERT_128: "BERT-base, 128 tokens",
 }
 SQUARES = [(dtype, n) for dtype in ("bf16", "f32", "f64") for n in (4096, 8192)]
+LANGUAGES = {"cpp": "C++", "python": "Python"}
 CAPPED = ("--device-memory", "1GiB")
 # Shapes are m, n, k.
 CUBE = (8192, 8192, 8192)
@@ -180,22 +184,59 @@ def remote_rows():
     yield Row("small-grpc", "1 x 4096 x 4096, one C++ caller", turns(small.one_cpp_caller, "grpc"),
               "us", [best("CUDA on the caller's own GPU", side(small.bare_cuda, 1)["best"]),
                      reference("Empty RPC", side(small.empty_rpc), at_most_plus(100, "us"))])
-    for n in (1024, 4096):
-        yield Row(f"remote-f32-{n}", f"Square f32 {n}, Python",
-                  turns(square.plain, "f32", n, "grpc"), "ms",
-                  [best("NumPy on the caller's cores", side(square.by_numpy, "f32", n))])
-    cpp = side(stream.from_cpp)
-    for language, title, ours, factor, tcp_target in (
-            ("cpp", "C++", cpp, 10, at_least(0.4)),
-            ("python", "Python", side(stream.from_python), 3, None)):
+    dtypes, sizes = ("f32", "bf16"), (256, 1024, 4096, 8192)
+    for tls, dtype, n, language in itertools.product((False, True), dtypes, sizes, LANGUAGES):
+        bound = at_most(1.3) if n == 8192 else at_most(4) if (dtype, n) == ("f32", 1024) else None
+        gain = as_fast(3) if (language, dtype, n) == ("python", "f32", 4096) else None
+        yield Row(f"remote-{'tls-' * tls}{language}-{dtype}-{n}",
+                  f"Square {dtype} {n}, {LANGUAGES[language]}{', TLS' * tls}",
+                  side(remote.squares, dtypes, sizes, tls)[language, dtype, n], "ms",
+                  [best("NumPy on the caller's cores, in f32", side(square.by_numpy, "f32", n),
+                        None if tls else gain),
+                   reference("Bare TCP", side(remote.bare_tcp, dtype, n, language),
+                             None if tls else bound)])
+
+
+def stream_rows():
+    for language, ours, share, factor in (("cpp", side(stream.from_cpp), 0.8, 10),
+                                          ("python", side(stream.from_python), 0.6, 3)):
+        title = LANGUAGES[language]
         for way in ("up", "down"):
             yield Row(f"stream-{language}-{way}", f"1 GiB {way}, {title}", ours[way], "GB/s",
-                      [best("Bare TCP", cpp["bare tcp"], tcp_target),
+                      [best("Bare TCP", side(stream.bare_tcp, language), at_least(share)),
                        ordinary("Unary echo", side(stream.echo, language), at_least(factor))],
                       needs_gpu=False)
         yield Row(f"stream-{language}-memory", f"The client's extra memory for 1 GiB, {title}",
                   ours["extra"], "MiB",
                   [reference("For 256 MiB", ours["quarter extra"], at_most_plus(48, "MiB"))],
+                  needs_gpu=False)
+    for language, way in itertools.product(LANGUAGES, ("up", "down")):
+        rates = side(stream.under_tls, language)
+        yield Row(f"stream-tls-{language}-{way}",
+                  f"The slowest size from 4 MiB, {way}, {LANGUAGES[language]}, TLS",
+                  rates[way, "lowest"], "GB/s",
+                  [reference("1 GiB", rates[way, "all"], at_least(0.5))], needs_gpu=False)
+
+
+def network_rows():
+    for tls in (False, True):
+        both = side(network.tall_on_shaped_link, tls)
+        yield Row(f"network-tall{'-tls' * tls}",
+                  f"f32 {network.TALL} x 256 x 256, B stored, at 1 Gbit/s{', TLS' * tls}",
+                  both["product"], "GB/s",
+                  [reference("Its upload alone", both["upload"], at_least(0.85))], needs_gpu=False)
+    least = partial(reference, "The least", side(Figure, 1))
+    for language, title in LANGUAGES.items():
+        yield Row(f"network-trips-{language}", f"Square f32 1280 at 20 ms, {title}",
+                  side(network.square_round_trips, language, 1280), "round trips",
+                  [least(at_most(4))], needs_gpu=False)
+    yield Row("network-drops", "A `put` after 500 tensors were dropped, at 20 ms",
+              side(network.round_trips_after_drops, 500), "round trips", [least(at_most(4))],
+              needs_gpu=False)
+    each = side(network.lists, 120, 200, 1000)
+    for count in (200, 1000):
+        yield Row(f"network-list-{count}", f"Each of {count} products of 128 x 128 at 20 ms",
+                  each[count], "us", [reference("Each of 120", each[120], at_most(1.1))],
                   needs_gpu=False)
 
 
@@ -292,6 +333,8 @@ GROUPS = {
     "stored": [*stored_rows()],
     "search": [*search_rows()],
     "remote": [*remote_rows()],
+    "streams": [*stream_rows()],
+    "network": [*network_rows()],
     "blas": [*blas_rows()],
     "sharing": [*sharing_rows()],
     "overload": [*overload_rows()],
@@ -301,8 +344,9 @@ ROWS = [row for group in GROUPS.values() for row in group]
 
 # The README shows these, each against its strongest baseline.
 HEADLINES = [
-    *("model-40-minilm", "model-40-bert-128", "model-memory", "model-alone-minilm", "text-memory"),
+    *("model-40-minilm", "model-40-bert-32", "model-40-bert-128", "model-40-mlp"),
+    *("model-memory", "model-alone-minilm", "text-memory"),
     *("crowd-small", "crowd-chain", "small-python", "small-in-flight", "search-crowd"),
     *("square-plain-f32-8192", "square-shared-f32-8192", "blas-large"),
-    *("small-grpc", "remote-f32-1024", "remote-f32-4096"),
+    *("small-grpc", "remote-python-f32-1024", "remote-python-f32-4096"),
 ]

@@ -42,10 +42,10 @@ def shared(dtype, n, *flags):
 
 
 @contextlib.contextmanager
-def plain(dtype, n, lane="local"):
+def plain(dtype, n, lane="local", address=None):
     a, b = (random_array((n, n), dtype, seed) for seed in (1, 2))
     with (
-        remul.connect(daemon.address(), transport=lane) as client,
+        remul.connect(address or daemon.address(), transport=lane) as client,
         multiplying(client, a, b) as turn,
     ):
         yield turn

@@ -53,8 +53,7 @@ void Run(const char* address, int64_t bytes) {
   PrintFigures({{"up_seconds", Median(up)},
                 {"down_seconds", Median(down)},
                 {"quarter_extra_bytes", after_quarter - before},
-                {"extra_bytes", PeakResidentBytes() - before},
-                {"connections", options.connections}});
+                {"extra_bytes", PeakResidentBytes() - before}});
 }
 
 }  // namespace

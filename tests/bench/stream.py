@@ -10,8 +10,8 @@ import numpy as np
 import remul
 from remul.v1 import gemm_service_pb2 as service
 
-from . import host
-from .figures import Figure, median_seconds
+from . import host, remote
+from .figures import Figure, median_figure, median_seconds
 from .operands import WrongResult, random_array
 from .programs import CHANNEL_OPTIONS, daemon, run, serving
 
@@ -56,17 +56,41 @@ def from_python():
 
 def from_cpp():
     figures = run("bench_stream", daemon.address(), BYTES)
-    connections = round(figures["connections"])
-    bare_seconds = run("bench_bare_tcp", BYTES, connections)["seconds"]
     return rates(BYTES, figures["up_seconds"], figures["down_seconds"]) | {
         "extra": Figure(figures["extra_bytes"] / 2**20),
         "quarter extra": Figure(figures["quarter_extra_bytes"] / 2**20),
-        "bare tcp": Figure(BYTES / bare_seconds / 1e9, f"{connections} connections"),
+    }
+
+
+def bare_tcp(language):
+    connections = remote.CONNECTIONS[language]
+    seconds = run("bench_bare_tcp", BYTES, connections)["seconds"]
+    return Figure(BYTES / seconds / 1e9, f"{connections} connections")
+
+
+def under_tls(language):
+    """Gives the rates of 1 GiB, and the lowest of any size from 4 MiB up."""
+    found = {"up": {}, "down": {}}
+    with remote.tls_flags(True) as flags:
+        open_turns = {"cpp": cpp_turns, "python": python_turns}[language]
+        for size in (BYTES >> shift for shift in range(0, 9, 2)):
+            with open_turns(size, daemon.address(*flags)) as turn:
+                turns = [turn() for _ in range(1 if size == BYTES else 5)]
+            for way, rates in found.items():
+                rate = median_figure([each[way] for each in turns]).value
+                rates[size] = Figure(rate, f"{size >> 20} MiB")
+    return {
+        (way, key): figure
+        for way, rates in found.items()
+        for key, figure in (
+            ("all", rates[BYTES]),
+            ("lowest", min(rates.values(), key=lambda each: each.value)),
+        )
     }
 
 
 @contextlib.contextmanager
-def python_turns(size):
+def python_turns(size, address=None):
     source = random_matrix(size)
 
     def turn():
@@ -75,18 +99,18 @@ def python_turns(size):
         stored.delete()
         return rates(size, up, down)
 
-    with remul.connect(daemon.address(), transport="grpc") as client:
+    with remul.connect(address or daemon.address(), transport="grpc") as client:
         require_equal(client.put(source).numpy(), source)
         yield turn
 
 
 @contextlib.contextmanager
-def cpp_turns(size):
+def cpp_turns(size, address=None):
     def turn():
         figures = run("bench_stream", address, size)
         return rates(size, figures["up_seconds"], figures["down_seconds"])
 
-    address = daemon.address()
+    address = address or daemon.address()
     yield turn
 
 
