@@ -31,6 +31,7 @@ class Ringed(Local):
             self.next = {REQUESTS: 0, RESPONSES: 0}
             self.nudges = self.by_socket = 0
             super().__init__(daemon, rings=[file.fileno()])
+            self.by_socket = 0  # The greeting may or may not fit a slot.
 
     def slot(self, ring):
         return ring + (1 + self.next[ring] % SLOTS) * SLOT_BYTES
@@ -98,12 +99,12 @@ def test_responses_that_find_no_slot_come_by_the_socket(daemon, device, calls, w
 
 def test_each_side_asks_for_a_nudge_before_it_sleeps(daemon):
     with Ringed(daemon) as local:
-        if local.nudges == 0:
+        if local.next[RESPONSES] > local.nudges:
             assert local.socket.recv(16) == NUDGE
         for _ in range(3):
             eventually(lambda: local.words[REQUESTS // 4], equals=0)
             local.words[RESPONSES // 4] = 0
-            call = local.put("get_server_info {}")
+            call = local.put("list_tensors {}")
             local.words[REQUESTS // 4] = 1
             local.nudge()
             assert local.socket.recv(16) == NUDGE

@@ -120,8 +120,8 @@ def test_what_cannot_be_cut_is_brought_whole(tight):
 
 def test_deterministic_bits_are_those_of_the_local_lane(start_daemon):
     # `a` is larger than the device.
-    daemon = start_daemon("--device-memory", "96MiB", "--workspace", "4MiB")
-    a, b = normal((40_000, 700)), normal((700, 90))
+    daemon = start_daemon("--device-memory", "192MiB")
+    a, b = np.tile(normal((8001, 700)), (10, 1)), normal((700, 20))
     with daemon.connect("grpc") as client, daemon.connect("local") as local:
         fixed = local.matmul(a, b, deterministic=True)
         assert_same(client.matmul(a, b, deterministic=True), fixed)

@@ -17,21 +17,6 @@ def driver(request, start_daemon):
         yield made
 
 
-class ShortRelay(Relay):
-    """Breaks its connections once, when 32 MiB have passed."""
-
-    left = 32 << 20
-
-    def _pump(self, source, target):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                target.sendall(data)
-                self.left -= len(data)
-                if self.left < 0:
-                    self.left = float("inf")
-                    self.cut()
-
-
 def ok(driver, *command):
     assert driver.do(*command) == "OK"
 
@@ -78,7 +63,8 @@ def test_a_call_that_pinned_memory_has_no_room_for_goes_by_grpc(driver, start_da
 
 @pytest.mark.parametrize("mebibytes", [128, 129])
 def test_a_broken_download_leaves_out_alone_or_says_so(driver, start_daemon, mebibytes):
-    with contextlib.closing(ShortRelay(start_daemon())) as relay:
+    with Relay(start_daemon()) as relay:
+        relay.cut_after(32 << 20, "down")
         ok(driver, "connect", "grpc", relay.address)
         answer = driver.do("fill", mebibytes * MIB)
     assert answer != "OK"

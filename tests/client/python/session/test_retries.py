@@ -48,11 +48,17 @@ def test_a_refused_product_runs_once(client, refuser):
     assert refuser.refused["Execute"] == 9
 
 
-def test_each_step_of_a_large_call_is_retried(client, refuser, lane):
-    steps = ["RegisterRegion"]
-    if lane == "grpc":
-        steps = ["OpenLease", "BeginUpload", "WriteUpload", "FinishUpload", "ReadTensor"]
-    refuser.to_refuse.update([*steps, "Execute"] * 3)
+UPLOADS = "OpenLease BeginUpload WriteUpload FinishUpload Execute ReadTensor"
+
+
+@pytest.mark.parametrize(
+    ("lane", "steps"),
+    [("local", "RegisterRegion Execute"), ("grpc", "ExecuteStream"), ("grpc", UPLOADS)],
+)
+def test_each_step_of_a_large_call_is_retried(client, refuser, steps):
+    if steps == UPLOADS:  # As with a daemon that has no ExecuteStream.
+        client._cluster.endpoints.sole.current.peer.features = ()
+    refuser.to_refuse.update(steps.split() * 3)
     a, b, seen = whole((300_000, 4)), whole((4, 4)), []
     assert_same(client.matmul(a, b, progress=lambda *both: seen.append(both)), a @ b)
     assert +refuser.refused == refuser.to_refuse
