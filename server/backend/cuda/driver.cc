@@ -83,7 +83,7 @@ absl::Status RunOneKernel(const cudaDeviceProp& properties, std::byte* memory,
   cudaError_t error =
       LaunchRepack({.width = 16, .axes = {}, .parts = {&zeros, 1}}, stream);
   if (error == cudaSuccess) error = cudaStreamSynchronize(stream);
-  const absl::Status status = Check(error, "run a kernel");
+  absl::Status status = Check(error, "run a kernel");
   switch (error) {
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorInvalidDeviceFunction:
