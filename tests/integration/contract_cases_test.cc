@@ -365,7 +365,8 @@ TEST_P(ContractTest, SeventyThousandTinyProducts) {
 }
 
 TEST_P(ContractTest, HugeOperandPastTwoToThe31Elements) {
-  if (GetParam().tiny || GetParam().kind == DeviceKind::kFake)
+  if (GetParam().tiny || GetParam().kind == DeviceKind::kFake ||
+      GetParam().kind == DeviceKind::kLimited)
     GTEST_SKIP() << "would take minutes";
   constexpr int64_t kRows = (int64_t{1} << 21) + 3;
   constexpr int64_t kDepth = 1024;

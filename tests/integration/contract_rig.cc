@@ -405,5 +405,9 @@ bool ContractTest::TakesTurn() {
 REMUL_RIGS(Cpu);
 REMUL_RIGS(Fake);
 REMUL_RIGS(Cuda);
+// It takes minutes, so it runs only on demand.
+INSTANTIATE_TEST_SUITE_P(DISABLED_Limited, ContractTest,
+                         ::testing::Values(Rig{DeviceKind::kLimited, false,
+                                               Transport::kLocal}));
 
 }  // namespace remul
