@@ -98,10 +98,11 @@ def test_a_local_client_that_stops_reading(daemon):
 
 
 def test_a_device_that_is_stuck(start_on_fake_gpu, device):
-    daemon = start_on_fake_gpu("--drain-ms", 0)
+    daemon = start_on_fake_gpu("--drain-ms", 0, "--stall-ms", 300)
     with Grpc(daemon) as remote, device.failing("stalled"):
         call = remote.start("Execute", PRODUCT)
-        daemon.wait_for_jobs(1)
+        # A job that had not reached the device would simply be dropped.
+        eventually(lambda: daemon.page("/healthz")[0], equals=503)
         assert daemon.stop() == 1
         assert call.code().name == "UNAVAILABLE"
     assert "a device may be stuck" in daemon.log()
