@@ -53,13 +53,17 @@ _PING_TIMEOUT_MS = 20_000
 
 # What gRPC says of a connection that failed, and what that means with TLS and without it.
 _TLS_CAUSES = {
+    "certificate has expired|not yet valid": (
+        "its TLS certificate has expired or is not yet valid; renew it, or set the clock"
+    ),
     "CERTIFICATE_VERIFY_FAILED": "its TLS certificate is not trusted; give its authority as the ca",
     "not in peer certificate|Hostname Verification": (
         "its TLS certificate is for another name than {name}; connect by that, or give server_name"
     ),
     "WRONG_VERSION_NUMBER": "it does not use TLS",
     "(?i)closed|reset|broken pipe|end of|alert": (
-        "it ended the TLS handshake; it may want a client certificate that it trusts, or use no TLS"
+        "it ended the TLS handshake; it may want a client certificate that it trusts, or use no "
+        "TLS, or have an Ed25519 or P-521 key, which grpcio does not take"
     ),
 }
 _PLAIN_CAUSES = {"(?i)closed|reset|broken pipe|end of": "it hung up at once; it may want TLS"}
