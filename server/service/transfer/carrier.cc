@@ -37,8 +37,8 @@ int64_t Carrier::Push(const v1::Frame& frame, std::vector<HostMemory> memory) {
     if (direction_ == Direction::kDown) {
       outgoing.insert(outgoing.end(), memory.begin(), memory.end());
     } else {
-      for (HostMemory& piece : memory)
-        incoming_.push_back({std::move(piece), &piece == &memory.back()});
+      for (size_t i = 0; i < memory.size(); ++i)
+        incoming_.push_back({std::move(memory[i]), i + 1 == memory.size()});
     }
     outgoing_.push_back(std::move(outgoing));
   }

@@ -20,7 +20,7 @@ class TicketTable {
       ABSL_LOCKS_EXCLUDED(mutex_) {
     std::string ticket = NewHandle();
     absl::MutexLock lock(&mutex_);
-    carriers_.emplace(ticket, std::move(carrier));
+    carriers_[ticket] = std::move(carrier);
     return ticket;
   }
 

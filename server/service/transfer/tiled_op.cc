@@ -135,8 +135,8 @@ int64_t StageBytes(const Pipeline& pipeline, double total) {
 
 Cut CutInOrder(const Layout& layout, int64_t bytes) {
   Cut cut{layout.shape(), layout.shape(), FirstAxes(layout.rank())};
-  absl::c_stable_sort(cut.order, [&](int64_t x, int64_t y) {
-    return layout.strides()[x] > layout.strides()[y];
+  absl::c_sort(cut.order, [&](int64_t x, int64_t y) {
+    return std::pair(-layout.strides()[x], x) < std::pair(-layout.strides()[y], y);
   });
   int64_t room = bytes / SizeOf(layout.dtype());
   for (auto axis = cut.order.rbegin(); axis != cut.order.rend(); ++axis) {
@@ -168,7 +168,7 @@ absl::Status ForEachTile(const Cut& cut,
 absl::StatusOr<Source> NewBlock(Pipeline& pipeline, const Layout& layout) {
   Store& store = pipeline.store();
   std::shared_ptr<StoredTensor> tensor = store.NewTensor(layout);
-  const absl::Status on_device = pipeline.TakeMemory(
+  absl::Status on_device = pipeline.TakeMemory(
       [&] { return tensor->Allocate(pipeline.tenant(), pipeline.heap()); });
   if (on_device.ok()) return Source{.tensor = std::move(tensor)};
   if (!absl::IsResourceExhausted(on_device)) return on_device;

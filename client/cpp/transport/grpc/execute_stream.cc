@@ -113,7 +113,7 @@ class Attempt {
       const Lock lock(mutex_);
       open_.erase(carrier.get());
     }
-    End(std::move(status));
+    End(status);
   }
 
   // False if the call has been stopped.
@@ -122,7 +122,7 @@ class Attempt {
     return !stopped_ && open_.insert(&carrier).second;
   }
 
-  void End(absl::Status status)
+  void End(const absl::Status& status)
       ABSL_LOCKS_EXCLUDED(mutex_) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     Lock lock(mutex_);
     ++finished_;
