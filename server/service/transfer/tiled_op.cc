@@ -136,7 +136,8 @@ int64_t StageBytes(const Pipeline& pipeline, double total) {
 Cut CutInOrder(const Layout& layout, int64_t bytes) {
   Cut cut{layout.shape(), layout.shape(), FirstAxes(layout.rank())};
   absl::c_sort(cut.order, [&](int64_t x, int64_t y) {
-    return std::pair(-layout.strides()[x], x) < std::pair(-layout.strides()[y], y);
+    return std::pair(-layout.strides()[x], x) <
+           std::pair(-layout.strides()[y], y);
   });
   int64_t room = bytes / SizeOf(layout.dtype());
   for (auto axis = cut.order.rbegin(); axis != cut.order.rend(); ++axis) {
