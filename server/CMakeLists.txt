@@ -22,12 +22,15 @@ if(REMUL_CUDA)
   set_target_properties(remul_cuda PROPERTIES CXX_VISIBILITY_PRESET hidden)
 endif()
 
+remul_layer(disk remul_core)
+target_link_libraries(remul_disk PRIVATE SQLite::SQLite3 PkgConfig::xxHash nlohmann_json::nlohmann_json)
+
 remul_layer(program remul_backend)
 remul_layer(store remul_program)
 remul_layer(job remul_store)
 remul_layer(executor remul_job)
 remul_layer(scheduler remul_executor)
-remul_layer(service remul_scheduler remul_wire OpenSSL::Crypto)
+remul_layer(service remul_scheduler remul_disk remul_wire OpenSSL::Crypto)
 target_compile_definitions(remul_service PUBLIC REMUL_VERSION="${PROJECT_VERSION}")
 
 remul_layer(transport remul_service)

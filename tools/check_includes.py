@@ -8,6 +8,7 @@ from pathlib import Path
 # A folder of server/ includes only itself and those before it.
 LAYERS = (
     "core",
+    "disk",
     "backend",
     "program",
     "store",
@@ -47,6 +48,7 @@ GRPC = r"grpc(pp|\+\+)?/|.*\.grpc\.pb\.h"
 CONFINED = (
     ("CUDA", r"cuda[_./]|cublas|(cub|thrust)/|(driver|library)_types\.h", ("backend/cuda",)),
     ("gRPC", GRPC, ("transport/grpc",)),
+    ("SQLite", r"sqlite3\.h", ("disk",)),
     ("Prometheus", r"prometheus/", ("daemon",)),
     ("protobuf", r"google/protobuf/|.*\.pb\.h", ("service", "transport", "daemon")),
 )

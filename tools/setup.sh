@@ -6,8 +6,8 @@ build_packages=(
   build-essential ccache cmake ninja-build pkg-config
   libabsl-dev libc-ares-dev libcli11-dev libeigen3-dev libgmock-dev
   libgrpc++-dev libgtest-dev libmicrohttpd-dev libopenblas-dev libprotobuf-dev libre2-dev libspdlog-dev
-  libssl-dev libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler
-  protobuf-compiler-grpc zlib1g-dev
+  libsqlite3-dev libssl-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
+  prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
 )
 python_packages=(python3 python3-venv ca-certificates)
 extra_packages=(build-essential git libblas-test openssl prometheus python3-dev)

@@ -129,7 +129,8 @@ absl::StatusOr<RemoteTensor> Client::Put(const Operand& source,
   const Deadline deadline = After(options.timeout);
   v1::Store store;
   REMUL_RETURN_IF_ERROR(internal::SetStore(options.name, options.ttl,
-                                           options.if_generation, store));
+                                           options.if_generation,
+                                           options.durable, store));
   absl::StatusOr<RemoteTensor> tensor;
   const auto put = [&](const StoredRef* old) {
     const auto encode = [&](Request& request) {

@@ -78,8 +78,8 @@ absl::StatusOr<RemoteProgram> Client::PutProgram(
   const internal::Graph& graph = *program.graph_;
   REMUL_RETURN_IF_ERROR(graph.status);
   v1::Store store;
-  REMUL_RETURN_IF_ERROR(
-      internal::SetStore(name, options.ttl, options.if_generation, store));
+  REMUL_RETURN_IF_ERROR(internal::SetStore(
+      name, options.ttl, options.if_generation, options.durable, store));
   const auto decode = [](internal::Results results)
       -> absl::StatusOr<std::shared_ptr<ProgramRef>> {
     const auto& answers = results.request.response().execute().results();

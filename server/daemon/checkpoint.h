@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/daemon/safetensors.h"
+#include "server/disk/safetensors.h"
 
 namespace remul::server {
 

@@ -165,6 +165,13 @@ Setting OwnFile(const char* name, std::string& path, const char* help) {
           }};
 }
 
+Setting DataDir(std::string& path) {
+  Setting setting =
+      OwnFile("data-dir", path, "A folder that keeps names over restarts");
+  setting.type = "DIR";
+  return setting;
+}
+
 Setting SocketMode(mode_t& mode) {
   return {"socket-mode",
           Kind::kOne,
@@ -333,6 +340,9 @@ std::vector<Setting> SettingsOf(Flags& flags) {
       OwnFile("plan-cache", server.plan_cache,
               "A file that keeps the results of tuning over restarts"),
       PreloadList(server.preload, flags.probe),
+      DataDir(server.data_dir.path),
+      Size("disk-limit", server.data_dir.limit, kMiB, kMostBytes,
+           "For the names in that folder (default: the whole disk)"),
       HostAndPort("metrics", server.metrics,
                   "Serve /metrics and /healthz over HTTP"),
       Choice("log-format", flags.log.format, {"text", "json"},

@@ -144,6 +144,10 @@ std::string RenderMetrics(const Store& store, const Scheduler& scheduler,
     AddDevice(*heap, scheduler.Stats(heap->index()), tenants, page);
   for (const Budget::Use& use : store.budget.Stats())
     AddBudget(use, tenants, page);
+  if (service.names().has_folder()) {
+    page.Gauge("remul_disk_bytes", "What counts against --disk-limit.", {},
+               service.names().disk_bytes());
+  }
   return page.Render();
 }
 

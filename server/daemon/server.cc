@@ -36,6 +36,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   std::unique_ptr<Server> server(new Server(std::move(devices), options.drain));
   REMUL_ASSIGN_OR_RETURN(server->store_,
                          Store::Create(server->devices_, options.limits));
+  REMUL_ASSIGN_OR_RETURN(std::unique_ptr<DataFolder> folder,
+                         OpenDataDir(options.data_dir, *server->store_));
   SchedulerOptions scheduling = options.scheduler;
   if (!options.plan_cache.empty()) {
     REMUL_ASSIGN_OR_RETURN(
@@ -54,6 +56,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   for (const PreloadSource& source : options.preload)
     REMUL_RETURN_IF_ERROR(
         Preload(source, *server->service_, *server->store_, options.stop));
+  if (folder != nullptr)
+    REMUL_RETURN_IF_ERROR(ServeDataDir(options.data_dir, std::move(folder),
+                                       *server->store_, *server->scheduler_,
+                                       *server->service_, options.stop));
   REMUL_RETURN_IF_ERROR(server->Listen(std::move(address), options));
   server->maintenance_ =
       std::jthread([self = server.get()] { self->MaintainUntilStopped(); });
@@ -149,7 +155,7 @@ void Server::MaintainUntilStopped() {
       malloc_trim(0);
     }
     store_->leases.Expire(Clock::now());
-    store_->names.Expire(Clock::now());
+    service_->names().Expire(Clock::now());
     if (plan_file_) plan_file_->SaveChanges();
   }
 }

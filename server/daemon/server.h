@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
+#include "server/daemon/data_dir.h"
 #include "server/daemon/devices.h"
 #include "server/daemon/http_endpoint.h"
 #include "server/daemon/plan_file.h"
@@ -50,7 +51,8 @@ struct ServerOptions {
   // HOST:PORT for /metrics and /healthz, or empty.
   std::string metrics;
   std::vector<PreloadSource> preload;
-  // Once it is set, preloading gives up.
+  DataDirOptions data_dir;
+  // Once it is set, loading gives up.
   const std::atomic<bool>* stop = nullptr;
   CallLog::Observer on_call;
 };

@@ -28,10 +28,18 @@ absl::StatusOr<Layout> Joined(const Layout& old, const Layout& rows) {
   return In("rows", Layout::Create(old.dtype(), shape));
 }
 
-// Gives the job that fills the longer tensor, and the swap that publishes it.
+// What publishes the longer tensor.
+struct Appended {
+  Swap swap;
+  int64_t old_rows = 0;
+  // Of the new rows.
+  int64_t bytes = 0;
+};
+
+// Gives the job that fills the longer tensor.
 absl::StatusOr<std::unique_ptr<Job>> Prepare(
     Store& store, Scheduler& scheduler, const Caller& caller,
-    const v1::AppendRowsRequest& request, Swap& swap) {
+    const v1::AppendRowsRequest& request, Appended& appended) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   if (!request.tensor().has_name())
     return absl::InvalidArgumentError(
@@ -41,7 +49,10 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
                          In("tensor", decoder.Resolve(request.tensor())));
   REMUL_ASSIGN_OR_RETURN(const View rows,
                          In("rows", decoder.Decode(request.rows())));
-  swap = {{.name = found.name, .expiry = found.expiry}, found.generation};
+  Swap& swap = appended.swap;
+  swap = {
+      {.name = found.name, .expiry = found.expiry, .on_disk = found.on_disk},
+      found.generation};
   if (found.preloaded)
     return In("tensor", store.names.Check(caller.tenant, swap));
   const StoredTensor& old = *found.tensor;
@@ -50,6 +61,8 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
                          Layout::Create(layout.dtype(), rows.layout.shape(), {},
                                         old.layout().elements()));
   const int device = old.home();
+  appended.old_rows = old.layout().shape()[0];
+  appended.bytes = rows.layout.bytes();
 
   REMUL_ASSIGN_OR_RETURN(Admission admission, scheduler.Admit(caller, device));
   JobBuilder builder(store, device, caller);
@@ -101,24 +114,28 @@ void Service::AppendRows(const CallContext& context,
 void Service::AppendExclusively(const CallContext& context,
                                 const v1::AppendRowsRequest& request,
                                 v1::AppendRowsResponse& response, Done done) {
-  auto swap = std::make_unique<Swap>();
-  auto job = Prepare(store_, scheduler_, context.caller, request, *swap);
-  RunThenPost(std::move(job), [this, &context, &request, &response,
-                               swap = std::move(swap), done = std::move(done)](
-                                  absl::Status status) mutable {
+  auto appended = std::make_unique<Appended>();
+  auto job = Prepare(store_, scheduler_, context.caller, request, *appended);
+  ThreadPool* const pool = names_.PoolFor(appended->bytes);
+  auto publish = [this, &context, &request, &response,
+                  appended = std::move(appended),
+                  done = std::move(done)](absl::Status status) mutable {
     // A caller that has given up takes the rows to be missing.
     if (status.ok()) status = context.caller.Check(Clock::now());
-    const bool lost_race =
-        status.ok() &&
-        !store_.names.Commit(context.caller.tenant, {swap.get(), 1}).ok();
-    if (status.ok() && !lost_race)
-      Describe(swap->entry, *response.mutable_tensor());
-    swap.reset();
+    bool lost_race = false;
+    if (status.ok()) {
+      status =
+          names_.Append(context.caller, appended->swap, appended->old_rows);
+      lost_race = absl::IsFailedPrecondition(status);
+    }
+    if (status.ok()) Describe(appended->swap.entry, *response.mutable_tensor());
+    appended.reset();
     // The name was replaced or deleted meanwhile, so start from what it is now.
     if (lost_race)
       return AppendExclusively(context, request, response, std::move(done));
     done(std::move(status));
-  });
+  };
+  RunThenPost(std::move(job), std::move(publish), pool);
 }
 
 }  // namespace remul::server

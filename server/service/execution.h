@@ -36,8 +36,14 @@ class Execution {
   std::span<const void* const> sources() const { return sources_; }
   // Bytes that Finish will copy.
   int64_t returned_bytes() const { return response_.inline_bytes(); }
+  // Where Finish has to be called, since it will wait for the disk; or null.
+  ThreadPool* FinishPool(NameWriter& names) const {
+    return response_.FinishPool(names);
+  }
   // Stores the job's outputs and fills in the response.
-  absl::Status Finish(const Result& result) { return response_.Finish(result); }
+  absl::Status Finish(const Result& result, NameWriter& names) {
+    return response_.Finish(result, names);
+  }
 
  private:
   Store& store_;

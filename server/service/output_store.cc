@@ -56,9 +56,11 @@ absl::Status OutputStore::Add(const v1::Store& message,
 
 absl::Status OutputStore::Add(const v1::Store& message,
                               std::shared_ptr<const StoredProgram> program,
-                              v1::ProgramInfo& info) {
-  return AddNamed(
-      message, {.name = message.name(), .program = std::move(program)}, &info);
+                              std::string definition, v1::ProgramInfo& info) {
+  REMUL_RETURN_IF_ERROR(AddNamed(
+      message, {.name = message.name(), .program = std::move(program)}, &info));
+  swaps_.back().definition = std::move(definition);
+  return absl::OkStatus();
 }
 
 absl::Status OutputStore::AddNamed(const v1::Store& message, NameEntry entry,
@@ -74,6 +76,7 @@ absl::Status OutputStore::AddNamed(const v1::Store& message, NameEntry entry,
   }
   REMUL_RETURN_IF_ERROR(CheckName(message.name()));
   if (entry.tensor != nullptr) entry.tensor->AllowGrowth();
+  entry.on_disk = !message.memory_only();
   Swap swap{std::move(entry)};
   if (message.has_if_generation()) swap.expected = message.if_generation();
   REMUL_RETURN_IF_ERROR(store_.names.Check(tenant_, swap));
@@ -110,23 +113,37 @@ absl::Status OutputStore::MakeHandles() {
   return absl::OkStatus();
 }
 
-absl::Status OutputStore::Commit(const Caller& caller) {
+ThreadPool* OutputStore::CommitPool(NameWriter& names) const {
+  if (swaps_.empty()) return nullptr;
+  int64_t bytes = 0;
+  for (const Swap& swap : swaps_) {
+    const NameEntry& entry = swap.entry;
+    if (!entry.on_disk) continue;
+    for (const auto& tensor : entry.program != nullptr
+                                  ? entry.program->tensors
+                                  : std::span(&entry.tensor, 1))
+      bytes += tensor->layout().bytes();
+  }
+  return names.PoolFor(bytes);
+}
+
+absl::Status OutputStore::Commit(const Caller& caller, NameWriter& names) {
   if (unnamed_.empty() && named_.empty()) return absl::OkStatus();
   REMUL_RETURN_IF_ERROR(caller.Check(Clock::now()));
   if (!unnamed_.empty())
     REMUL_RETURN_IF_ERROR(store_.leases.Check(tenant_, lease_));
   REMUL_RETURN_IF_ERROR(MakeHandles());
-  if (!named_.empty()) REMUL_RETURN_IF_ERROR(SwapNames());
+  if (!named_.empty()) REMUL_RETURN_IF_ERROR(SwapNames(caller, names));
   unnamed_.clear();
   return absl::OkStatus();
 }
 
-absl::Status OutputStore::SwapNames() {
+absl::Status OutputStore::SwapNames(const Caller& caller, NameWriter& names) {
   for (size_t i = 0; i < named_.size(); ++i) {
     if (named_[i].ttl.count() != 0)
       swaps_[i].entry.expiry = Clock::now() + named_[i].ttl;
   }
-  REMUL_RETURN_IF_ERROR(store_.names.Commit(tenant_, swaps_));
+  REMUL_RETURN_IF_ERROR(names.Commit(caller, swaps_));
   for (size_t i = 0; i < named_.size(); ++i)
     std::visit([&](auto* info) { Describe(swaps_[i].entry, *info); },
                named_[i].info);

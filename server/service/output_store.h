@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "remul/v1/program.pb.h"
 #include "remul/v1/tensor.pb.h"
+#include "server/service/durable/name_writer.h"
 #include "server/store/store.h"
 
 namespace remul::server {
@@ -38,13 +39,15 @@ class OutputStore {
   // The same for a program. `message` has a name.
   absl::Status Add(const v1::Store& message,
                    std::shared_ptr<const StoredProgram> program,
-                   v1::ProgramInfo& info);
+                   std::string definition, v1::ProgramInfo& info);
   // Makes the handles, of which nobody can know before the reply. That leaves
   // less for Commit, which runs from cold caches after a long job. The tensors
   // must have their memory.
   absl::Status MakeHandles();
+  // Where Commit has to be called, or null if any thread will do.
+  ThreadPool* CommitPool(NameWriter& names) const;
   // Stores nothing for a caller who no longer waits to hear of it.
-  absl::Status Commit(const Caller& caller);
+  absl::Status Commit(const Caller& caller, NameWriter& names);
 
  private:
   struct Unnamed {
@@ -60,7 +63,7 @@ class OutputStore {
 
   absl::Status AddNamed(const v1::Store& message, NameEntry entry, Info info);
   absl::Status CheckName(const std::string& name);
-  absl::Status SwapNames();
+  absl::Status SwapNames(const Caller& caller, NameWriter& names);
 
   Store& store_;
   const Tenant tenant_;

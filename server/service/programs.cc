@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "common/wire.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
 #include "server/service/service.h"
@@ -25,6 +26,21 @@ void Describe(const Program::Port& port, v1::ValueInfo& info) {
   info.set_data_type(static_cast<v1::DataType>(port.type.dtype));
   info.set_width(port.type.width);
   info.set_pooled(port.type.pooled);
+}
+
+uint64_t SignatureOf(const Program& program) {
+  // FNV-1a, since every server must find the same.
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const auto* ports : {&program.inputs, &program.outputs}) {
+    for (const Program::Port& port : *ports) {
+      for (const unsigned char byte :
+           absl::StrCat(port.name, "\n", ports == &program.inputs,
+                        DTypeName(port.type.dtype), " ", port.type.width, " ",
+                        port.type.pooled, "\n"))
+        hash = (hash ^ byte) * 0x100000001b3;
+    }
+  }
+  return hash | 1;
 }
 
 }  // namespace
@@ -50,19 +66,39 @@ void Describe(const NameEntry& entry, v1::ProgramInfo& info) {
   info.mutable_devices()->Add(devices.begin(), devices.end());
 }
 
-uint64_t SignatureOf(const Program& program) {
-  // FNV-1a, since every server must find the same.
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const auto* ports : {&program.inputs, &program.outputs}) {
-    for (const Program::Port& port : *ports) {
-      for (const unsigned char byte :
-           absl::StrCat(port.name, "\n", ports == &program.inputs,
-                        DTypeName(port.type.dtype), " ", port.type.width, " ",
-                        port.type.pooled, "\n"))
-        hash = (hash ^ byte) * 0x100000001b3;
-    }
+absl::StatusOr<std::shared_ptr<StoredProgram>> NewStoredProgram(
+    Program program, std::span<const View> constants, const Store& store) {
+  auto stored = std::make_shared<StoredProgram>();
+  for (const int constant : program.stored)
+    stored->tensors.push_back(constants[constant].source.tensor);
+  for (const Program::Packed& packed : program.packed) {
+    REMUL_ASSIGN_OR_RETURN(
+        Layout layout,
+        In("constants", Layout::Create(packed.dtype, Dims{packed.elements})));
+    stored->tensors.push_back(store.NewTensor(std::move(layout)));
   }
-  return hash | 1;
+  stored->signature = SignatureOf(program);
+  stored->program = std::make_shared<const Program>(std::move(program));
+  return stored;
+}
+
+std::string DefinitionOf(const CheckedOp& put, const Decoder& decoder) {
+  const v1::Program& given = put.message->put_program().program();
+  v1::PutProgram definition;
+  definition.set_fingerprint(put.program->fingerprint);
+  v1::Program& program = *definition.mutable_program();
+  *program.mutable_nodes() = given.nodes();
+  *program.mutable_outputs() = given.outputs();
+  for (int i = 0; i < given.constants_size(); ++i) {
+    v1::Tensor& constant = *program.add_constants();
+    ToWire(put.inputs[i].view.layout, *constant.mutable_layout());
+    const v1::StoredTensor& source = given.constants(i).stored();
+    if (!source.has_name()) continue;
+    constant.mutable_stored()->set_name(source.name());
+    constant.mutable_stored()->set_if_generation(
+        decoder.names().at(source.name()).generation);
+  }
+  return definition.SerializeAsString();
 }
 
 Constant AsConstant(const View& view) {

@@ -6,6 +6,7 @@
 #include "common/status_macros.h"
 #include "common/wire.h"
 #include "server/core/field.h"
+#include "server/service/programs.h"
 
 namespace remul::server {
 namespace {
@@ -54,8 +55,9 @@ absl::Status ResponseWriter::LayOut(std::span<const CheckedOp> ops,
     v1::OpResult& results = *response_.add_results();
     if (ops[i].message->has_put_program())
       REMUL_RETURN_IF_ERROR(InOp(
-          i, In(ops[i].kind,
-                LayOutProgram(ops[i], *results.mutable_program(), bytes))));
+          i,
+          In(ops[i].kind, LayOutProgram(ops[i], decoder,
+                                        *results.mutable_program(), bytes))));
     for (const auto& output : ops[i].outputs) {
       v1::OutputResult& result = *results.add_outputs();
       bytes += kResultBytes;
@@ -69,10 +71,13 @@ absl::Status ResponseWriter::LayOut(std::span<const CheckedOp> ops,
 }
 
 absl::Status ResponseWriter::LayOutProgram(const CheckedOp& op,
+                                           const Decoder& decoder,
                                            v1::ProgramInfo& info,
                                            int64_t& bytes) {
   const v1::Store& store = op.message->put_program().store();
-  REMUL_RETURN_IF_ERROR(In("store", outputs_.Add(store, op.program, info)));
+  REMUL_RETURN_IF_ERROR(
+      In("store",
+         outputs_.Add(store, op.program, DefinitionOf(op, decoder), info)));
   const Program& program = *op.program->program;
   bytes += kTensorInfoBytes + std::ssize(store.name()) +
            std::ssize(op.program->fingerprint) +
@@ -120,9 +125,9 @@ absl::StatusOr<View> ResponseWriter::NewInline(OutputId id,
   return View{layout, {.host = std::move(data)}};
 }
 
-absl::Status ResponseWriter::Finish(const Result& result) {
+absl::Status ResponseWriter::Finish(const Result& result, NameWriter& names) {
   REMUL_RETURN_IF_ERROR(result.status);
-  REMUL_RETURN_IF_ERROR(outputs_.Commit(context_.caller));
+  REMUL_RETURN_IF_ERROR(outputs_.Commit(context_.caller, names));
   for (const Inline& output : inline_) {
     output.result->mutable_data()->assign(
         reinterpret_cast<const char*>(output.data.get()), output.bytes);

@@ -39,8 +39,12 @@ class ResponseWriter {
   // Due once the stored outputs have their memory.
   absl::Status MakeHandles() { return outputs_.MakeHandles(); }
 
+  // Where Finish has to be called, or null if any thread will do.
+  ThreadPool* FinishPool(NameWriter& names) const {
+    return outputs_.CommitPool(names);
+  }
   // Stores the job's outputs and fills in the rest.
-  absl::Status Finish(const Result& result);
+  absl::Status Finish(const Result& result, NameWriter& names);
 
  private:
   struct Inline {
@@ -50,8 +54,8 @@ class ResponseWriter {
   };
 
   // These add what they take of the response to `bytes`.
-  absl::Status LayOutProgram(const CheckedOp& op, v1::ProgramInfo& info,
-                             int64_t& bytes);
+  absl::Status LayOutProgram(const CheckedOp& op, const Decoder& decoder,
+                             v1::ProgramInfo& info, int64_t& bytes);
   absl::Status LayOutOutput(const CheckedOutput& output,
                             v1::OutputResult& result, int64_t& bytes);
 

@@ -58,6 +58,7 @@ absl::Status Service::GetServerInfo(const CallContext& context,
        {"gemm", "copy", "gemm_backward", "top_k", "append", "streams", "local",
         "programs", "execute_stream", "handles"})
     response.add_features(feature);
+  if (names_.has_folder()) response.add_features("data_dir");
   if (scheduler_.merges()) response.add_features("merge");
   if (store_.heaps[0]->device().traits().algorithms > 1)
     response.add_features("tuning");

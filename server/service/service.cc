@@ -24,7 +24,8 @@ Service::Service(Store& store, Scheduler& scheduler, CallLog::Observer observer)
       tenants_(store.budget),
       calls_(tenants_, std::move(observer)),
       prepared_(store),
-      pool_(std::clamp(UsableCores(), 2, 8)) {}
+      pool_(std::clamp(UsableCores(), 2, 8)),
+      names_(store, scheduler, tenants_) {}
 
 absl::StatusOr<Service::ConnectionSlot> Service::ReserveConnection(
     Tenant tenant, int64_t ring_bytes) {
@@ -51,7 +52,7 @@ void Service::Drain(Time deadline) {
   draining_ = true;
   for (Time until; Clock::now() < deadline;
        std::this_thread::sleep_for(kLinger / 25)) {
-    if (Busy() || store_.budget.Used(store_.queued) > 0)
+    if (Busy() || names_.Busy() || store_.budget.Used(store_.queued) > 0)
       until = Clock::now() + kLinger;
     if (Clock::now() >= until) break;
   }
@@ -139,22 +140,26 @@ void Service::ExecuteAnew(const CallContext& context,
   }
   (*job)->done = [this, execution = std::move(execution),
                   done = std::move(done)](const Result& result) mutable {
-    const bool quick = execution->returned_bytes() <= kQuickCopyBytes;
-    auto finish = [execution = std::move(execution), done = std::move(done),
-                   result]() mutable {
-      absl::Status status = execution->Finish(result);
+    ThreadPool* pool = execution->FinishPool(names_);
+    if (pool == nullptr && execution->returned_bytes() > kQuickCopyBytes)
+      pool = &pool_;
+    auto finish = [this, execution = std::move(execution),
+                   done = std::move(done), result]() mutable {
+      absl::Status status = execution->Finish(result, names_);
       execution.reset();
       done(std::move(status));
     };
-    if (quick) return finish();
-    pool_.Post(std::move(finish));
+    if (pool == nullptr) return finish();
+    pool->Post(std::move(finish));
   };
   scheduler_.Submit(*std::move(job));
 }
 
-void Service::RunThenPost(absl::StatusOr<std::unique_ptr<Job>> job, Done done) {
-  auto finish = [this, done = std::move(done)](const Result& result) mutable {
-    pool_.Post([done = std::move(done), status = result.status]() mutable {
+void Service::RunThenPost(absl::StatusOr<std::unique_ptr<Job>> job, Done done,
+                          ThreadPool* pool) {
+  if (pool == nullptr) pool = &pool_;
+  auto finish = [pool, done = std::move(done)](const Result& result) mutable {
+    pool->Post([done = std::move(done), status = result.status]() mutable {
       done(status);
     });
   };

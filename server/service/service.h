@@ -15,6 +15,7 @@
 #include "server/scheduler/scheduler.h"
 #include "server/service/call.h"
 #include "server/service/call_log.h"
+#include "server/service/durable/name_writer.h"
 #include "server/service/prepared_calls.h"
 #include "server/service/serial_queues.h"
 #include "server/service/tenant_table.h"
@@ -45,6 +46,7 @@ class Service {
           CallLog::Observer observer = nullptr);
 
   TenantTable& tenants() { return tenants_; }
+  NameWriter& names() { return names_; }
   CallLog& calls() { return calls_; }
   const TicketTable& tickets() const { return tickets_; }
   const std::string& instance() const { return instance_; }
@@ -123,9 +125,9 @@ class Service {
   absl::Status ListTensors(const CallContext& context,
                            const v1::ListTensorsRequest& request,
                            v1::ListTensorsResponse& response);
-  absl::Status DeleteTensor(const CallContext& context,
-                            const v1::DeleteTensorRequest& request,
-                            v1::DeleteTensorResponse& response);
+  void DeleteTensor(const CallContext& context,
+                    const v1::DeleteTensorRequest& request,
+                    v1::DeleteTensorResponse& response, Done done);
 
   // programs.cc
   absl::Status StatProgram(const CallContext& context,
@@ -168,8 +170,12 @@ class Service {
   void ExecuteAnew(const CallContext& context,
                    const v1::ExecuteRequest& request, std::string_view key,
                    v1::ExecuteResponse& response, Done done);
-  // Runs the job, if there is one, and calls `done` on the pool.
-  void RunThenPost(absl::StatusOr<std::unique_ptr<Job>> job, Done done);
+  // Runs the job, if there is one, and calls `done` on `pool`, or by default on
+  // the service's own.
+  void RunThenPost(absl::StatusOr<std::unique_ptr<Job>> job, Done done,
+                   ThreadPool* pool = nullptr);
+  absl::Status Delete(const CallContext& context,
+                      const v1::DeleteTensorRequest& request);
   void AppendExclusively(const CallContext& context,
                          const v1::AppendRowsRequest& request,
                          v1::AppendRowsResponse& response, Done done);
@@ -189,6 +195,8 @@ class Service {
   ThreadPool pool_;
   // Apart, because a large region takes seconds.
   ThreadPool pinning_{4};
+  // Its threads post to the pool.
+  NameWriter names_;
 };
 
 }  // namespace remul::server

@@ -150,15 +150,17 @@ void Service::FinishUpload(const CallContext& context,
     builder.ClearPadding(*upload->tensor());
     return std::move(builder).Build();
   }();
+  ThreadPool* const pool = job.ok() ? outputs->CommitPool(names_) : nullptr;
   RunThenPost(
       std::move(job),
-      [&context, upload = std::move(upload), outputs = std::move(outputs),
+      [this, &context, upload = std::move(upload), outputs = std::move(outputs),
        done = std::move(done)](absl::Status status) mutable {
-        if (status.ok()) status = outputs->Commit(context.caller);
+        if (status.ok()) status = outputs->Commit(context.caller, names_);
         outputs.reset();
         upload.reset();
         done(std::move(status));
-      });
+      },
+      pool);
 }
 
 absl::Status Service::AbortUpload(const CallContext& context,

@@ -52,9 +52,21 @@ absl::Status Service::ListTensors(const CallContext& context,
   return absl::OkStatus();
 }
 
-absl::Status Service::DeleteTensor(const CallContext& context,
-                                   const v1::DeleteTensorRequest& request,
-                                   v1::DeleteTensorResponse& /*response*/) {
+void Service::DeleteTensor(const CallContext& context,
+                           const v1::DeleteTensorRequest& request,
+                           v1::DeleteTensorResponse& /*response*/, Done done) {
+  ThreadPool* const pool =
+      request.tensor().has_name() ? names_.PoolFor(0) : nullptr;
+  if (pool == nullptr) return done(Delete(context, request));
+  if (absl::Status counted = CountQueued(store_, context, 1, 0); !counted.ok())
+    return done(std::move(counted));
+  pool->Post([this, &context, &request, done = std::move(done)]() mutable {
+    done(Delete(context, request));
+  });
+}
+
+absl::Status Service::Delete(const CallContext& context,
+                             const v1::DeleteTensorRequest& request) {
   REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
   const Tenant tenant = context.caller.tenant;
   if (!request.handles().empty()) {
@@ -70,7 +82,7 @@ absl::Status Service::DeleteTensor(const CallContext& context,
   if (key.has_name() && !key.has_if_layout()) {
     REMUL_RETURN_IF_ERROR(In("tensor", CheckKnown(key)));
     return In("tensor",
-              store_.names.Remove(tenant, key.name(), key.if_generation()));
+              names_.Remove(context.caller, key.name(), key.if_generation()));
   }
   REMUL_ASSIGN_OR_RETURN(const NameEntry found,
                          In("tensor", Decoder(store_, tenant).Resolve(key)));
@@ -81,7 +93,7 @@ absl::Status Service::DeleteTensor(const CallContext& context,
                   .status());
 
   return In("tensor",
-            store_.names.Remove(tenant, key.name(), found.generation));
+            names_.Remove(context.caller, key.name(), found.generation));
 }
 
 }  // namespace remul::server

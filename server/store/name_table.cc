@@ -59,9 +59,7 @@ absl::Status NameTable::Remove(Tenant tenant, const std::string& name,
   const Key key(tenant, name);
   NameEntry old;
   absl::MutexLock lock(&mutex_);
-  if (!names_.contains(key)) return Unused(name, "tensor or program");
-  REMUL_RETURN_IF_ERROR(CheckLocked(
-      key, generation != 0 ? std::optional(generation) : std::nullopt));
+  REMUL_RETURN_IF_ERROR(CheckRemovalLocked(key, generation));
   old = Extract(key);
   return absl::OkStatus();
 }
@@ -79,15 +77,33 @@ absl::Status NameTable::Commit(Tenant tenant, std::span<Swap> swaps) {
         CheckLocked({tenant, swap.entry.name}, swap.expected));
   }
   for (Swap& swap : swaps) {
-    last_generation_ = std::max<uint64_t>(last_generation_ + 1,
-                                          absl::ToUnixMicros(absl::Now()));
-    swap.entry.generation = last_generation_;
-    const Key key(tenant, swap.entry.name);
-    old.push_back(Extract(key));
-    names_.emplace(key, swap.entry);
-    by_expiry_.emplace(swap.entry.expiry, key);
+    swap.entry.generation = NewGenerationLocked();
+    old.push_back(SetLocked(tenant, swap.entry));
   }
   return absl::OkStatus();
+}
+
+absl::Status NameTable::CheckRemoval(Tenant tenant, const std::string& name,
+                                     uint64_t generation) const {
+  absl::MutexLock lock(&mutex_);
+  return CheckRemovalLocked({tenant, name}, generation);
+}
+
+uint64_t NameTable::NewGeneration() {
+  absl::MutexLock lock(&mutex_);
+  return NewGenerationLocked();
+}
+
+void NameTable::Set(Tenant tenant, std::span<const Swap> swaps) {
+  std::vector<NameEntry> old;
+  old.reserve(swaps.size());
+  absl::MutexLock lock(&mutex_);
+  for (const Swap& swap : swaps) old.push_back(SetLocked(tenant, swap.entry));
+}
+
+void NameTable::SkipGenerations(uint64_t last) {
+  absl::MutexLock lock(&mutex_);
+  last_generation_ = std::max(last_generation_, last);
 }
 
 void NameTable::Freeze(Tenant tenant, const std::string& name) {
@@ -110,12 +126,40 @@ std::vector<NameEntry> NameTable::List(Tenant tenant, const std::string& prefix,
   return page;
 }
 
-void NameTable::Expire(Time now) {
+std::vector<NameTable::Key> NameTable::Expire(Time now) {
+  std::vector<Key> keys;
   std::vector<NameEntry> old;
   absl::MutexLock lock(&mutex_);
   while (!by_expiry_.empty() && by_expiry_.begin()->first <= now) {
-    old.push_back(Extract(Key(by_expiry_.begin()->second)));
+    old.push_back(Extract(keys.emplace_back(by_expiry_.begin()->second)));
   }
+  return keys;
+}
+
+Time NameTable::FirstExpiry() const {
+  absl::MutexLock lock(&mutex_);
+  return by_expiry_.empty() ? Time::max() : by_expiry_.begin()->first;
+}
+
+absl::Status NameTable::CheckRemovalLocked(const Key& key,
+                                           uint64_t generation) const {
+  if (!names_.contains(key)) return Unused(key.second, "tensor or program");
+  return CheckLocked(
+      key, generation != 0 ? std::optional(generation) : std::nullopt);
+}
+
+uint64_t NameTable::NewGenerationLocked() {
+  last_generation_ =
+      std::max<uint64_t>(last_generation_ + 1, absl::ToUnixMicros(absl::Now()));
+  return last_generation_;
+}
+
+NameEntry NameTable::SetLocked(Tenant tenant, const NameEntry& entry) {
+  const Key key(tenant, entry.name);
+  NameEntry old = Extract(key);
+  names_.emplace(key, entry);
+  by_expiry_.emplace(entry.expiry, key);
+  return old;
 }
 
 absl::Status NameTable::CheckLocked(const Key& key,

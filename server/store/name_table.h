@@ -42,6 +42,8 @@ struct NameEntry {
   // It can be neither replaced nor removed.
   bool preloaded = false;
   std::shared_ptr<const StoredProgram> program;
+  // The data folder has it, or in a swap, is to get it.
+  bool on_disk = false;
 };
 
 // A name to set. Its generation is filled in when that is done.
@@ -49,6 +51,8 @@ struct Swap {
   NameEntry entry;
   // The generation that the name must hold; 0 for none.
   std::optional<uint64_t> expected;
+  // For a program that is to be on disk: what compiles to it again.
+  std::string definition;
 };
 
 // FAILED_PRECONDITION unless `name` holds the generation that is expected.
@@ -66,6 +70,8 @@ std::string CutPage(std::vector<NameEntry>& list, size_t size);
 // "if_generation". Thread-safe.
 class NameTable {
  public:
+  using Key = std::pair<Tenant, std::string>;
+
   // Calls `before_drop`, with its lock held, before a name loses what it holds.
   explicit NameTable(const DropObserver& before_drop)
       : before_drop_(before_drop) {}
@@ -84,6 +90,17 @@ class NameTable {
   absl::Status Commit(Tenant tenant, std::span<Swap> swaps)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // For a writer that has to check, write to a disk and only then swap, and
+  // keeps other changes out meanwhile. Set takes the generations as they are.
+  absl::Status CheckRemoval(Tenant tenant, const std::string& name,
+                            uint64_t generation) const
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  uint64_t NewGeneration() ABSL_LOCKS_EXCLUDED(mutex_);
+  void Set(Tenant tenant, std::span<const Swap> swaps)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // All new generations will be above `last`.
+  void SkipGenerations(uint64_t last) ABSL_LOCKS_EXCLUDED(mutex_);
+
   // Marks a name that is in use as preloaded.
   void Freeze(Tenant tenant, const std::string& name)
       ABSL_LOCKS_EXCLUDED(mutex_);
@@ -95,12 +112,17 @@ class NameTable {
                               NameKind kind = NameKind::kTensor) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Removes the names whose time is up.
-  void Expire(Time now) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Removes the names whose time is up, and gives them.
+  std::vector<Key> Expire(Time now) ABSL_LOCKS_EXCLUDED(mutex_);
+  Time FirstExpiry() const ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
-  using Key = std::pair<Tenant, std::string>;
-
+  absl::Status CheckRemovalLocked(const Key& key, uint64_t generation) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t NewGenerationLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Gives what the name held, as Extract does.
+  NameEntry SetLocked(Tenant tenant, const NameEntry& entry)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckLocked(const Key& key,
                            std::optional<uint64_t> expected) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

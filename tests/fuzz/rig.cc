@@ -49,7 +49,8 @@ void FuzzRig::Reset() {
       v1::DeleteTensorResponse response;
       request.mutable_tensor()->set_name(tensor.name());
       // It may have expired meanwhile.
-      service.DeleteTensor(context, request, response).IgnoreError();
+      service.DeleteTensor(context, request, response,
+                           [](const absl::Status&) {});
     }
     context.queued = {};  // It counts the list.
     int64_t held = 0;

@@ -30,12 +30,14 @@ void SetDevice(std::optional<int> device, Request& request) {
 }
 
 absl::Status SetStore(const std::string& name, absl::Duration ttl,
-                      std::optional<uint64_t> if_generation, v1::Store& store) {
+                      std::optional<uint64_t> if_generation, bool durable,
+                      v1::Store& store) {
   if (ttl <= absl::ZeroDuration()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "ttl is %s; it must be positive", absl::FormatDuration(ttl)));
   }
   store.set_name(name);
+  store.set_memory_only(!durable && !name.empty());
   if (if_generation) store.set_if_generation(*if_generation);
   if (ttl != absl::InfiniteDuration()) {
     store.set_ttl_ms(

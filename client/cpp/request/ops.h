@@ -32,7 +32,8 @@ absl::Status CheckNoCallOptions(const Options& options, const char* call) {
 void SetDevice(std::optional<int> device, Request& request);
 // Fills `store` from the options of those names.
 absl::Status SetStore(const std::string& name, absl::Duration ttl,
-                      std::optional<uint64_t> if_generation, v1::Store& store);
+                      std::optional<uint64_t> if_generation, bool durable,
+                      v1::Store& store);
 
 // Where the caller wants an output. Borrows `out`.
 struct Target {

@@ -317,6 +317,7 @@ class Client:
         *,
         ttl: float | None = None,
         if_generation: int | None = None,
+        durable: bool = True,
         device: int | None = None,
         timeout: float | None = None,
         progress: Progress | None = None,
@@ -327,12 +328,14 @@ class Client:
             name: Makes it outlive this client, and atomically replaces what the name held.
             ttl: Seconds after which the name is deleted.
             if_generation: The generation that the name must hold; 0 demands an unused name.
+            durable: False keeps the name out of the daemon's data folder, if it has one.
 
         Raises:
             remul.FailedPrecondition: The name holds another generation.
         """
-        arguments = {"tensor": tensor, "name": name, "ttl": ttl, "if_generation": if_generation}
-        call = PendingCall(self._cluster, [(ops.put, arguments)], device, timeout, progress)
+        options = {"ttl": ttl, "if_generation": if_generation, "durable": durable}
+        op: Op = ops.put, {"tensor": tensor, "name": name, **options}
+        call = PendingCall(self._cluster, [op], device, timeout, progress)
         stored: RemoteTensor = call.run()[0][0]
         return stored
 
@@ -378,6 +381,7 @@ class Client:
         *,
         ttl: float | None = None,
         if_generation: int | None = None,
+        durable: bool = True,
         fingerprint: str = "",
         device: int | None = None,
         timeout: float | None = None,
@@ -386,13 +390,14 @@ class Client:
         """Stores a program with its constants, and atomically replaces what the name held.
 
         Args:
-            ttl, if_generation: As for `put`.
+            ttl, if_generation, durable: As for `put`.
             fingerprint: Up to 256 bytes by which a client can tell what the name holds.
         """
         if not isinstance(program, Program):
             raise TypeError(f"program is of type {type(program).__name__}; give a remul.Program")
-        options = {"ttl": ttl, "if_generation": if_generation, "fingerprint": fingerprint}
-        op: Op = programs.put_program, {"name": name, **options, **program._arguments()}
+        options = {"ttl": ttl, "if_generation": if_generation, "durable": durable}
+        named = {"name": name, "fingerprint": fingerprint}
+        op: Op = programs.put_program, {**named, **options, **program._arguments()}
         call = PendingCall(self._cluster, [op], device, timeout, progress)
         _, response = call.run()
         return self._following_program(response.results[0].program, call.daemon)

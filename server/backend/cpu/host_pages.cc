@@ -39,6 +39,9 @@ absl::StatusOr<DeviceResource> ReserveHostAddresses(int64_t bytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the host cannot reserve ", bytes, " addresses"));
   }
+  // Faults of small pages take longer than filling them does. A huge page is
+  // only given where all of it may be written, so none passes the budget.
+  madvise(start, bytes, MADV_HUGEPAGE);
   return DeviceResource(static_cast<std::byte*>(start),
                         [bytes](std::byte* data) { munmap(data, bytes); });
 }

@@ -37,6 +37,14 @@ absl::StatusOr<Program> CheckProgram(const v1::Program& message,
                  checker.store().heaps.front()->device().traits());
 }
 
+std::vector<View> ConstantsOf(const CheckedOp& put) {
+  std::vector<View> constants;
+  constants.reserve(put.inputs.size());
+  for (const CheckedOp::Input& input : put.inputs)
+    constants.push_back(input.view);
+  return constants;
+}
+
 // Gives the input's rows.
 absl::StatusOr<int64_t> CheckInput(const Program::Port& port,
                                    const v1::Tensor& message,
@@ -115,30 +123,20 @@ absl::Status Check(const v1::PutProgram& put, OpChecker& checker) {
   }
   REMUL_ASSIGN_OR_RETURN(Program program,
                          In("program", CheckProgram(put.program(), checker)));
-  auto stored = std::make_shared<StoredProgram>();
-  for (const int constant : program.stored)
-    stored->tensors.push_back(checker.op().inputs[constant].view.source.tensor);
-  for (const Program::Packed& packed : program.packed) {
-    REMUL_ASSIGN_OR_RETURN(
-        Layout layout, In("program.constants",
-                          Layout::Create(packed.dtype, Dims{packed.elements})));
-    stored->tensors.push_back(checker.store().NewTensor(std::move(layout)));
-  }
+  const std::vector<View> constants = ConstantsOf(checker.op());
   REMUL_ASSIGN_OR_RETURN(
-      stored->counted,
-      checker.decoder().CountAsTensors(1 + std::ssize(program.instructions)));
-  stored->signature = SignatureOf(program);
+      std::shared_ptr<StoredProgram> stored,
+      In("program",
+         NewStoredProgram(std::move(program), constants, checker.store())));
+  REMUL_ASSIGN_OR_RETURN(stored->counted, checker.decoder().CountAsTensors(
+                                              CountOf(*stored->program)));
   stored->fingerprint = put.fingerprint();
-  stored->program = std::make_shared<const Program>(std::move(program));
   checker.op().program = std::move(stored);
   return absl::OkStatus();
 }
 
 absl::Status LowerPutProgram(const CheckedOp& op, Lowering& lowering) {
-  std::vector<View> constants;
-  constants.reserve(op.inputs.size());
-  for (const CheckedOp::Input& input : op.inputs)
-    constants.push_back(input.view);
+  const std::vector<View> constants = ConstantsOf(op);
   const Program& program = *op.program->program;
   for (size_t i = 0; i < program.packed.size(); ++i) {
     REMUL_RETURN_IF_ERROR(lowering.builder.AddPacking(

@@ -1,3 +1,5 @@
+#include <cstdlib>
+#include <filesystem>
 #include <thread>
 
 #include "absl/strings/str_format.h"
@@ -139,6 +141,31 @@ TEST_P(RemoteTensorTest, PutHonoursGenerationAndExpiry) {
               FailsWith(Code::kInvalidArgument, "ttl"));
   EXPECT_THAT(client->Put(a, {.name = "caf\xe9"}),
               FailsWith(Code::kInvalidArgument, "UTF-8"));
+}
+
+TEST(DataDirTest, OnlyDurableNamesOutliveTheDaemon) {
+  std::string folder = ::testing::TempDir() + "remul-XXXXXX";
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  REMUL_ASSERT_OK_AND_ASSIGN(const auto daemon,
+                             DaemonProcess::Start({"--data-dir", folder}));
+  REMUL_ASSERT_OK_AND_ASSIGN(const Client client,
+                             Client::Connect(daemon->address()));
+  const Array a = Numbers({2, 2}, 1);
+  Program program;
+  program.Output("y", program.Matmul(program.Input("x", DType::kF32, 2), a));
+  REMUL_ASSERT_OK(client.Put(a, {.name = "kept"}));
+  REMUL_ASSERT_OK(client.Put(a, {.name = "lost", .durable = false}));
+  REMUL_ASSERT_OK(client.PutProgram(program, "kept model"));
+  REMUL_ASSERT_OK(client.PutProgram(program, "lost model", {.durable = false}));
+  REMUL_ASSERT_OK(daemon->Restart());
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteTensor kept, client.Get("kept"));
+  EXPECT_EQ(Values(kept), Values(a));
+  REMUL_ASSERT_OK(client.GetProgram("kept model"));
+  EXPECT_THAT(client.Get("lost"), FailsWith(Code::kNotFound, "lost"));
+  EXPECT_THAT(client.GetProgram("lost model"),
+              FailsWith(Code::kNotFound, "lost"));
+  daemon->Kill();
+  std::filesystem::remove_all(folder);
 }
 
 TEST_P(RemoteTensorTest, ListGoesThroughEveryPage) {

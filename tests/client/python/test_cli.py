@@ -18,7 +18,8 @@ from reference import BF16, C128, E4M3, F32, assert_same, whole
 from remuld import PATIENCE, ROOT
 from safetensors.numpy import load_file, save_file
 
-from remul.cli import main, terminal
+import remul
+from remul.cli import exporting, main, terminal
 
 
 @pytest.fixture(autouse=True)
@@ -273,3 +274,71 @@ def test_a_secured_server(start_daemon, tmp_path, run, fail):
         done = subprocess.run([*program, *words], capture_output=True, text=True, timeout=PATIENCE)
         assert done.returncode == status
         assert re.fullmatch(f"remul.*{cause}.*\n", done.stderr), done.stderr
+
+
+def test_export_writes_the_tensors_of_a_prefix_in_chunks(run, daemon, monkeypatch):
+    monkeypatch.setattr(exporting, "_CHUNK_BYTES", 1000)
+    tensors = {
+        "m/odd": whole(3, BF16),
+        "m/rows": whole((70, 67)),
+        "m/long rows": whole((2, 3, 301)),
+        "m/scalar": np.array(2.0),
+        "m/émpty": whole((0, 4)),
+    }
+    with daemon.connect() as client:
+        for name, values in (tensors | {"other": whole(2)}).items():
+            client.put(values, name)
+    assert run("export m/ -o m.safetensors") == ""
+    found = load_file("m.safetensors")
+    assert found.keys() == tensors.keys()
+    for name, values in tensors.items():
+        assert_same(found[name], values)
+
+
+def test_export_names_what_it_leaves_out(daemon, capsys):
+    p = remul.Program()
+    p.output("y", p.input("x", F32, 2))
+    with daemon.connect() as client:
+        model = client.put_program(p, "model")
+        for name, dtype in ("w", F32), ("complex", C128), ("__metadata__", F32):
+            client.put(whole(2, dtype), name)
+        assert main(["export", "", "-o", "all.safetensors"]) == 0
+        model.delete()
+    left_out = re.findall("'(.*)'.* left out", capsys.readouterr().err)
+    assert (left_out, [*load_file("all.safetensors")]) == (
+        ["model", "__metadata__", "complex"],
+        ["w"],
+    )
+
+
+def test_export_is_of_one_generation_and_whole_or_absent(run, fail, daemon, monkeypatch):
+    monkeypatch.setattr(exporting, "_CHUNK_BYTES", 1000)
+    w, fetch = whole((70, 67)), remul.RemoteTensor.numpy
+    with daemon.connect() as client:
+        client.put(w, "w")
+
+        def replace_then_fetch(tensor, **options):
+            client.put(w + 1, "w")
+            return fetch(tensor, **options)
+
+        monkeypatch.setattr(remul.RemoteTensor, "numpy", replace_then_fetch)
+        run("export w -o w.safetensors")
+    assert_same(load_file("w.safetensors")["w"], w)
+
+    def lose_the_daemon(*_, **__):
+        raise remul.Unavailable("it has gone")
+
+    monkeypatch.setattr(remul.RemoteTensor, "numpy", lose_the_daemon)
+    fail("export w -o w.safetensors", "it has gone")
+    fail("export x -o w.safetensors", "no tensor to export")
+    fail("export w -o w.npy", "must end in .safetensors")
+
+
+def test_put_can_keep_names_out_of_the_data_folder(run, start_daemon):
+    own = start_daemon("--data-dir", "data")
+    np.save("a.npy", whole(3))
+    run(f"put a.npy kept --address {own.address}")
+    run(f"put a.npy lost --no-durable --address {own.address}")
+    own.kill()
+    own.start()
+    assert re.findall("kept|lost", run(f"ls --address {own.address}")) == ["kept"]

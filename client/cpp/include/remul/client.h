@@ -46,6 +46,8 @@ struct PutOptions {
   absl::Duration timeout = kNoTimeout;
   // With several daemons, a tensor whose daemon is to hold this one too.
   std::optional<RemoteTensor> beside;
+  // False keeps the name out of the daemon's data folder, if it has one.
+  bool durable = true;
 };
 
 struct PutProgramOptions {
@@ -56,6 +58,8 @@ struct PutProgramOptions {
   absl::Duration timeout = kNoTimeout;
   // Up to 256 bytes of text, which come back as ProgramInfo::fingerprint.
   std::string fingerprint;
+  // As in PutOptions.
+  bool durable = true;
 };
 
 struct AppendOptions {

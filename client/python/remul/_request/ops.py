@@ -34,6 +34,7 @@ def put(
     name: str | None,
     ttl: float | None,
     if_generation: int | None,
+    durable: bool,
 ) -> Results:
     tensor = required("tensor", tensor)
     output = copied(call, tensor, element_type("tensor", tensor.dtype))._replace(keep=True)
@@ -43,14 +44,20 @@ def put(
         return [output]
     if output.conjugated:
         raise TypeError("a name cannot hold a conjugated view; put its .numpy() instead")
-    name_store(call, follow(call.request, output.path).store, name, ttl, if_generation)
+    name_store(call, follow(call.request, output.path).store, name, ttl, if_generation, durable)
     return [output]
 
 
 def name_store(
-    call: PreparedCall, store: Store, name: str, ttl: float | None, if_generation: int | None
+    call: PreparedCall,
+    store: Store,
+    name: str,
+    ttl: float | None,
+    if_generation: int | None,
+    durable: bool,
 ) -> None:
     store.name = call.written_name = checked_name(name)
+    store.memory_only = not durable
     if if_generation is not None:
         store.if_generation = counted("if_generation", if_generation, 64)
     if ttl is not None:

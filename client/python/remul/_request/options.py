@@ -18,7 +18,9 @@ from remul.errors import InvalidArgument
 _T = TypeVar("_T")
 
 # The options that are True or False.
-FLAGS = frozenset({"keep", "da.keep", "db.keep", "save", "adjoint_a", "adjoint_b", "deterministic"})
+FLAGS = frozenset(
+    {"keep", "da.keep", "db.keep", "save", "adjoint_a", "adjoint_b", "deterministic", "durable"}
+)
 
 
 class ProductOptions(TypedDict, total=False):

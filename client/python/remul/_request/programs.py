@@ -58,6 +58,7 @@ def put_program(
     name: str,
     ttl: float | None,
     if_generation: int | None,
+    durable: bool,
     fingerprint: str,
     **constants: Operand,
 ) -> Results:
@@ -72,7 +73,7 @@ def put_program(
     op = call.request.ops[index].put_program
     op.program.CopyFrom(graph)
     op.fingerprint = fingerprint
-    name_store(call, op.store, name, ttl, if_generation)
+    name_store(call, op.store, name, ttl, if_generation, durable)
     for number, (dtype, shape) in enumerate(layouts):
         operand = constants[f"constants.{number}"]
         retyped = not isinstance(operand, Host) and operand.dtype != dtype

@@ -66,6 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add("name", nargs="?", metavar="NAME", help="default: the key, or an .npy file's stem")
     add("--prefix", default="", help="goes before each name")
     add("--ttl", type=float, metavar="SECONDS", help="after which the names are deleted")
+    add("--no-durable", action="store_true", help="keep them out of the daemon's data folder")
 
     add = command(commands.put_model, "store a text model as a program", connection)
     add("model", metavar="MODEL", help="a folder, or a name on the Hugging Face Hub")
@@ -76,6 +77,10 @@ def _parser() -> argparse.ArgumentParser:
     add = command(commands.get, "fetch a named tensor into a file", connection)
     add("name", metavar="NAME")
     add("-o", "--output", required=True, type=Path, metavar="FILE", help=result)
+
+    add = command(commands.export, "fetch all tensors with a prefix into one file", connection)
+    add("prefix", metavar="PREFIX", help='"" is every name')
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help=".safetensors")
 
     add = command(commands.rm, "delete names", connection)
     add("names", nargs="+", metavar="NAME")

@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToDict
 from remul._base.deadline import after
 from remul._cluster import names
 from remul._request.options import checked_name
-from remul.cli import files
+from remul.cli import exporting, files
 from remul.cli.terminal import print_table, printable, progress_bar, size
 from remul.client import Client, connect
 from remul.credentials import Tls
@@ -79,7 +79,12 @@ def put(arguments: Namespace) -> None:
             name = arguments.prefix + key
             with progress_bar(name) as progress:
                 client.put(
-                    tensor, name, ttl=arguments.ttl, timeout=arguments.timeout, progress=progress
+                    tensor,
+                    name,
+                    ttl=arguments.ttl,
+                    durable=not arguments.no_durable,
+                    timeout=arguments.timeout,
+                    progress=progress,
                 )
             print(printable(name), flush=True)
 
@@ -98,6 +103,16 @@ def get(arguments: Namespace) -> None:
         stored = client.get(arguments.name, timeout=arguments.timeout)
         tensor = stored.numpy(timeout=arguments.timeout, progress=progress)
     files.write(arguments.output, arguments.name, tensor)
+
+
+def export(arguments: Namespace) -> None:
+    if arguments.output.suffix.lower() != ".safetensors":
+        raise InvalidArgument(f"the output {arguments.output} must end in .safetensors")
+    files.check_output(arguments.output)
+    with _connect(arguments) as client:
+        tensors = exporting.hold(client, arguments.prefix, arguments.timeout)
+        with progress_bar(arguments.output.name) as progress:
+            exporting.write(arguments.output, tensors, arguments.timeout, progress)
 
 
 def rm(arguments: Namespace) -> None:

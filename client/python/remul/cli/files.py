@@ -34,8 +34,8 @@ from remul.errors import InvalidArgument
 
 _SOURCE = re.compile(r"(?is)(.*\.(?:npy|npz|safetensors|index\.json))(?::(.+))?")
 # The server's types, by their names in safetensors.
-_TYPES = {"F16": F16, "BF16": BF16, "F32": F32, "F64": F64, "C64": C64}
-_TYPES |= {"F8_E4M3": E4M3, "F8_E5M2": E5M2, "I8": I8, "I32": I32, "I64": I64}
+TYPES = {"F16": F16, "BF16": BF16, "F32": F32, "F64": F64, "C64": C64}
+TYPES |= {"F8_E4M3": E4M3, "F8_E5M2": E5M2, "I8": I8, "I32": I32, "I64": I64}
 
 
 class Source(NamedTuple):
@@ -134,7 +134,7 @@ def _map_safetensors(path: Path) -> dict[str, Array | str]:
     header = json.loads(mapped[8:start].tobytes())
     tensors: dict[str, Array | str] = {key: header[key]["dtype"] for key in keys}
     for key in keys:
-        if (dtype := _TYPES.get(header[key]["dtype"])) is not None:
+        if (dtype := TYPES.get(header[key]["dtype"])) is not None:
             offset = start + header[key]["data_offsets"][0]
             tensors[key] = np.ndarray(header[key]["shape"], dtype, mapped, offset)
     return tensors

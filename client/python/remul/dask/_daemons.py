@@ -97,6 +97,8 @@ class Daemons:
         claim = f"{name}/sending"
         call: dict[str, Any] = {"device": self._device, "timeout": self._timeout}
         while (held := self._held(client, name)) is None:
+            # No block is of use after a restart, but older daemons refuse the option.
+            call["durable"] = "data_dir" not in client.info(timeout=self._timeout).features
             try:
                 client.put(np.empty(0), claim, ttl=_CLAIM_SECONDS, if_generation=0, **call)
             except FailedPrecondition:

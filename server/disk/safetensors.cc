@@ -1,4 +1,4 @@
-#include "server/daemon/safetensors.h"
+#include "server/disk/safetensors.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -18,8 +18,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-// The format's own limit.
-constexpr uint64_t kMostHeaderBytes = 100'000'000;
 constexpr std::pair<const char*, DType> kTypes[] = {
     {"F32", DType::kF32},        {"F64", DType::kF64},
     {"F16", DType::kF16},        {"BF16", DType::kBF16},
@@ -90,29 +88,58 @@ absl::StatusOr<Safetensors> Safetensors::Open(const std::string& path) {
                                    header_bytes, status.st_size));
   text.resize(header_bytes);
   REMUL_RETURN_IF_ERROR(file.Read(sizeof(header_bytes), text));
-  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  REMUL_ASSIGN_OR_RETURN(file.entries, ParseHeader(text, status.st_size));
+  return file;
+}
+
+absl::StatusOr<std::vector<Safetensors::Entry>> Safetensors::ParseHeader(
+    std::string_view json, int64_t file_bytes) {
+  const Json header = Json::parse(json, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return Damaged("its header is not a JSON object");
 
-  auto next = static_cast<int64_t>(sizeof(header_bytes) + header_bytes);
-  for (const auto& [name, json] : header.items()) {
+  std::vector<Entry> entries;
+  auto next = static_cast<int64_t>(sizeof(uint64_t) + json.size());
+  for (const auto& [name, fields] : header.items()) {
     if (name == "__metadata__") continue;
-    REMUL_ASSIGN_OR_RETURN(file.entries.emplace_back(),
-                           ReadEntry(name, json, next));
+    REMUL_ASSIGN_OR_RETURN(entries.emplace_back(),
+                           ReadEntry(name, fields, next));
   }
-  std::sort(file.entries.begin(), file.entries.end(),
-            [](const Entry& a, const Entry& b) {
-              return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
-            });
-  for (const Entry& entry : file.entries) {
+  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
+  });
+  for (const Entry& entry : entries) {
     if (entry.begin != next)
       return Damaged(Quoted(entry.name) +
                      " does not start where the tensor before it ends");
     next = entry.end;
   }
-  if (next != status.st_size)
+  if (next != file_bytes)
     return Damaged(absl::StrFormat(
-        "it has %d bytes but its header describes %d", status.st_size, next));
-  return file;
+        "it has %d bytes but its header describes %d", file_bytes, next));
+  return entries;
+}
+
+std::string Safetensors::FormatHeader(
+    std::span<const std::pair<std::string, Layout>> tensors) {
+  Json header = Json::object();
+  int64_t offset = 0;
+  for (const auto& [name, layout] : tensors) {
+    const bool pairs = layout.dtype() == DType::kC128;
+    std::vector<int64_t> shape(layout.shape().begin(), layout.shape().end());
+    if (pairs) shape.push_back(2);
+    Json& fields = header[name];
+    for (const auto& [type, dtype] : kTypes) {
+      if (dtype == (pairs ? DType::kF64 : layout.dtype()))
+        fields["dtype"] = type;
+    }
+    fields["shape"] = shape;
+    fields["data_offsets"] = {offset, offset + layout.bytes()};
+    offset += layout.bytes();
+  }
+  std::string json = header.dump();
+  const uint64_t size = RoundUp(std::ssize(json), sizeof(size));
+  json.resize(size, ' ');
+  return json.insert(0, reinterpret_cast<const char*>(&size), sizeof(size));
 }
 
 absl::Status Safetensors::Read(int64_t offset, std::string& bytes) const {

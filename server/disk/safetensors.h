@@ -1,9 +1,12 @@
-#ifndef REMUL_SERVER_DAEMON_SAFETENSORS_H_
-#define REMUL_SERVER_DAEMON_SAFETENSORS_H_
+#ifndef REMUL_SERVER_DISK_SAFETENSORS_H_
+#define REMUL_SERVER_DISK_SAFETENSORS_H_
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,7 +28,17 @@ struct Safetensors {
     int64_t end = 0;
   };
 
+  // The format's own limit.
+  static constexpr uint64_t kMostHeaderBytes = 100'000'000;
+
   static absl::StatusOr<Safetensors> Open(const std::string& path);
+  // The entries of a file of `file_bytes` whose header is `json`.
+  static absl::StatusOr<std::vector<Entry>> ParseHeader(std::string_view json,
+                                                        int64_t file_bytes);
+  // All that goes before the elements of these tensors, in a file that has them
+  // in this order. The format lacks c128, which becomes pairs of F64.
+  static std::string FormatHeader(
+      std::span<const std::pair<std::string, Layout>> tensors);
 
   // Fills all of `bytes`.
   absl::Status Read(int64_t offset, std::string& bytes) const;
@@ -37,4 +50,4 @@ struct Safetensors {
 
 }  // namespace remul::server
 
-#endif  // REMUL_SERVER_DAEMON_SAFETENSORS_H_
+#endif  // REMUL_SERVER_DISK_SAFETENSORS_H_

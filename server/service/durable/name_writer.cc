@@ -1,0 +1,156 @@
+#include "server/service/durable/name_writer.h"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "server/service/durable/committer.h"
+#include "server/service/durable/kinds.h"
+
+namespace remul::server {
+namespace {
+
+// The most that one part, and all those of one change, put in the manifest.
+// They are in memory until they have been committed.
+constexpr int64_t kSmallPartBytes = 128 * kKiB;
+constexpr int64_t kSmallPartsBytes = 4 * kMiB;
+
+int64_t WallMicroseconds(Time expiry) {
+  if (expiry == Time::max()) return 0;
+  return absl::ToUnixMicros(absl::Now() +
+                            absl::FromChrono(expiry - Clock::now()));
+}
+
+// Gives the edit its part, and the rest of its record.
+absl::Status Save(const Swap& swap, int64_t old_rows, int64_t most_in_manifest,
+                  PartStore& parts, Copier& copier, Edit& edit) {
+  const NameEntry& entry = swap.entry;
+  edit.record.expires_us = WallMicroseconds(entry.expiry);
+  REMUL_ASSIGN_OR_RETURN(
+      const std::vector<PartTensor> tensors,
+      entry.kind() == NameKind::kProgram
+          ? SaveProgram(*entry.program, swap.definition, edit.record)
+          : SaveTensor(entry.tensor, old_rows, edit.record));
+  std::vector<std::pair<std::string, Layout>> layouts;
+  layouts.reserve(tensors.size());
+  for (const PartTensor& tensor : tensors)
+    layouts.emplace_back(tensor.key, tensor.layout);
+  REMUL_ASSIGN_OR_RETURN(PartWriter writer,
+                         parts.NewPart(layouts, most_in_manifest));
+  for (const PartTensor& tensor : tensors) {
+    if (tensor.matrix.source.tensor == nullptr) {
+      REMUL_RETURN_IF_ERROR(writer.Write(tensor.matrix.source.bytes));
+      continue;
+    }
+    REMUL_RETURN_IF_ERROR(
+        copier.Fetch(tensor.matrix, [&](std::span<char> bytes) {
+          return writer.Write({bytes.data(), bytes.size()});
+        }));
+  }
+  REMUL_ASSIGN_OR_RETURN(edit.part, std::move(writer).Finish());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+struct NameWriter::Disk {
+  Disk(std::unique_ptr<DataFolder> opened, NameTable& names,
+       const TenantTable& tenants)
+      : folder(std::move(opened)), committer(*folder, names, tenants) {}
+
+  const std::unique_ptr<DataFolder> folder;
+  Committer committer;
+  std::atomic<int> writing = 0;
+  std::atomic<bool> expiring = false;
+  // Apart, so that no small change waits for a large one's file. As many share
+  // a commit as there are threads.
+  ThreadPool small_changes{16};
+  ThreadPool large_changes{4};
+};
+
+NameWriter::NameWriter(Store& store, Scheduler& scheduler,
+                       const TenantTable& tenants)
+    : store_(store), scheduler_(scheduler), tenants_(tenants) {}
+
+NameWriter::~NameWriter() = default;
+
+void NameWriter::UseFolder(std::unique_ptr<DataFolder> folder) {
+  disk_ = std::make_unique<Disk>(std::move(folder), store_.names, tenants_);
+  has_folder_ = true;
+}
+
+int64_t NameWriter::disk_bytes() const {
+  return disk_->folder->parts().bytes();
+}
+
+bool NameWriter::Busy() const { return has_folder() && disk_->writing > 0; }
+
+ThreadPool* NameWriter::PoolFor(int64_t bytes) {
+  if (!has_folder()) return nullptr;
+  return bytes <= kMiB / 2 ? &disk_->small_changes : &disk_->large_changes;
+}
+
+absl::Status NameWriter::Commit(const Caller& caller, std::span<Swap> swaps) {
+  return Write(caller, swaps, std::nullopt);
+}
+
+absl::Status NameWriter::Append(const Caller& caller, Swap& swap,
+                                int64_t old_rows) {
+  return Write(caller, {&swap, 1}, old_rows);
+}
+
+absl::Status NameWriter::Write(const Caller& caller, std::span<Swap> swaps,
+                               std::optional<int64_t> old_rows) {
+  if (!has_folder()) {
+    for (Swap& swap : swaps) swap.entry.on_disk = false;
+    return store_.names.Commit(caller.tenant, swaps);
+  }
+  ++disk_->writing;
+  const absl::Cleanup written = [this] { --disk_->writing; };
+  const std::string tenant = tenants_.NameOf(caller.tenant);
+  Copier copier(store_, scheduler_, caller);
+  Change change{.caller = caller, .swaps = swaps};
+  int64_t room = kSmallPartsBytes;
+  for (const Swap& swap : swaps) {
+    Edit& edit = change.edits.emplace_back();
+    edit.record = {tenant, swap.entry.name};
+    if (!swap.entry.on_disk) continue;
+    edit.action = old_rows ? Edit::Action::kAppend : Edit::Action::kReplace;
+    const absl::Status saved =
+        Save(swap, old_rows.value_or(0), std::min(room, kSmallPartBytes),
+             disk_->folder->parts(), copier, edit);
+    if (!saved.ok()) return NotWritten(swap.entry.name, saved);
+    room -= std::ssize(edit.part->data);
+  }
+  return disk_->committer.Commit(change);
+}
+
+absl::Status NameWriter::Remove(const Caller& caller, const std::string& name,
+                                uint64_t generation) {
+  if (!has_folder())
+    return store_.names.Remove(caller.tenant, name, generation);
+  ++disk_->writing;
+  const absl::Cleanup written = [this] { --disk_->writing; };
+  Change change{.caller = caller, .generation = generation};
+  change.edits.push_back({.record = {tenants_.NameOf(caller.tenant), name}});
+  return disk_->committer.Commit(change);
+}
+
+void NameWriter::Expire(Time now) {
+  if (!has_folder()) {
+    store_.names.Expire(now);
+  } else if (store_.names.FirstExpiry() <= now &&
+             !disk_->expiring.exchange(true)) {
+    disk_->small_changes.Post([&disk = *disk_] {
+      disk.committer.Expire(Clock::now());
+      disk.expiring = false;
+    });
+  }
+}
+
+}  // namespace remul::server
