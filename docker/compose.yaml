@@ -14,6 +14,8 @@ services:
       # Only containers that mount the volume reach the socket, and they need a token too.
       REMULD_SOCKET_MODE: "0666"
       REMULD_PLAN_CACHE: /var/lib/remul/plans.json
+      # To keep names over restarts, in the volume "plans". Each daemon needs its own.
+      # REMULD_DATA_DIR: /var/lib/remul/data
       REMULD_LOG_FORMAT: json
     ports:
       - "7365:7365"

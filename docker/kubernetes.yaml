@@ -1,10 +1,16 @@
 # Replicas of remuld behind a headless Service. docs/deployment.md says how to make the Secret.
+# To keep names over restarts, make it a StatefulSet, delete `strategy`, and remove each "#data ".
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: remul
 spec:
   replicas: 2
+  #data serviceName: remul
+  #data podManagementPolicy: Parallel
+  #data volumeClaimTemplates:
+  #data   - metadata: {name: data}
+  #data     spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 200Gi}}}
   selector:
     matchLabels:
       app: remul
@@ -39,6 +45,7 @@ spec:
             - --tokens=/secrets/tokens.toml
             - --pinned-memory=8GiB
             - --log-format=json
+            #data - --data-dir=/var/lib/remul/data
           ports:
             - {name: grpc, containerPort: 7365}
             - {name: metrics, containerPort: 9365}
@@ -48,7 +55,7 @@ spec:
               memory: 16Gi
             requests:
               cpu: "4"
-          # Allows ten minutes for --preload.
+          # Allows ten minutes for --preload and --data-dir.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
@@ -68,6 +75,7 @@ spec:
           volumeMounts:
             - {name: secrets, mountPath: /secrets, readOnly: true}
             - {name: socket, mountPath: /run/remul}
+            #data - {name: data, mountPath: /var/lib/remul}
       volumes:
         - name: secrets
           secret:
