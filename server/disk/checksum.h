@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-struct XXH3_state_s;
+struct XXH3_state_s;  // NOLINT(readability-identifier-naming)
 
 namespace remul::server {
 

@@ -30,12 +30,11 @@ struct Control {
   // The calls from the first of these to before the second are spoilt.
   std::atomic<int64_t> begin;
   std::atomic<int64_t> end;
-  // Their errno, or one of the following.
+  // Their errno, or kKill. With any other below 0, they wait until `end` no
+  // longer includes them.
   std::atomic<int64_t> fault;
 };
 constexpr int64_t kKill = -1;
-// It waits until `end` no longer includes it.
-constexpr int64_t kStall = -2;
 
 const fs::path& Root() {
   static const auto* root = new fs::path(std::getenv("REMUL_DISK"));

@@ -76,7 +76,9 @@ absl::StatusOr<LoadReport> LoadNames(DataFolder& folder, Store& store,
                                      const TenantTable& tenants,
                                      const std::atomic<bool>* stop) {
   REMUL_ASSIGN_OR_RETURN(std::vector<Record> records, folder.Records());
-  std::ranges::stable_sort(records, {}, KindOf);
+  std::ranges::sort(records, {}, [](const Record& record) {
+    return std::pair(KindOf(record), record.id);
+  });
   LoadReport report;
   std::map<std::string, int64_t> of_unknown_tenants;
   std::vector<Edit> expired;
