@@ -70,7 +70,7 @@ class StreamedCall {
   }
 
   // Blocks until the call has ended.
-  absl::Status Run() {
+  absl::Status Run(NameWriter& names) {
     absl::StatusOr<Result> result;
     {
       Pipeline pipeline(store_, scheduler_, context_.caller,
@@ -84,7 +84,7 @@ class StreamedCall {
       }
     }
     REMUL_RETURN_IF_ERROR(result.status());
-    return response_.Finish(*result);
+    return response_.Finish(*result, names);
   }
 
  private:
@@ -176,8 +176,8 @@ absl::Status Service::ExecuteStream(const CallContext& context,
                                              context, request, response);
   REMUL_RETURN_IF_ERROR(call->Prepare(tickets));
   // The transport waits for `done`, after which the thread touches nothing.
-  std::thread([call = std::move(call), done = std::move(done)]() mutable {
-    absl::Status status = call->Run();
+  std::thread([this, call = std::move(call), done = std::move(done)]() mutable {
+    absl::Status status = call->Run(names_);
     call.reset();
     done(std::move(status));
   }).detach();
