@@ -14,6 +14,7 @@ from programs import RandomProgram, assert_outputs
 from reference import BF16, C64, C128, E4M3, E5M2, F16, F32, F64, I8, I32, I64, assert_same, whole
 from remuld import eventually, refusal, used_bytes
 from safetensors.numpy import load, load_file, save_file
+from wire import Grpc
 
 import remul
 
@@ -234,8 +235,12 @@ def test_saving_and_loading_take_little_memory(start_daemon, folder):
         )
 
     idle = peak()
-    with daemon.connect("grpc") as client:
-        client.put(np.ones((mebibytes << 8, 1024), F32), "w")
+    # It is made on the device, since an upload has staging memory of its own.
+    with daemon.connect("grpc") as client, Grpc(daemon) as wire:
+        client.put(whole((mebibytes << 8, 1)), "a")
+        client.put(whole((1, 1024)), "b")
+        a, b = (f"{name} {{ stored {{ name: '{name}' }} }}" for name in "ab")
+        wire.call("Execute", f"ops {{ gemm {{ {a} {b} d {{ store {{ name: 'w' }} }} }} }}")
     assert peak() - idle < mebibytes * 1.5
     restart(daemon)
     assert mebibytes / 2 < peak() - idle < mebibytes * 1.5
