@@ -86,7 +86,7 @@ void Carrier::Sent(bool all) {
   if (!all) return;
   ++sent_;
   FinishIfDone();
-  if (direction_ == Direction::kDown) progress_->Notify();
+  if (direction_ == Direction::kDown || sent_ == 1) progress_->Notify();
 }
 
 HostMemory Carrier::Expected() const {

@@ -14,6 +14,9 @@ constexpr int kFramePieces = 256;
 constexpr int64_t kAlignment = 256;
 // So that stages without bytes are bounded too.
 constexpr int64_t kMostStages = 128;
+constexpr double kAheadSeconds = 0.02;
+// What it takes a link for until it knows better.
+constexpr double kQuickLinkBytesPerSecond = 1.6e9;
 // How late it may notice that the caller has given up.
 constexpr absl::Duration kTick = absl::Milliseconds(10);
 
@@ -22,6 +25,20 @@ int64_t BytesOf(const std::vector<Stage::Part>& parts) {
   for (const Stage::Part& part : parts)
     bytes += RoundUp(part.bytes, kAlignment);
   return bytes;
+}
+
+// The first that is about to run out of frames, or else the one with the
+// fewest. So a slow link gets few: many would share it unevenly, and stages
+// wait for the slowest.
+size_t ChooseCarrier(const Carriers& carriers,
+                     std::span<const int64_t> pushed) {
+  const auto waiting = [&](size_t i) {
+    return pushed[i] - carriers[i]->frames_moved();
+  };
+  std::pair<int64_t, size_t> best{waiting(0), 0};
+  for (size_t i = 1; i < carriers.size() && best.first >= 2; ++i)
+    best = std::min(best, {waiting(i), i});
+  return best.second;
 }
 
 }  // namespace
@@ -33,6 +50,8 @@ Pipeline::Pipeline(Store& store, Scheduler& scheduler, const Caller& caller,
       caller_(caller),
       options_(std::move(options)),
       carriers_(options_.up),
+      pushed_up_(options_.up.size()),
+      pushed_down_(options_.down.size()),
       total_{.device = options_.device} {
   carriers_.insert(carriers_.end(), options_.down.begin(), options_.down.end());
 }
@@ -46,19 +65,23 @@ Pipeline::~Pipeline() {
 }
 
 absl::Status Pipeline::Add(Stage stage) {
-  const int64_t bytes = BytesOf(stage.inputs) + BytesOf(stage.outputs);
+  const int64_t input_bytes = BytesOf(stage.inputs);
+  const int64_t bytes = input_bytes + BytesOf(stage.outputs);
   REMUL_RETURN_IF_ERROR(WaitUntil([&] {
-    return entries_.empty() || (held_bytes_ + bytes <= options_.window_bytes &&
-                                added_ - retired_ < kMostStages);
+    return entries_.empty() ||
+           (held_bytes_ + bytes <= options_.window_bytes &&
+            added_ - retired_ < kMostStages &&
+            static_cast<double>(asked_bytes_ - used_bytes_) < MostAhead());
   }));
   REMUL_RETURN_IF_ERROR(TakeStaging(stage.inputs));
   REMUL_RETURN_IF_ERROR(TakeStaging(stage.outputs));
   Entry& entry = entries_.emplace_back();
-  entry.arrived = Push(stage.inputs, options_.up, next_up_);
+  entry.arrived = Push(stage.inputs, options_.up, pushed_up_);
   entry.stage = std::move(stage);
   entry.bytes = bytes;
   entry.after = barrier_;
   held_bytes_ += bytes;
+  asked_bytes_ += input_bytes;
   ++added_;
   return absl::OkStatus();
 }
@@ -99,14 +122,15 @@ absl::Status Pipeline::TakeStaging(std::vector<Stage::Part>& parts) {
 }
 
 Pipeline::Marks Pipeline::Push(const std::vector<Stage::Part>& parts,
-                               const Carriers& carriers, size_t& next) {
+                               const Carriers& carriers, Marks& pushed) {
   Marks marks(carriers.size());
   v1::Frame frame;
   std::vector<HostMemory> memory;
   int64_t room = kFrameBytes;
   const auto send = [&] {
-    marks[next] = carriers[next]->Push(frame, std::exchange(memory, {}));
-    next = (next + 1) % carriers.size();
+    const size_t next = ChooseCarrier(carriers, pushed);
+    marks[next] = pushed[next] =
+        carriers[next]->Push(frame, std::exchange(memory, {}));
     frame.Clear();
     room = kFrameBytes;
   };
@@ -137,10 +161,26 @@ bool Pipeline::Reached(const Marks& marks, const Carriers& carriers) {
   return true;
 }
 
+// Enough to hide the round trip. On a slow link, more would only delay the
+// first stage, which shares it with all the others, and so delay every result.
+double Pipeline::MostAhead() const {
+  const double trip = Seconds(round_trip_);
+  const double rate =
+      static_cast<double>(used_bytes_) / Seconds(Clock::now() - begun_);
+  return std::max({static_cast<double>(options_.window_bytes) / 16,
+                   used_bytes_ < options_.window_bytes / 2
+                       ? trip * kQuickLinkBytesPerSecond
+                       : 0,
+                   rate * (kAheadSeconds + 4 * trip)});
+}
+
 absl::Status Pipeline::WaitUntil(absl::FunctionRef<bool()> condition) {
   while (true) {
     const Time now = Clock::now();
     REMUL_RETURN_IF_ERROR(caller_.Check(now));
+    if (round_trip_.count() == 0 && !options_.up.empty() &&
+        options_.up[0]->activity() > 0)
+      round_trip_ = now - begun_;
     REMUL_RETURN_IF_ERROR(Advance());
     if (condition()) return absl::OkStatus();
     REMUL_RETURN_IF_ERROR(CheckCarriers(now));
@@ -154,8 +194,8 @@ absl::Status Pipeline::Advance() {
     REMUL_RETURN_IF_ERROR(entry.result.status);
     Sum(entry.result);
     delivered_ |= !entry.stage.outputs.empty();
-    entry.sent =
-        Push(std::exchange(entry.stage.outputs, {}), options_.down, next_down_);
+    entry.sent = Push(std::exchange(entry.stage.outputs, {}), options_.down,
+                      pushed_down_);
     active_ = Clock::now();
   }
   while (submitted_ < added_ && At(submitted_).after <= ended_ &&
@@ -176,6 +216,7 @@ absl::Status Pipeline::Submit(Entry& entry) {
   REMUL_RETURN_IF_ERROR(entry.stage.lower(entry.stage, builder));
   // The job holds what it needs.
   entry.stage.lower = nullptr;
+  used_bytes_ += BytesOf(entry.stage.inputs);
   entry.stage.inputs.clear();
   std::unique_ptr<Job> job = std::move(builder).Build();
   job->done = [&entry, progress = options_.progress](const Result& result) {

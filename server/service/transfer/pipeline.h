@@ -99,10 +99,13 @@ class Pipeline {
 
   Entry& At(int64_t index) { return entries_[index - retired_]; }
   absl::Status TakeStaging(std::vector<Stage::Part>& parts);
-  // Spreads `parts` over `carriers`, starting with number `next`.
+  // Spreads `parts` over `carriers`, which have had `pushed` frames so far.
   static Marks Push(const std::vector<Stage::Part>& parts,
-                    const Carriers& carriers, size_t& next);
+                    const Carriers& carriers, Marks& pushed);
   static bool Reached(const Marks& marks, const Carriers& carriers);
+
+  // How many bytes of inputs it may have asked for, and not yet used.
+  double MostAhead() const;
 
   absl::Status WaitUntil(absl::FunctionRef<bool()> condition);
   // Does all that needs no waiting.
@@ -116,6 +119,8 @@ class Pipeline {
   const Caller& caller_;
   const Options options_;
   Carriers carriers_;
+  Marks pushed_up_;
+  Marks pushed_down_;
   // Cancels its jobs.
   std::atomic<bool> stopped_ = false;
 
@@ -128,12 +133,16 @@ class Pipeline {
   int64_t retired_ = 0;
   int64_t barrier_ = 0;
   int64_t held_bytes_ = 0;
-  size_t next_up_ = 0;
-  size_t next_down_ = 0;
+  // Of the inputs of the stages that have been added, and submitted.
+  int64_t asked_bytes_ = 0;
+  int64_t used_bytes_ = 0;
   bool delivered_ = false;
 
   int64_t activity_ = 0;
-  Time active_ = Clock::now();
+  const Time begun_ = Clock::now();
+  Time active_ = begun_;
+  // From then until the first carrier was seen to move.
+  Clock::duration round_trip_{};
   Time started_;
   Result total_;
   absl::flat_hash_set<std::pair<int, int>> described_;

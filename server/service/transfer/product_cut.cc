@@ -33,8 +33,13 @@ class Candidate {
     side = std::min(side, kLeastSide);
     while (!Fits() && Shrink()) {
     }
+    // Twice the least side is worth larger stages, up to half of the limit.
+    const double staged = std::max(StagedBytes(), 1.0);
     const double more =
-        static_cast<double>(limits.stage_bytes) / std::max(StagedBytes(), 1.0);
+        std::max(static_cast<double>(limits.stage_bytes),
+                 std::min(2 * staged,
+                          static_cast<double>(limits.most_stage_bytes) / 2)) /
+        staged;
     if (more > 1) {
       side = static_cast<int64_t>(std::min(static_cast<double>(side) * more,
                                            static_cast<double>(Size(inner))));

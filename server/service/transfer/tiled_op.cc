@@ -11,7 +11,7 @@ namespace remul::server {
 namespace {
 
 constexpr int64_t kStagesInWindow = 8;
-constexpr double kLeastStages = 16;
+constexpr double kLeastStages = 64;
 constexpr double kLeastStageBytes = kMiB;
 
 Dims FirstAxes(size_t rank) {
