@@ -184,8 +184,8 @@ def test_docs_change_only_in_the_rows_that_were_measured_and_show_losses(tmp_pat
     ]
     assert "- `b`: Old (library); h; d" in lines
     assert [line for line in readme.read_text().splitlines() if re.search("Work [ab]", line)] == [
-        "| Work a | local | 24 ms | Careful: 12 ms | **2.00x slower** |",
-        "| Work b | remote | 4 ms | Usual (ordinary): 8 ms | 2.00x faster |",
+        "| Work a | local | New | 24 ms | Careful: 12 ms | **2.00x slower** |",
+        "| Work b | remote | Old | 4 ms | Usual (ordinary): 8 ms | 2.00x faster |",
     ]
     assert ">0.50<" in (tmp_path / "docs/performance.svg").read_text()
 
