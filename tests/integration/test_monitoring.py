@@ -20,10 +20,10 @@ import remul
 NASTY = 'w"} 1 {x="\\ %s%n {} \u202e \u2028'
 
 
-def test_metrics_count_what_was_done(start_daemon, lane):
-    daemon, a, b = start_daemon(), whole((16, 64)), whole((64, 32))
+def test_metrics_count_what_was_done(start_daemon, lane, tmp_path):
+    daemon, a, b = start_daemon("--data-dir", tmp_path / "data"), whole((16, 64)), whole((64, 32))
     with daemon.connect(lane) as client:
-        w = client.put(b, "w")
+        w = client.put(b, "w", durable=False)
         for _ in range(5):
             client.matmul(a, w)
         with pytest.raises(remul.NotFound):
