@@ -22,15 +22,13 @@ constexpr std::chrono::milliseconds kSweep(500);
 
 class BulkServer::Worker {
  public:
-  Worker()
-      : epoll_(epoll_create1(EPOLL_CLOEXEC)), stop_(eventfd(0, EFD_CLOEXEC)) {
+  // It ends once `stop` is readable. Without a descriptor of its own, it closes
+  // every connection.
+  explicit Worker(const UniqueFd& stop)
+      : epoll_(epoll_create1(EPOLL_CLOEXEC)), stop_(stop) {
     if (Watch(EPOLL_CTL_ADD, stop_.get(), EPOLLIN))
       thread_ = std::jthread([this] { Serve(); });
   }
-  ~Worker() { eventfd_write(stop_.get(), 1); }
-
-  // False if there were no descriptors for it.
-  bool running() const { return thread_.joinable(); }
 
   void Add(UniqueFd socket, Service& service, BulkConnection::Admit admit)
       ABSL_LOCKS_EXCLUDED(mutex_) {
@@ -99,8 +97,7 @@ class BulkServer::Worker {
   }
 
   const UniqueFd epoll_;
-  // Becomes readable to end the thread.
-  const UniqueFd stop_;
+  const UniqueFd& stop_;
   absl::Mutex mutex_;
   // By descriptor. Only the thread uses or removes them.
   absl::flat_hash_map<int, std::unique_ptr<BulkConnection>> connections_
@@ -109,15 +106,16 @@ class BulkServer::Worker {
 };
 
 BulkServer::BulkServer(Service& service)
-    : service_(service), workers_(std::min(UsableCores(), kMostWorkers)) {}
+    : service_(service), stop_(eventfd(0, EFD_CLOEXEC)) {
+  workers_.resize(std::min(UsableCores(), kMostWorkers));
+  for (auto& worker : workers_) worker = std::make_unique<Worker>(stop_);
+}
 
-BulkServer::~BulkServer() = default;
+BulkServer::~BulkServer() { eventfd_write(stop_.get(), 1); }
 
 void BulkServer::Add(UniqueFd socket, BulkConnection::Admit admit) {
-  std::unique_ptr<Worker>& worker = workers_[added_++ % workers_.size()];
-  if (worker == nullptr || !worker->running())
-    worker = std::make_unique<Worker>();
-  worker->Add(std::move(socket), service_, std::move(admit));
+  workers_[added_++ % workers_.size()]->Add(std::move(socket), service_,
+                                            std::move(admit));
 }
 
 }  // namespace remul::server

@@ -23,7 +23,8 @@ class BulkServer {
   class Worker;
 
   Service& service_;
-  // Started as connections come.
+  // Becomes readable to end the threads.
+  const UniqueFd stop_;
   std::vector<std::unique_ptr<Worker>> workers_;
   size_t added_ = 0;
 };
