@@ -12,6 +12,10 @@
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" void __tsan_acquire(void* address);
 extern "C" void __tsan_release(void* address);
+// Its graph of lock orders is guarded by a spin lock, which cannot be shown.
+extern "C" const char* __tsan_default_suppressions() {
+  return "called_from_lib:libabsl_graphcycles_internal.so\n";
+}
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
