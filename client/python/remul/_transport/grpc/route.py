@@ -29,7 +29,7 @@ class Route:
         room -= _LENGTH_BYTES * call.sequences
         if room < 0 and call.lengths:
             raise TooLarge(f"the call does not fit a message of {max_message_bytes} bytes")
-        self.request, self.max_message_bytes = call.new_request(), max_message_bytes
+        self.request = call.new_request()
         inputs: dict[Packing, int] = collections.Counter()
         for each in call.inputs:
             inputs[each.packing] += each.packing.nbytes
