@@ -84,16 +84,18 @@ class InputNode(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data_type: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., width: _Optional[int] = ...) -> None: ...
 
 class MatmulNode(_message.Message):
-    __slots__ = ["activation", "bias", "weight", "x"]
+    __slots__ = ["activation", "bias", "emulated", "weight", "x"]
     ACTIVATION_FIELD_NUMBER: _ClassVar[int]
     BIAS_FIELD_NUMBER: _ClassVar[int]
+    EMULATED_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     X_FIELD_NUMBER: _ClassVar[int]
     activation: Function
     bias: int
+    emulated: bool
     weight: int
     x: int
-    def __init__(self, x: _Optional[int] = ..., weight: _Optional[int] = ..., bias: _Optional[int] = ..., activation: _Optional[_Union[Function, str]] = ...) -> None: ...
+    def __init__(self, x: _Optional[int] = ..., weight: _Optional[int] = ..., bias: _Optional[int] = ..., activation: _Optional[_Union[Function, str]] = ..., emulated: bool = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ["activation", "arithmetic", "attention", "cast", "concat", "input", "layer_norm", "matmul", "normalize", "pool", "positions", "rms_norm", "slice", "softmax", "take"]
