@@ -14,6 +14,8 @@ PART = re.compile(
 )
 # Figures that differ by less than this factor are level.
 LEVEL = 1.03
+# How many of the sweep's worst shapes are listed, and of those that tuning helps most.
+LISTED = {"sweep-worst": slice(10), "tuned": slice(-1, -6, -1)}
 
 
 def write_whole(path, text):
@@ -85,6 +87,13 @@ def terminal_lines(row, result):
     for title, figure in result["baselines"].items():
         cells = filter(None, (f"{title}: {shown(figure)}", *judged.get(title, ())))
         yield "    " + "; ".join(cells).replace("**", "")
+    for cells in listed_shapes(row.name, result):
+        yield "    " + "; ".join(cells)
+
+
+def listed_shapes(name, result):
+    for family, shape, ours, theirs in result["ours"].get("shapes", [])[LISTED.get(name, slice(0))]:
+        yield shape, family, amount(ours, "us"), amount(theirs, "us"), f"{theirs / ours:.2f}x"
 
 
 def table(header, lines):
@@ -104,7 +113,14 @@ def group_table(rows, results):
             first = "", ""
 
     header = "Work", "remul", "Baseline", "remul is", "Target"
-    return table(header, (line for row in rows for line in lines(row)))
+    tables = [table(header, (line for row in rows for line in lines(row)))]
+    for row in rows:
+        if row.name in results and (shapes := [*listed_shapes(row.name, results[row.name])]):
+            header = "Shape", "Family", "remul", row.baselines[0].title, "remul's speed"
+            tables.append(table(header, shapes))
+    if any(row.name == "sweep-worst" and row.name in results for row in rows):
+        tables.append("![remul's speed over PyTorch's, for each shape of the sweep](sweep.svg)")
+    return "\n\n".join(tables)
 
 
 def strongest(row, result):
@@ -185,4 +201,6 @@ def rewrite_docs(root, measured, groups, headlines):
     for page, text in pages(root, results, groups, headlines).items():
         write_whole(page, text)
     plot.draw(root / "docs/performance.svg", dict(factors(rows, results)))
+    if "sweep-worst" in results:
+        plot.draw_sweep(root / "docs/sweep.svg", results["sweep-worst"]["ours"]["shapes"])
     save(store, list(results.values()))

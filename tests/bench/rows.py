@@ -18,11 +18,13 @@ from . import (
     remote,
     restart,
     search,
+    shapes,
     sharing,
     small,
     square,
     stored,
     stream,
+    sweep,
     text,
 )
 from .figures import (
@@ -40,6 +42,7 @@ from .figures import (
     within,
 )
 from .models import BERT_32, BERT_128, MINILM, MLP
+from .shapes import Shape
 from .workloads import CHAIN, SMALL_PRODUCT, WIDE_PRODUCT
 
 best, ordinary, reference = (partial(Baseline, kind) for kind in Kind)
@@ -163,11 +166,35 @@ def stored_rows():
                   side(stored.beside, "none", "bf16", *shape)["remul"], "us",
                   [best("PyTorch, padded by hand", in_pytorch(8)),
                    ordinary("PyTorch, on the device", in_pytorch(), as_fast(3))])
-    for dtype, m, n, k in (*(("bf16", m, 4096, 4096) for m in (1, 16, 512)),
-                           ("bf16", *CUBE), ("int8", *CUBE)):
-        both = side(stored.tuned, dtype, m, n, k)
-        yield Row(f"tuned-{dtype}-{m}x{n}x{k}", f"{dtype} {m} x {n} x {k}, tuned", both["remul"],
-                  "us", [reference("First plan", both["baseline"], as_fast(0.97))])
+
+
+def sweep_rows():
+    both, on_device = side(sweep.whole), partial(best, "PyTorch, on the device")
+    for name, (title, count) in shapes.FAMILIES.items():
+        yield Row(f"sweep-{name}", f"{title}: {count} shapes", both["remul", name], "us",
+                  [on_device(both["pytorch", name], as_fast(0.97))])
+    yield Row("sweep-worst", "The worst shape", both["remul", "worst"], "us",
+              [on_device(both["pytorch", "worst"], as_fast(0.85))])
+
+
+def shape_rows():
+    named = {
+        "tiny-f64": (Shape("f64", 3, 3, 3, 1_000_000), 30),
+        "tiny-f32": (Shape("f32", 4, 4, 4, 100_000), 4),
+        "tiny-f16": (Shape("f16", 17, 17, 17, 20_000), 0.85),
+        "vector": (Shape("f32", 16384, 1, 16384), 0.85),
+        "deep": (Shape("f32", 64, 64, 4_000_000, layout="TN"), 0.85),
+        "f32": (Shape("f32", *CUBE), 0.97),
+        "nearest": (Shape("f16", 2_000_000, 1024, 128, layout="NT", top_k=1), 1.5),
+        "top1000": (Shape("f16", 32, 2_000_000, 768, layout="NT", top_k=1000), 1.2),
+    }
+    both = side(sweep.beside_pytorch, *(shape for shape, _ in named.values()))
+    for name, (shape, factor) in named.items():
+        yield Row(f"shape-{name}", str(shape), both["remul", shape], "us",
+                  [best("PyTorch, on the device", both["pytorch", shape], as_fast(factor))])
+    plans = side(sweep.tuned)
+    yield Row("tuned", "The shapes whose plan tuning changes", plans["tuned"], "us",
+              [reference("First plan", plans["first"], as_fast(1))])
 
 
 def search_rows():
@@ -336,6 +363,8 @@ GROUPS = {
     "small": [*small_rows()],
     "square": [*square_rows()],
     "stored": [*stored_rows()],
+    "sweep": [*sweep_rows()],
+    "shapes": [*shape_rows()],
     "search": [*search_rows()],
     "remote": [*remote_rows()],
     "streams": [*stream_rows()],

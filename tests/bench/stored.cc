@@ -55,23 +55,12 @@ class Caller {
   Caller(const Client& client, Product product)
       : client_(client), product_(std::move(product)) {}
 
-  // A copy whose calls all use `algorithm`, unless that is empty.
-  Caller Pinned(std::string algorithm) const {
-    Product product = product_;
-    product.options.algorithm = std::move(algorithm);
-    return {client_, std::move(product)};
-  }
-
   double Time() {
     last_.kept.reset();  // Waits until the server has dropped it.
     const double seconds = Seconds([&] {
       last_ = Must(client_.Matmul(product_.a, product_.b, product_.options));
     });
     run_seconds_.push_back(static_cast<double>(last_.report.run_ns) / 1e9);
-    const std::string& pinned = product_.options.algorithm;
-    if (!pinned.empty() && last_.algorithm != pinned) {
-      Fail("the server did not use the pinned algorithm");
-    }
     return seconds;
   }
 
@@ -87,16 +76,11 @@ class Caller {
 };
 
 // Makes the caller's shape hot, and waits until the server has tuned it.
-// Returns whether the server has more tuned plans than before.
-bool Tune(const Client& client, Caller& caller) {
-  const auto device = [&] { return Must(client.Info()).devices.at(0); };
-  const int64_t before = device().plans_tuned;
+void Tune(const Client& client, Caller caller) {
   for (int i = 0; i < kHotCalls; ++i) caller.Time();
   for (int polls = 0; polls < 300; ++polls) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    if (const auto now = device(); now.plans_waiting == 0) {
-      return now.plans_tuned > before;
-    }
+    if (Must(client.Info()).devices.at(0).plans_waiting == 0) return;
   }
   Fail("the daemon's tuning did not end");
 }
@@ -124,27 +108,15 @@ void Run(const Task& task, DType dtype, DType out_dtype) {
   const RemoteTensor stored_a = Must(client.Put(View(a.data(), dtype, {m, k})));
   const RemoteTensor stored_b = Must(client.Put(
       View(b.data(), dtype, b_transposed ? Dims{n, k} : Dims{k, n})));
-  Caller plain(client, {stored_a,
+  const Product product{stored_a,
                         b_transposed ? stored_b.Transposed() : stored_b,
-                        {.out_dtype = out_dtype, .keep = true}});
-  plain.Time();
-  const std::string first_plan = plain.last().algorithm;
-  const bool newly_tuned = Tune(client, plain);
-  plain.Time();
-  const std::string tuned_plan = plain.last().algorithm;
+                        {.out_dtype = out_dtype, .keep = true}};
+  Tune(client, {client, product});
 
-  // Both sides of "untuned" are pinned, so that they take one path.
-  Caller ours = plain.Pinned(task.baseline == "untuned" ? tuned_plan : "");
+  Caller ours(client, product);
   const TimedCall time_ours = [&] { return ours.Time(); };
   std::vector<double> seconds;
-  if (task.baseline == "untuned") {
-    if (!newly_tuned || first_plan.empty()) {
-      Fail("the daemon does not tune this shape, or had tuned it before");
-    }
-    Caller untuned = plain.Pinned(first_plan);
-    seconds = InTurns({time_ours, [&] { return untuned.Time(); }});
-    check(untuned);
-  } else if (task.baseline == "cublaslt") {
+  if (task.baseline == "cublaslt") {
     REMUL_MUST_CUDA(cudaSetDeviceFlags(cudaDeviceScheduleSpin));
     const LtProduct<T, D> lt(task.shape);
     const cublasLtMatmulAlgo_t plan = lt.Plans(1).front();
@@ -165,9 +137,7 @@ void Run(const Task& task, DType dtype, DType out_dtype) {
   check(ours);
 
   std::map<std::string, double> figures = {
-      {"seconds", seconds[0]},
-      {"run_seconds", Median(ours.run_seconds())},
-      {"plan_changed", tuned_plan != first_plan}};
+      {"seconds", seconds[0]}, {"run_seconds", Median(ours.run_seconds())}};
   if (seconds.size() > 1) figures["baseline_seconds"] = seconds[1];
   PrintFigures(figures);
 }
@@ -180,9 +150,9 @@ int main(int argc, char** argv) {
   using remul::DType;
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   constexpr std::string_view kUsage =
-      "usage: bench_stored ADDRESS cublaslt|untuned|none bf16|int8|fp8 M N K";
+      "usage: bench_stored ADDRESS cublaslt|none bf16|int8|fp8 M N K";
   const std::string_view baseline = argc == 7 ? argv[2] : "";
-  if (baseline != "cublaslt" && baseline != "untuned" && baseline != "none") {
+  if (baseline != "cublaslt" && baseline != "none") {
     bench::Fail(kUsage);
   }
   const std::string_view type = argv[3];
