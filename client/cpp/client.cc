@@ -62,7 +62,10 @@ ServerInfo ToServerInfo(const v1::GetServerInfoResponse& from) {
                             .memory_bytes = device.memory_bytes(),
                             .used_bytes = device.used_bytes(),
                             .plans_tuned = device.plans_tuned(),
-                            .plans_waiting = device.plans_waiting()});
+                            .plans_waiting = device.plans_waiting(),
+                            .tensor_bytes = device.tensor_bytes()});
+    if (device.has_quota_bytes())
+      info.devices.back().quota_bytes = device.quota_bytes();
     for (const v1::GemmTypes& types : device.gemm_types()) {
       const auto a = FromWire(types.a(), "a");
       const auto b = FromWire(types.b(), "b");

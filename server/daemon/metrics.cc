@@ -122,6 +122,11 @@ void AddBudget(const Budget::Use& use, const TenantTable& tenants, Page& page) {
                "What a tenant holds of a budget.",
                With(budget, "tenant", tenants.NameOf(tenant)), used);
   }
+  for (const auto& [tenant, quota] : use.quotas) {
+    page.Gauge(memory ? "remul_memory_quota_bytes" : "remul_held_quota",
+               "The most that a tenant may hold of a budget.",
+               With(budget, "tenant", tenants.NameOf(tenant)), quota);
+  }
 }
 
 }  // namespace

@@ -27,6 +27,7 @@ class Run {
 
   // An executor may move it from the express track to the bulk one.
   Track track() const { return track_; }
+  std::span<const std::unique_ptr<Job>> jobs() const { return jobs_; }
   // Its first job's, whose tenant all share.
   const Caller& caller() const { return jobs_.front()->caller; }
   // The device time that it has had since this was last called.

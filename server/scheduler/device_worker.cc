@@ -29,8 +29,10 @@ int64_t LoadOf(const Job& job) {
 }  // namespace
 
 DeviceWorker::DeviceWorker(DeviceHeap& heap, StagingPool& staging,
+                           ConnectionTable& connections,
                            SchedulerOptions options)
     : device_(heap.device()),
+      connections_(connections),
       index_(heap.index()),
       options_(std::move(options)),
       spins_(MaySpin(device_.traits())),
@@ -183,6 +185,7 @@ void DeviceWorker::Poll(Time now) {
     const Clock::duration time = run.TakeDeviceTime();
     if (time == Clock::duration::zero()) continue;
     backlog_.Charge(run.caller().tenant, time);
+    connections_.Charge(run.jobs(), time);
     absl::MutexLock lock(&stats_mutex_);
     stats_.by_tenant[run.caller().tenant].device_time += time;
   }

@@ -16,6 +16,7 @@
 #include "server/executor/tuner.h"
 #include "server/scheduler/backlog.h"
 #include "server/scheduler/device_stats.h"
+#include "server/store/connection_table.h"
 
 namespace remul::server {
 
@@ -40,7 +41,7 @@ struct SchedulerOptions {
 class DeviceWorker {
  public:
   DeviceWorker(DeviceHeap& heap, StagingPool& staging,
-               SchedulerOptions options);
+               ConnectionTable& connections, SchedulerOptions options);
   ~DeviceWorker();
 
   // Completes `job` exactly once: on this thread if it is refused.
@@ -111,6 +112,7 @@ class DeviceWorker {
   void Complete(std::unique_ptr<Job> job, const Result& result);
 
   Device& device_;
+  ConnectionTable& connections_;
   const int index_;
   const SchedulerOptions options_;
   const bool spins_;

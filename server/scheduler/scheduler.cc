@@ -31,8 +31,8 @@ Scheduler::Scheduler(Store& store, const SchedulerOptions& options)
                             "more", store.limits.queue_depth, 5),
                        open("queue_ms", "work", "--queue-ms", "ms",
                             store.limits.queue_time.count(), 20)});
-    workers_.push_back(
-        std::make_unique<DeviceWorker>(*heap, store.staging, options));
+    workers_.push_back(std::make_unique<DeviceWorker>(
+        *heap, store.staging, store.connections, options));
   }
 }
 

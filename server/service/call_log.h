@@ -26,8 +26,11 @@ class CallLog {
   using Counts = absl::flat_hash_map<
       std::tuple<absl::string_view, absl::StatusCode, Tenant>, uint64_t>;
 
-  CallLog(const TenantTable& tenants, Observer observer)
-      : tenants_(tenants), observer_(std::move(observer)) {}
+  CallLog(const TenantTable& tenants, ConnectionTable& connections,
+          Observer observer)
+      : tenants_(tenants),
+        connections_(connections),
+        observer_(std::move(observer)) {}
 
   // For a call or a connection. Never 0.
   uint64_t NewId() { return ++last_id_; }
@@ -42,6 +45,7 @@ class CallLog {
   void End(const CallContext& context, const absl::Status& status)
       ABSL_LOCKS_EXCLUDED(mutex_) {
     if (observer_) observer_(context, status, tenants_);
+    connections_.CountCall(context.caller, !status.ok());
     absl::MutexLock lock(&mutex_);
     ++counts_[{context.method, status.code(), context.caller.tenant}];
   }
@@ -53,6 +57,7 @@ class CallLog {
 
  private:
   const TenantTable& tenants_;
+  ConnectionTable& connections_;
   const Observer observer_;
   // Starts from the time, so that none recurs after a restart.
   std::atomic<uint64_t> last_id_ = absl::ToUnixMicros(absl::Now());

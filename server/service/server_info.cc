@@ -53,11 +53,15 @@ absl::Status Service::GetServerInfo(const CallContext& context,
     v1::DeviceInfo& info = *response.add_devices();
     DescribeDevice(*heap, scheduler_.Stats(heap->index()), info);
     info.set_used_bytes(named ? heap->TensorBytes(tenant) : heap->Used());
+    info.set_tensor_bytes(heap->TensorBytes(tenant));
+    if (const auto quota = heap->TensorQuota(tenant))
+      info.set_quota_bytes(*quota);
   }
   for (const char* feature :
        {"gemm", "copy", "gemm_backward", "top_k", "append", "streams", "local",
         "programs", "execute_stream", "handles"})
     response.add_features(feature);
+  response.add_features("usage");
   if (names_.has_folder()) response.add_features("data_dir");
   if (scheduler_.merges()) response.add_features("merge");
   if (store_.heaps[0]->device().traits().algorithms > 1)

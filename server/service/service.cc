@@ -22,13 +22,14 @@ Service::Service(Store& store, Scheduler& scheduler, CallLog::Observer observer)
       scheduler_(scheduler),
       instance_(NewHandle()),
       tenants_(store.budget),
-      calls_(tenants_, std::move(observer)),
+      calls_(tenants_, store.connections, std::move(observer)),
       prepared_(store),
       pool_(std::clamp(UsableCores(), 2, 8)),
       names_(store, scheduler, tenants_) {}
 
 absl::StatusOr<Service::ConnectionSlot> Service::ReserveConnection(
-    Tenant tenant, int64_t ring_bytes) {
+    const Caller& caller, Peer peer, int64_t ring_bytes) {
+  const Tenant tenant = caller.tenant;
   ConnectionSlot slot;
   REMUL_ASSIGN_OR_RETURN(
       slot.connection,
@@ -40,6 +41,7 @@ absl::StatusOr<Service::ConnectionSlot> Service::ReserveConnection(
     REMUL_ASSIGN_OR_RETURN(
         slot.rings, store_.budget.Reserve(store_.pinned, tenant, ring_bytes));
   }
+  slot.listed = store_.connections.Add(caller, std::move(peer));
   return slot;
 }
 

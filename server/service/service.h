@@ -40,6 +40,7 @@ class Service {
     Budget::Reservation connection;
     Budget::Reservation descriptor;
     Budget::Reservation rings;
+    ConnectionTable::Registration listed;
   };
 
   Service(Store& store, Scheduler& scheduler,
@@ -50,7 +51,8 @@ class Service {
   CallLog& calls() { return calls_; }
   const TicketTable& tickets() const { return tickets_; }
   const std::string& instance() const { return instance_; }
-  absl::StatusOr<ConnectionSlot> ReserveConnection(Tenant tenant,
+  absl::StatusOr<ConnectionSlot> ReserveConnection(const Caller& caller,
+                                                   Peer peer,
                                                    int64_t ring_bytes = 0);
 
   // UNAVAILABLE once it has begun to drain.
@@ -102,6 +104,10 @@ class Service {
   absl::Status GetServerInfo(const CallContext& context,
                              const v1::GetServerInfoRequest& request,
                              v1::GetServerInfoResponse& response);
+
+  // usage.cc
+  void GetUsage(const CallContext& context, const v1::GetUsageRequest& request,
+                v1::GetUsageResponse& response, Done done);
 
   // leases.cc. A lease that was opened is held until DetachLease.
   absl::Status OpenLease(const CallContext& context,

@@ -32,7 +32,7 @@ absl::Status Service::StatTensor(const CallContext& context,
     REMUL_ASSIGN_OR_RETURN(
         *info.mutable_handle(),
         store_.leases.Add(tenant, context.Lease(request.lease()), found.tensor,
-                          std::move(counted), request.handle()));
+                          std::move(counted), request.handle(), /*held=*/true));
   }
   return absl::OkStatus();
 }

@@ -12,6 +12,11 @@ bool WouldHog(int64_t held, int64_t amount, int64_t room) {
   return held > 0 && held + amount > 3 * (room - amount);
 }
 
+std::string QuotaName(const Budget::Rules& rules) {
+  return absl::StrFormat("tenant's quota of %s (in the token file)",
+                         rules.name.substr(0, rules.name.find(" (")));
+}
+
 }  // namespace
 
 void Budget::Reservation::Release() const {
@@ -35,20 +40,25 @@ absl::Status Budget::Ledger::Refusal(Tenant tenant, int64_t amount) const {
   const Holding own = Of(tenant);
   const bool possible = amount <= std::min(rules.limit, own.quota);
   const bool by_quota =
-      own.quota - own.used < Room(own) && amount <= rules.limit;
+      possible ? own.quota - own.used < Room(own) : own.quota < rules.limit;
   const int64_t room = std::min(Room(own), own.quota - own.used);
+  const char* remedy = "free some, or try again later";
+  if (!possible) {
+    remedy = by_quota ? "ask for less, or raise the quota"
+                      : "ask for less, or raise the limit";
+  } else if (amount <= room) {
+    remedy =
+        "the rest is kept for other callers, so free some or try again later";
+  }
   return WithRetryMs(
       absl::ResourceExhaustedError(absl::StrFormat(
-          "this needs %d %s, but the %s of %s is %d and %s; %s", amount,
-          rules.unit, by_quota ? "tenant's quota" : "limit", rules.name,
+          "this needs %d %s, but the %s is %d and %s; %s", amount, rules.unit,
+          by_quota ? QuotaName(rules) : "limit of " + rules.name,
           by_quota ? own.quota : rules.limit,
           tenant >= Tenant::kFirstNamed
               ? absl::StrFormat("this tenant holds %d", own.used)
               : absl::StrFormat("%d are in use", used),
-          !possible        ? "ask for less, or raise the limit"
-          : amount <= room ? "the rest is kept for other callers, so free some "
-                             "or try again later"
-                           : "free some, or try again later")),
+          remedy)),
       possible ? rules.retry_ms : 0);
 }
 
@@ -95,6 +105,12 @@ absl::StatusOr<Budget::Reservation> Budget::Reserve(Account account,
   return reservation;
 }
 
+std::optional<int64_t> Budget::Quota(Account account, Tenant tenant) const {
+  absl::MutexLock lock(&mutex_);
+  const int64_t quota = ledgers_[static_cast<int>(account)].Of(tenant).quota;
+  return quota == Quotas::kNone ? std::nullopt : std::optional(quota);
+}
+
 int64_t Budget::Limit(Account account, Tenant tenant) const {
   absl::MutexLock lock(&mutex_);
   const Ledger& ledger = ledgers_[static_cast<int>(account)];
@@ -123,8 +139,10 @@ std::vector<Budget::Use> Budget::Stats() const {
   std::vector<Use> uses;
   for (const Ledger& ledger : ledgers_) {
     Use& use = uses.emplace_back(Use{ledger.rules});
-    for (const auto& [tenant, own] : ledger.by_tenant)
+    for (const auto& [tenant, own] : ledger.by_tenant) {
       use.by_tenant[tenant] = own.used;
+      if (own.quota != Quotas::kNone) use.quotas[tenant] = own.quota;
+    }
   }
   return uses;
 }

@@ -37,7 +37,7 @@ class Budget {
     // For metrics, with `device` where it is one device's.
     const char* key = "";
     std::optional<int> device;
-    // For errors. It should say which flag sets the limit.
+    // For errors. It should end with the flag that sets the limit, in brackets.
     std::string name;
     const char* unit = "bytes";
     int64_t limit = 0;
@@ -54,6 +54,8 @@ class Budget {
   struct Use {
     Rules rules;
     absl::flat_hash_map<Tenant, int64_t> by_tenant;
+    // Of those that have one.
+    absl::flat_hash_map<Tenant, int64_t> quotas;
   };
 
   // Holds some of an account until it is dropped.
@@ -97,6 +99,8 @@ class Budget {
                                       int64_t amount, uint64_t connection = 0)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  std::optional<int64_t> Quota(Account account, Tenant tenant) const
+      ABSL_LOCKS_EXCLUDED(mutex_);
   // The limit, or the tenant's quota where that is lower.
   int64_t Limit(Account account, Tenant tenant = Tenant::kServer) const
       ABSL_LOCKS_EXCLUDED(mutex_);

@@ -175,6 +175,9 @@ int64_t DeviceHeap::TensorRoomByEvicting(Tenant tenant) const {
 int64_t DeviceHeap::TensorBytes(Tenant tenant) const {
   return budget_.Used(tensors_, tenant);
 }
+std::optional<int64_t> DeviceHeap::TensorQuota(Tenant tenant) const {
+  return budget_.Quota(tensors_, tenant);
+}
 int64_t DeviceHeap::Size() const { return budget_.Limit(all_); }
 int64_t DeviceHeap::Used() const { return budget_.Used(all_); }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "server/backend/device.h"
@@ -80,6 +81,7 @@ class DeviceHeap {
   // The same for tensors, if replicas give way.
   int64_t TensorRoomByEvicting(Tenant tenant) const;
   int64_t TensorBytes(Tenant tenant) const;
+  std::optional<int64_t> TensorQuota(Tenant tenant) const;
   int64_t Size() const;
   int64_t Used() const;
 

@@ -12,8 +12,8 @@ std::string LeaseTable::Open(const Caller& caller,
                              Budget::Reservation counted) {
   std::string lease = NewHandle();
   absl::MutexLock lock(&mutex_);
-  leases_.emplace(lease,
-                  Lease{caller.tenant, caller.credential, std::move(counted)});
+  leases_.emplace(lease, Lease{caller.tenant, caller.credential,
+                               caller.connection, std::move(counted)});
   return lease;
 }
 
@@ -22,6 +22,7 @@ absl::Status LeaseTable::Resume(const Caller& caller,
   absl::MutexLock lock(&mutex_);
   REMUL_ASSIGN_OR_RETURN(Lease * found, FindLease(caller.tenant, lease));
   found->credential = caller.credential;
+  found->connection = caller.connection;
   ++found->holders;
   found->expiry = Time::max();
   return absl::OkStatus();
@@ -50,7 +51,8 @@ absl::Status LeaseTable::Check(Tenant tenant, const std::string& lease) {
 absl::StatusOr<std::string> LeaseTable::Add(Tenant tenant,
                                             const std::string& lease, Item item,
                                             Budget::Reservation counted,
-                                            const std::string& chosen) {
+                                            const std::string& chosen,
+                                            bool held) {
   std::string handle = chosen.empty() ? NewHandle() : chosen;
   absl::MutexLock lock(&mutex_);
   REMUL_ASSIGN_OR_RETURN(Lease * owner, FindLease(tenant, lease));
@@ -62,9 +64,37 @@ absl::StatusOr<std::string> LeaseTable::Add(Tenant tenant,
   owner->handles.insert(handle);
   if (std::holds_alternative<std::shared_ptr<Upload>>(item))
     uploads_.insert(handle);
-  entries_.emplace(handle,
-                   Entry{tenant, lease, std::move(item), std::move(counted)});
+  Entry entry{tenant, lease, std::move(item), std::move(counted), held};
+  Count(entry, 1, owner->holdings);
+  entries_.emplace(handle, std::move(entry));
   return handle;
+}
+
+absl::flat_hash_map<uint64_t, LeaseTable::Holdings>
+LeaseTable::HoldingsByConnection(Tenant tenant) const {
+  absl::flat_hash_map<uint64_t, Holdings> sums;
+  absl::MutexLock lock(&mutex_);
+  for (const auto& [id, lease] : leases_) {
+    if (lease.tenant != tenant || lease.handles.empty()) continue;
+    Holdings& sum = sums[lease.connection];
+    sum.tensor_bytes += lease.holdings.tensor_bytes;
+    sum.held_bytes += lease.holdings.held_bytes;
+    sum.region_bytes += lease.holdings.region_bytes;
+  }
+  return sums;
+}
+
+void LeaseTable::Count(const Entry& entry, int sign, Holdings& holdings) {
+  if (const auto* region = std::get_if<HostMemory>(&entry.item)) {
+    holdings.region_bytes += sign * region->size;
+    return;
+  }
+  const auto* upload = std::get_if<std::shared_ptr<Upload>>(&entry.item);
+  const auto& tensor =
+      upload != nullptr ? (*upload)->tensor()
+                        : std::get<std::shared_ptr<StoredTensor>>(entry.item);
+  (entry.held ? holdings.held_bytes : holdings.tensor_bytes) +=
+      sign * tensor->layout().bytes();
 }
 
 void LeaseTable::Expire(Time now) {
@@ -117,7 +147,9 @@ void LeaseTable::AnnounceDrop(const Item& item) const {
 LeaseTable::Item LeaseTable::Extract(const std::string& handle) {
   auto entry = entries_.extract(handle);
   AnnounceDrop(entry.mapped().item);
-  leases_.at(entry.mapped().lease).handles.erase(entry.key());
+  Lease& owner = leases_.at(entry.mapped().lease);
+  owner.handles.erase(entry.key());
+  Count(entry.mapped(), -1, owner.holdings);
   uploads_.erase(entry.key());
   return std::move(entry.mapped().item);
 }

@@ -29,6 +29,15 @@ class LeaseTable {
   using Item = std::variant<HostMemory, std::shared_ptr<StoredTensor>,
                             std::shared_ptr<Upload>>;
 
+  // The sizes of what leases own.
+  struct Holdings {
+    // With uploads.
+    int64_t tensor_bytes = 0;
+    // Further handles to tensors.
+    int64_t held_bytes = 0;
+    int64_t region_bytes = 0;
+  };
+
   // Calls `before_drop`, with its lock held, before a handle stops working.
   LeaseTable(const Limits& limits, const DropObserver& before_drop)
       : limits_(limits), before_drop_(before_drop) {}
@@ -37,7 +46,7 @@ class LeaseTable {
   // token is revoked.
   std::string Open(const Caller& caller, Budget::Reservation counted = {})
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // Adds a holder, on whose token it depends from now on.
+  // Adds a holder, whose token and connection are the lease's from now on.
   absl::Status Resume(const Caller& caller, const std::string& lease)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Removes a holder. Without any, the lease ends after the grace time.
@@ -48,10 +57,12 @@ class LeaseTable {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Returns the item's new handle, which keeps `counted`. It is `chosen`,
-  // unless that is empty.
+  // unless that is empty. `held` says that the item is a tensor which has a
+  // name or a handle already.
   absl::StatusOr<std::string> Add(Tenant tenant, const std::string& lease,
                                   Item item, Budget::Reservation counted = {},
-                                  const std::string& chosen = "")
+                                  const std::string& chosen = "",
+                                  bool held = false)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // T is one of Item's types.
@@ -71,6 +82,9 @@ class LeaseTable {
     return item;
   }
 
+  absl::flat_hash_map<uint64_t, Holdings> HoldingsByConnection(
+      Tenant tenant) const ABSL_LOCKS_EXCLUDED(mutex_);
+
   // Ends the leases whose grace time is over or whose token is revoked, and
   // drops stalled uploads.
   void Expire(Time now) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -79,18 +93,23 @@ class LeaseTable {
   struct Lease {
     Tenant tenant;
     const Credential* credential;
+    uint64_t connection;
     Budget::Reservation counted;
     int holders = 1;
     Time expiry = Time::max();
     absl::flat_hash_set<std::string> handles;
+    Holdings holdings;
   };
   struct Entry {
     Tenant tenant;
     std::string lease;
     Item item;
     Budget::Reservation counted;
+    bool held;
   };
 
+  // Adds the entry's bytes, times `sign`.
+  static void Count(const Entry& entry, int sign, Holdings& holdings);
   static absl::Status Unknown(const Item& kind, const std::string& handle);
 
   template <typename T>
@@ -113,7 +132,7 @@ class LeaseTable {
 
   const Limits limits_;
   const DropObserver& before_drop_;
-  absl::Mutex mutex_;
+  mutable absl::Mutex mutex_;
   absl::flat_hash_map<std::string, Lease> leases_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   // The handles of those entries that are uploads.

@@ -9,6 +9,7 @@
 #include "server/backend/device.h"
 #include "server/core/limits.h"
 #include "server/store/budget.h"
+#include "server/store/connection_table.h"
 #include "server/store/device_heap.h"
 #include "server/store/lease_table.h"
 #include "server/store/name_table.h"
@@ -46,6 +47,7 @@ struct Store {
   StagingPool staging;
   // Told before any handle or name loses its meaning. Set only while idle.
   DropObserver before_drop = [](const void* /*source*/) {};
+  ConnectionTable connections;
   LeaseTable leases;
   NameTable names;
 };

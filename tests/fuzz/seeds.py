@@ -88,6 +88,7 @@ CALLS = [
     f"append_rows {{ tensor {{ name: 'w' }} rows {INLINE} }}",
     "stat_tensor { tensor { name: 'w' } hold: true }",
     "list_tensors { prefix: 'w' page_token: 'a' }",
+    "get_usage { page_token: '1' }",
     "stat_program { name: 'p' }",
     "list_programs { prefix: 'p' page_token: 'a' }",
     "delete_tensor { tensor { name: 'w' if_generation: 1 } }",

@@ -14,6 +14,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
@@ -43,6 +44,17 @@ std::string PeerKey(const std::string& uri) {
                           {{"%5B", ""}, {"%5D", ""}, {"[", ""}, {"]", ""}});
   const size_t colon = text.rfind(':');
   return PeerKey(text.substr(0, colon), text.substr(colon + 1));
+}
+
+// 0 if the client does not state it.
+int PidIn(absl::string_view user_agent) {
+  int pid = 0;
+  return absl::ConsumePrefix(&user_agent, "remul-pid/") &&
+                 absl::SimpleAtoi(user_agent.substr(0, user_agent.find(' ')),
+                                  &pid) &&
+                 pid > 0
+             ? pid
+             : 0;
 }
 
 }  // namespace
@@ -188,7 +200,7 @@ void Acceptor::OnEvent(uint64_t id) {
     return handler_(*listener, copy.release());
   bulk_->Add(std::move(copy), [this, id](Caller caller) {
     absl::MutexLock lock(&mutex_);
-    return connections_.contains(id) && Admit(id, caller).ok();
+    return connections_.contains(id) && Admit(id, "", caller).ok();
   });
 }
 
@@ -204,22 +216,27 @@ void Acceptor::Remove(uint64_t id) {
     by_peer_.erase(found);
 }
 
-absl::Status Acceptor::Admit(const std::string& peer, Caller& caller) {
+absl::Status Acceptor::Admit(const std::string& peer,
+                             absl::string_view user_agent, Caller& caller) {
   const std::string key = PeerKey(peer);
   absl::MutexLock lock(&mutex_);
   const auto found = by_peer_.find(key);
   if (found == by_peer_.end())
     return absl::UnavailableError("the connection has closed");
-  return Admit(found->second, caller);
+  return Admit(found->second, user_agent, caller);
 }
 
-absl::Status Acceptor::Admit(uint64_t id, Caller& caller) {
+absl::Status Acceptor::Admit(uint64_t id, absl::string_view user_agent,
+                             Caller& caller) {
   caller.connection = id;
   Connection& connection = connections_.at(id);
   if (connection.slot) return absl::OkStatus();
   REMUL_RETURN_IF_ERROR(CheckDescriptorsRemain());
-  REMUL_ASSIGN_OR_RETURN(connection.slot,
-                         service_.ReserveConnection(caller.tenant));
+  REMUL_ASSIGN_OR_RETURN(
+      connection.slot,
+      service_.ReserveConnection(
+          caller, {connection.peer.substr(0, connection.peer.find(' ')),
+                   PidIn(user_agent)}));
   connection.credential = caller.credential;
   unauthenticated_.erase(id);
   return absl::OkStatus();

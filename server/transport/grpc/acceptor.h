@@ -44,8 +44,8 @@ class Acceptor {
 
   // Sets the caller's connection from gRPC's name for its peer. A connection's
   // first call makes it count against that caller's tenant.
-  absl::Status Admit(const std::string& peer, Caller& caller)
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Admit(const std::string& peer, absl::string_view user_agent,
+                     Caller& caller) ABSL_LOCKS_EXCLUDED(mutex_);
   // Stops counting the connections whose token is revoked.
   void DropRevoked() ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -69,7 +69,7 @@ class Acceptor {
   void Accept(int listener) ABSL_LOCKS_EXCLUDED(mutex_);
   // Hands a new connection on. For any other, the event is its end.
   void OnEvent(uint64_t id) ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::Status Admit(uint64_t id, Caller& caller)
+  absl::Status Admit(uint64_t id, absl::string_view user_agent, Caller& caller)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Also breaks it, in case gRPC is still trying to write to it.
   void Remove(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -11,12 +11,16 @@
 namespace remul::server {
 namespace {
 
-// Empty if it has none.
+// These two give an empty text if the call has none.
+absl::string_view HeaderOf(const grpc::ServerContextBase& rpc,
+                           const char* name) {
+  const auto found = rpc.client_metadata().find(name);
+  if (found == rpc.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
 std::string_view TokenOf(const grpc::ServerContextBase& rpc) {
   constexpr absl::string_view kScheme = "Bearer ";
-  const auto found = rpc.client_metadata().find("authorization");
-  if (found == rpc.client_metadata().end()) return {};
-  absl::string_view value(found->second.data(), found->second.size());
+  absl::string_view value = HeaderOf(rpc, "authorization");
   if (!absl::StartsWithIgnoreCase(value, kScheme)) return {};
   value = absl::StripAsciiWhitespace(value.substr(kScheme.size()));
   return {value.data(), value.size()};
@@ -32,7 +36,8 @@ absl::Status IncomingCall::Begin(CallContext& context) const {
     context.caller.deadline = Clock::now() + left;
   REMUL_RETURN_IF_ERROR(
       service.tenants().Authenticate(TokenOf(rpc), context.caller));
-  return acceptor.Admit(rpc.peer(), context.caller);
+  return acceptor.Admit(rpc.peer(), HeaderOf(rpc, "user-agent"),
+                        context.caller);
 }
 
 grpc::Status IncomingCall::End(const CallContext& context,

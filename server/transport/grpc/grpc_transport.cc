@@ -31,7 +31,9 @@ using ExecuteMethods = Rpc::WithCallbackMethod_ExecuteStream<
     Rpc::WithRawCallbackMethod_Carry<ExecuteQueue::Methods>>;
 using ProgramMethods = Rpc::WithCallbackMethod_StatProgram<
     Rpc::WithCallbackMethod_ListPrograms<ExecuteMethods>>;
-using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
+using InfoMethods = Rpc::WithCallbackMethod_GetServerInfo<
+    Rpc::WithCallbackMethod_GetUsage<ProgramMethods>>;
+using Handlers =
     Rpc::WithCallbackMethod_OpenLease<Rpc::WithCallbackMethod_CloseLease<
         Rpc::WithCallbackMethod_StatTensor<Rpc::WithCallbackMethod_ListTensors<
             Rpc::WithCallbackMethod_DeleteTensor<
@@ -41,7 +43,7 @@ using Handlers = Rpc::WithCallbackMethod_GetServerInfo<
                             Rpc::WithCallbackMethod_FinishUpload<
                                 Rpc::WithCallbackMethod_AbortUpload<
                                     Rpc::WithRawCallbackMethod_ReadTensor<
-                                        ProgramMethods>>>>>>>>>>>>;
+                                        InfoMethods>>>>>>>>>>>;
 
 // gRPC would swallow what a handler or a reaction throws, and leave the call
 // unanswered. So they are noexcept, and a lack of memory ends the process.
@@ -65,6 +67,7 @@ class GemmHandlers final : public Handlers {
   }
 
   REMUL_UNARY(GetServerInfo)
+  REMUL_UNARY(GetUsage)
   REMUL_UNARY(CloseLease)
   REMUL_UNARY(StatTensor)
   REMUL_UNARY(ListTensors)

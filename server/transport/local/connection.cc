@@ -38,6 +38,8 @@ const char* MethodOf(v1::LocalRequest::CallCase call) {
       return "Execute";
     case v1::LocalRequest::kGetServerInfo:
       return "GetServerInfo";
+    case v1::LocalRequest::kGetUsage:
+      return "GetUsage";
     case v1::LocalRequest::kStatTensor:
       return "StatTensor";
     case v1::LocalRequest::kListTensors:
@@ -56,6 +58,14 @@ const char* MethodOf(v1::LocalRequest::CallCase call) {
       break;
   }
   return "";
+}
+
+// The process id is 0 for a client in a namespace that we cannot see into.
+Peer PeerOf(int socket) {
+  ucred credentials{};
+  socklen_t size = sizeof(credentials);
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size);
+  return {.pid = credentials.pid};
 }
 
 }  // namespace
@@ -192,6 +202,9 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
     case v1::LocalRequest::kGetServerInfo:
       return unary(&Service::GetServerInfo, request.get_server_info(),
                    response.mutable_get_server_info());
+    case v1::LocalRequest::kGetUsage:
+      return unary(&Service::GetUsage, request.get_usage(),
+                   response.mutable_get_usage());
     case v1::LocalRequest::kStatTensor:
       return unary(&Service::StatTensor, request.stat_tensor(),
                    response.mutable_stat_tensor());
@@ -247,10 +260,10 @@ absl::Status Connection::Hello(Call& call, const UniqueFd& attached) {
   REMUL_RETURN_IF_ERROR(
       service_.tenants().Authenticate(call.request.hello().token(), caller));
   REMUL_RETURN_IF_ERROR(CheckDescriptorsRemain());
-  REMUL_ASSIGN_OR_RETURN(
-      Service::ConnectionSlot slot,
-      service_.ReserveConnection(
-          caller.tenant, call.request.hello().rings() ? Rings::kBytes : 0));
+  REMUL_ASSIGN_OR_RETURN(Service::ConnectionSlot slot,
+                         service_.ReserveConnection(
+                             caller, PeerOf(fd_.get()),
+                             call.request.hello().rings() ? Rings::kBytes : 0));
   std::optional<Rings> rings;
   if (call.request.hello().rings()) {
     REMUL_ASSIGN_OR_RETURN(Rings mapped,

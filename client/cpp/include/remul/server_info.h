@@ -2,6 +2,7 @@
 #define REMUL_SERVER_INFO_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ struct ServerInfo {
     std::vector<GemmTypes> gemm_types;
     int64_t plans_tuned = 0;
     int64_t plans_waiting = 0;
+    int64_t tensor_bytes = 0;
+    std::optional<int64_t> quota_bytes;
   };
   struct Limits {
     int64_t max_message_bytes = 0;

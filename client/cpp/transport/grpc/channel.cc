@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <grpc/grpc.h>
 #include <grpcpp/support/proto_buffer_reader.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <utility>
@@ -22,6 +23,8 @@ std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint,
                                     const Settings& settings) {
   const SignalsBlocked blocked;  // gRPC starts its threads here.
   grpc::ChannelArguments arguments;
+  // For `remul top`.
+  arguments.SetUserAgentPrefix(absl::StrCat("remul-pid/", getpid()));
   // The server keeps its responses within its own limit.
   arguments.SetMaxReceiveMessageSize(-1);
   // Else all channels to one address would share one connection.

@@ -61,6 +61,30 @@ class CloseLeaseResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
+class ConnectionUsage(_message.Message):
+    __slots__ = ["calls", "closed", "device_ns", "failed_calls", "held_bytes", "host", "id", "pid", "region_bytes", "tensor_bytes"]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_NS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_CALLS_FIELD_NUMBER: _ClassVar[int]
+    HELD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    REGION_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
+    calls: int
+    closed: bool
+    device_ns: int
+    failed_calls: int
+    held_bytes: int
+    host: str
+    id: int
+    pid: int
+    region_bytes: int
+    tensor_bytes: int
+    def __init__(self, id: _Optional[int] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., closed: bool = ..., calls: _Optional[int] = ..., failed_calls: _Optional[int] = ..., device_ns: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., held_bytes: _Optional[int] = ..., region_bytes: _Optional[int] = ...) -> None: ...
+
 class DeleteTensorRequest(_message.Message):
     __slots__ = ["handles", "tensor"]
     HANDLES_FIELD_NUMBER: _ClassVar[int]
@@ -74,7 +98,7 @@ class DeleteTensorResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class DeviceInfo(_message.Message):
-    __slots__ = ["gemm_types", "kind", "library", "memory_bytes", "name", "plans_tuned", "plans_waiting", "used_bytes"]
+    __slots__ = ["gemm_types", "kind", "library", "memory_bytes", "name", "plans_tuned", "plans_waiting", "quota_bytes", "tensor_bytes", "used_bytes"]
     GEMM_TYPES_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     LIBRARY_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +106,8 @@ class DeviceInfo(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     PLANS_TUNED_FIELD_NUMBER: _ClassVar[int]
     PLANS_WAITING_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     USED_BYTES_FIELD_NUMBER: _ClassVar[int]
     gemm_types: _containers.RepeatedCompositeFieldContainer[GemmTypes]
     kind: str
@@ -90,8 +116,10 @@ class DeviceInfo(_message.Message):
     name: str
     plans_tuned: int
     plans_waiting: int
+    quota_bytes: int
+    tensor_bytes: int
     used_bytes: int
-    def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., library: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., gemm_types: _Optional[_Iterable[_Union[GemmTypes, _Mapping]]] = ..., plans_tuned: _Optional[int] = ..., plans_waiting: _Optional[int] = ...) -> None: ...
+    def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., library: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., gemm_types: _Optional[_Iterable[_Union[GemmTypes, _Mapping]]] = ..., plans_tuned: _Optional[int] = ..., plans_waiting: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., quota_bytes: _Optional[int] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
     __slots__ = ["device", "lease", "ops"]
@@ -182,6 +210,26 @@ class GetServerInfoResponse(_message.Message):
     tenant: str
     version: str
     def __init__(self, version: _Optional[str] = ..., instance: _Optional[str] = ..., socket_path: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceInfo, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., pinned_bytes: _Optional[int] = ..., queued_bytes: _Optional[int] = ..., tenant: _Optional[str] = ...) -> None: ...
+
+class GetUsageRequest(_message.Message):
+    __slots__ = ["page_token"]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    page_token: str
+    def __init__(self, page_token: _Optional[str] = ...) -> None: ...
+
+class GetUsageResponse(_message.Message):
+    __slots__ = ["calls", "connections", "device_ns", "failed_calls", "next_page_token"]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_NS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_CALLS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    calls: int
+    connections: _containers.RepeatedCompositeFieldContainer[ConnectionUsage]
+    device_ns: _containers.RepeatedScalarFieldContainer[int]
+    failed_calls: int
+    next_page_token: str
+    def __init__(self, calls: _Optional[int] = ..., failed_calls: _Optional[int] = ..., device_ns: _Optional[_Iterable[int]] = ..., connections: _Optional[_Iterable[_Union[ConnectionUsage, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ["lease_grace_ms", "max_connections", "max_leases", "max_message_bytes", "max_name_bytes", "max_ops", "max_pinned_bytes", "max_program_nodes", "max_program_rows", "max_queued_bytes", "max_rank", "max_regions", "max_sequence_rows", "max_tensors", "max_top_k", "max_work_ms", "upload_idle_ms"]

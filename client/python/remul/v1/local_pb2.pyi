@@ -52,12 +52,13 @@ class LocalError(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., retry_ms: _Optional[int] = ...) -> None: ...
 
 class LocalRequest(_message.Message):
-    __slots__ = ["append_rows", "cancel", "delete_tensor", "execute", "get_server_info", "hello", "id", "identify", "list_programs", "list_tensors", "nudge", "register_region", "release_region", "stat_program", "stat_tensor", "timeout_us"]
+    __slots__ = ["append_rows", "cancel", "delete_tensor", "execute", "get_server_info", "get_usage", "hello", "id", "identify", "list_programs", "list_tensors", "nudge", "register_region", "release_region", "stat_program", "stat_tensor", "timeout_us"]
     APPEND_ROWS_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     DELETE_TENSOR_FIELD_NUMBER: _ClassVar[int]
     EXECUTE_FIELD_NUMBER: _ClassVar[int]
     GET_SERVER_INFO_FIELD_NUMBER: _ClassVar[int]
+    GET_USAGE_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     IDENTIFY_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +75,7 @@ class LocalRequest(_message.Message):
     delete_tensor: _gemm_service_pb2.DeleteTensorRequest
     execute: _gemm_service_pb2.ExecuteRequest
     get_server_info: _gemm_service_pb2.GetServerInfoRequest
+    get_usage: _gemm_service_pb2.GetUsageRequest
     hello: HelloRequest
     id: int
     identify: IdentifyRequest
@@ -85,15 +87,16 @@ class LocalRequest(_message.Message):
     stat_program: _gemm_service_pb2.StatProgramRequest
     stat_tensor: _gemm_service_pb2.StatTensorRequest
     timeout_us: int
-    def __init__(self, id: _Optional[int] = ..., timeout_us: _Optional[int] = ..., hello: _Optional[_Union[HelloRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionRequest, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionRequest, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoRequest, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorRequest, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsRequest, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorRequest, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsRequest, _Mapping]] = ..., identify: _Optional[_Union[IdentifyRequest, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., stat_program: _Optional[_Union[_gemm_service_pb2.StatProgramRequest, _Mapping]] = ..., list_programs: _Optional[_Union[_gemm_service_pb2.ListProgramsRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., timeout_us: _Optional[int] = ..., hello: _Optional[_Union[HelloRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionRequest, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionRequest, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoRequest, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorRequest, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsRequest, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorRequest, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsRequest, _Mapping]] = ..., identify: _Optional[_Union[IdentifyRequest, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., stat_program: _Optional[_Union[_gemm_service_pb2.StatProgramRequest, _Mapping]] = ..., list_programs: _Optional[_Union[_gemm_service_pb2.ListProgramsRequest, _Mapping]] = ..., get_usage: _Optional[_Union[_gemm_service_pb2.GetUsageRequest, _Mapping]] = ...) -> None: ...
 
 class LocalResponse(_message.Message):
-    __slots__ = ["append_rows", "delete_tensor", "error", "execute", "get_server_info", "hello", "id", "identify", "list_programs", "list_tensors", "nudge", "register_region", "release_region", "stat_program", "stat_tensor"]
+    __slots__ = ["append_rows", "delete_tensor", "error", "execute", "get_server_info", "get_usage", "hello", "id", "identify", "list_programs", "list_tensors", "nudge", "register_region", "release_region", "stat_program", "stat_tensor"]
     APPEND_ROWS_FIELD_NUMBER: _ClassVar[int]
     DELETE_TENSOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     EXECUTE_FIELD_NUMBER: _ClassVar[int]
     GET_SERVER_INFO_FIELD_NUMBER: _ClassVar[int]
+    GET_USAGE_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     IDENTIFY_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +112,7 @@ class LocalResponse(_message.Message):
     error: LocalError
     execute: _gemm_service_pb2.ExecuteResponse
     get_server_info: _gemm_service_pb2.GetServerInfoResponse
+    get_usage: _gemm_service_pb2.GetUsageResponse
     hello: HelloResponse
     id: int
     identify: IdentifyResponse
@@ -119,7 +123,7 @@ class LocalResponse(_message.Message):
     release_region: ReleaseRegionResponse
     stat_program: _gemm_service_pb2.StatProgramResponse
     stat_tensor: _gemm_service_pb2.StatTensorResponse
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[LocalError, _Mapping]] = ..., hello: _Optional[_Union[HelloResponse, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionResponse, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionResponse, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorResponse, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsResponse, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorResponse, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsResponse, _Mapping]] = ..., identify: _Optional[_Union[IdentifyResponse, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., stat_program: _Optional[_Union[_gemm_service_pb2.StatProgramResponse, _Mapping]] = ..., list_programs: _Optional[_Union[_gemm_service_pb2.ListProgramsResponse, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[LocalError, _Mapping]] = ..., hello: _Optional[_Union[HelloResponse, _Mapping]] = ..., register_region: _Optional[_Union[RegisterRegionResponse, _Mapping]] = ..., release_region: _Optional[_Union[ReleaseRegionResponse, _Mapping]] = ..., execute: _Optional[_Union[_gemm_service_pb2.ExecuteResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[_gemm_service_pb2.GetServerInfoResponse, _Mapping]] = ..., stat_tensor: _Optional[_Union[_gemm_service_pb2.StatTensorResponse, _Mapping]] = ..., list_tensors: _Optional[_Union[_gemm_service_pb2.ListTensorsResponse, _Mapping]] = ..., delete_tensor: _Optional[_Union[_gemm_service_pb2.DeleteTensorResponse, _Mapping]] = ..., append_rows: _Optional[_Union[_gemm_service_pb2.AppendRowsResponse, _Mapping]] = ..., identify: _Optional[_Union[IdentifyResponse, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., stat_program: _Optional[_Union[_gemm_service_pb2.StatProgramResponse, _Mapping]] = ..., list_programs: _Optional[_Union[_gemm_service_pb2.ListProgramsResponse, _Mapping]] = ..., get_usage: _Optional[_Union[_gemm_service_pb2.GetUsageResponse, _Mapping]] = ...) -> None: ...
 
 class Nudge(_message.Message):
     __slots__ = []

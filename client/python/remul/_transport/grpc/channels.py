@@ -79,6 +79,7 @@ class _Channel:
     def __init__(self, address: str, tls: grpc.ChannelCredentials | None, name: str) -> None:
         options: list[tuple[str, Any]] = [
             *_OPTIONS,
+            ("grpc.primary_user_agent", f"remul-pid/{os.getpid()}"),  # For `remul top`.
             ("grpc.keepalive_time_ms", _PING_MS),
             ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
             ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
