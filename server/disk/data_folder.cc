@@ -267,7 +267,7 @@ absl::Status DataFolder::Remove(Edit& edit) {
   return manifest_.Run("DELETE FROM names WHERE id = ?", {id});
 }
 
-absl::Status DataFolder::AddPart(const Edit& edit) {
+absl::Status DataFolder::AddPart(Edit& edit) {
   Record record = edit.record;
   if (edit.action == Edit::Action::kAppend) {
     REMUL_ASSIGN_OR_RETURN(

@@ -31,6 +31,8 @@ struct Edit {
   Action action = Action::kRemove;
   Record record;
   std::unique_ptr<Part> part;
+  // With kAppend: how many of the record's last parts go.
+  int64_t replaced_parts = 0;
   // Commit puts here what it has made useless. Dropping that can be slow.
   std::vector<std::unique_ptr<Part>> obsolete;
 };
@@ -71,7 +73,8 @@ class DataFolder {
   absl::Status CountParts(std::vector<int64_t> files);
   absl::Status Transact(std::span<Edit* const> edits);
   absl::Status Remove(Edit& edit);
-  absl::Status AddPart(const Edit& edit);
+  absl::Status RemoveLastParts(Edit& edit, Record& record);
+  absl::Status AddPart(Edit& edit);
 
   UniqueFd lock_;
   PartStore parts_;

@@ -23,6 +23,13 @@ namespace remul::server {
 
 enum class NameKind : uint8_t { kTensor, kProgram };
 
+// The last parts that the data folder has of a tensor, which a later append is
+// to merge.
+struct SmallParts {
+  int64_t count = 0;
+  int64_t first_row = 0;
+};
+
 // What a name held at one moment: a tensor or a program.
 struct NameEntry {
   NameKind kind() const {
@@ -44,6 +51,7 @@ struct NameEntry {
   std::shared_ptr<const StoredProgram> program;
   // The data folder has it, or in a swap, is to get it.
   bool on_disk = false;
+  SmallParts small_parts;
 };
 
 // A name to set. Its generation is filled in when that is done.
@@ -53,6 +61,8 @@ struct Swap {
   std::optional<uint64_t> expected;
   // For a program that is to be on disk: what compiles to it again.
   std::string definition;
+  // For an append: as in Edit.
+  int64_t replaced_parts = 0;
 };
 
 // FAILED_PRECONDITION unless `name` holds the generation that is expected.
