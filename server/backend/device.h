@@ -61,8 +61,8 @@ struct DeviceTraits {
   int64_t workspace_bytes = 0;
   // The most algorithms that a plan has.
   int algorithms = 1;
-  // Gemm wants addresses, strides and contiguous sizes to be multiples of this
-  // many bytes. A power of two.
+  // Gemm is quickest if addresses, strides and contiguous sizes are multiples
+  // of this many bytes, and 8-bit operands need that. A power of two.
   int64_t alignment = 1;
   // It is the host: Gemm takes host memory, Pin and Transfer are not needed,
   // and it calls its waker. On any other device, 8-bit operands must be
@@ -86,6 +86,8 @@ struct DeviceTraits {
   double launch_seconds = 0;
   // The longest that one step of a job should take.
   double step_seconds = 0;
+  // How many parts of a product's result a GPU computes at once.
+  int multiprocessors = 1;
 };
 
 // Gives back what a device handed out. Any thread may drop one, once no

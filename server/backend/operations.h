@@ -72,7 +72,8 @@ struct Combination {
 };
 
 // The best elements so far of each row of a batch of matrices, in device
-// memory. A row has several lists, so that several workers can scan it at once.
+// memory. They are in a row's first list. Any others let several workers scan
+// the row at once, and hold nothing from one Selection to the next.
 // Better means larger, with NaN largest and -0 equal to 0, and among equals the
 // lower index.
 struct Shortlists {
@@ -109,8 +110,17 @@ struct Ranking {
   MatrixBatch indices;
 };
 
-// Everything that decides a product's algorithms. Sizes are from 1 to 2^31 - 1,
-// and the batch is at most 32768.
+// Devices multiply such matrices by code of their own, since a library spends
+// far more on each than its arithmetic.
+inline constexpr int64_t kTinySide = 32;
+constexpr bool AreTiny(DType input, int64_t m, int64_t n, int64_t k) {
+  return SizeOf(input) > 1 && m <= kTinySide && n <= kTinySide &&
+         k <= kTinySide;
+}
+
+// Everything that decides a product's algorithms. Sizes are from 1 to 2^31 - 1.
+// The batch is at most 32768, unless the matrices are tiny and have no bias or
+// activation.
 //
 // d has the accumulator's type, or that of 16-bit operands, or is f16 or bf16
 // for fp8 ones. DeviceTraits has further rules.
@@ -151,6 +161,9 @@ struct GemmShape {
   Activation activation = Activation::kNone;
   // The most that an algorithm may use, up to DeviceTraits::workspace_bytes.
   int64_t workspace_bytes = 0;
+  // What the addresses of a, b and d are multiples of: a power of two, from the
+  // size of an element of a to 16.
+  int64_t alignment = 16;
 };
 
 // d = activation(alpha * a @ b + beta * d + bias). alpha is not 0; with

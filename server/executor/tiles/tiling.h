@@ -30,6 +30,8 @@ struct Accesses {
   int64_t row_multiple = 1;
   int64_t col_multiple = 1;
   int64_t depth_multiple = 1;
+  // Whether all that Gemm gets is aligned as the device likes it.
+  bool aligned = true;
 
   Access a;
   Access b;
