@@ -1,6 +1,6 @@
 set(out ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${out})
-foreach(name tensor program op transfer gemm_service local)
+foreach(name tensor program index op transfer gemm_service local)
   list(APPEND protos ${CMAKE_CURRENT_SOURCE_DIR}/remul/v1/${name}.proto)
   list(APPEND messages ${out}/remul/v1/${name}.pb.cc ${out}/remul/v1/${name}.pb.h)
 endforeach()

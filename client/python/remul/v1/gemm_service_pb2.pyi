@@ -1,3 +1,4 @@
+from remul.v1 import index_pb2 as _index_pb2
 from remul.v1 import op_pb2 as _op_pb2
 from remul.v1 import program_pb2 as _program_pb2
 from remul.v1 import tensor_pb2 as _tensor_pb2
@@ -85,6 +86,12 @@ class ConnectionUsage(_message.Message):
     tensor_bytes: int
     def __init__(self, id: _Optional[int] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., closed: bool = ..., calls: _Optional[int] = ..., failed_calls: _Optional[int] = ..., device_ns: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., held_bytes: _Optional[int] = ..., region_bytes: _Optional[int] = ...) -> None: ...
 
+class CreateIndexResponse(_message.Message):
+    __slots__ = ["index"]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    index: _index_pb2.IndexInfo
+    def __init__(self, index: _Optional[_Union[_index_pb2.IndexInfo, _Mapping]] = ...) -> None: ...
+
 class DeleteTensorRequest(_message.Message):
     __slots__ = ["handles", "tensor"]
     HANDLES_FIELD_NUMBER: _ClassVar[int]
@@ -158,6 +165,14 @@ class ExecuteStreamResponse(_message.Message):
     execute: ExecuteResponse
     tickets: _transfer_pb2.Tickets
     def __init__(self, tickets: _Optional[_Union[_transfer_pb2.Tickets, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ...) -> None: ...
+
+class FetchRowsResponse(_message.Message):
+    __slots__ = ["generation", "outputs"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    outputs: _containers.RepeatedCompositeFieldContainer[OutputResult]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[OutputResult, _Mapping]]] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class FinishUploadRequest(_message.Message):
     __slots__ = ["store", "upload"]
@@ -269,6 +284,22 @@ class Limits(_message.Message):
     upload_idle_ms: int
     def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_ops: _Optional[int] = ..., max_name_bytes: _Optional[int] = ..., max_work_ms: _Optional[int] = ..., lease_grace_ms: _Optional[int] = ..., upload_idle_ms: _Optional[int] = ..., max_pinned_bytes: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_top_k: _Optional[int] = ..., max_tensors: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_leases: _Optional[int] = ..., max_connections: _Optional[int] = ..., max_program_nodes: _Optional[int] = ..., max_program_rows: _Optional[int] = ..., max_sequence_rows: _Optional[int] = ...) -> None: ...
 
+class ListIdsResponse(_message.Message):
+    __slots__ = ["generation", "outputs"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    outputs: _containers.RepeatedCompositeFieldContainer[OutputResult]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[OutputResult, _Mapping]]] = ..., generation: _Optional[int] = ...) -> None: ...
+
+class ListIndexesResponse(_message.Message):
+    __slots__ = ["indexes", "next_page_token"]
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    indexes: _containers.RepeatedCompositeFieldContainer[_index_pb2.IndexInfo]
+    next_page_token: str
+    def __init__(self, indexes: _Optional[_Iterable[_Union[_index_pb2.IndexInfo, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
 class ListProgramsRequest(_message.Message):
     __slots__ = ["page_token", "prefix"]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
@@ -377,6 +408,20 @@ class Report(_message.Message):
     run_ns: int
     def __init__(self, device: _Optional[int] = ..., queue_ns: _Optional[int] = ..., run_ns: _Optional[int] = ..., copy_ns: _Optional[int] = ..., compute_ns: _Optional[int] = ..., merged: _Optional[int] = ..., generations: _Optional[_Iterable[_Union[NameGeneration, _Mapping]]] = ..., request_id: _Optional[int] = ...) -> None: ...
 
+class SearchIndexResponse(_message.Message):
+    __slots__ = ["outputs", "report"]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.RepeatedCompositeFieldContainer[OutputResult]
+    report: Report
+    def __init__(self, outputs: _Optional[_Iterable[_Union[OutputResult, _Mapping]]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
+
+class StatIndexResponse(_message.Message):
+    __slots__ = ["index"]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    index: _index_pb2.IndexInfo
+    def __init__(self, index: _Optional[_Union[_index_pb2.IndexInfo, _Mapping]] = ...) -> None: ...
+
 class StatProgramRequest(_message.Message):
     __slots__ = ["name"]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -406,6 +451,14 @@ class StatTensorResponse(_message.Message):
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     tensor: _tensor_pb2.TensorInfo
     def __init__(self, tensor: _Optional[_Union[_tensor_pb2.TensorInfo, _Mapping]] = ...) -> None: ...
+
+class UpdateIndexResponse(_message.Message):
+    __slots__ = ["index", "removed"]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    index: _index_pb2.IndexInfo
+    removed: int
+    def __init__(self, index: _Optional[_Union[_index_pb2.IndexInfo, _Mapping]] = ..., removed: _Optional[int] = ...) -> None: ...
 
 class WriteUploadRequest(_message.Message):
     __slots__ = ["data", "offset", "upload"]

@@ -12,39 +12,40 @@ _sym_db = _symbol_database.Default()
 
 
 from remul.v1 import gemm_service_pb2 as remul_dot_v1_dot_gemm__service__pb2
+from remul.v1 import index_pb2 as remul_dot_v1_dot_index__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14remul/v1/local.proto\x12\x08remul.v1\x1a\x1bremul/v1/gemm_service.proto\"\xad\x06\n\x0cLocalRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x12\n\ntimeout_us\x18\x02 \x01(\x03\x12\'\n\x05hello\x18\x03 \x01(\x0b\x32\x16.remul.v1.HelloRequestH\x00\x12)\n\x06\x63\x61ncel\x18\x04 \x01(\x0b\x32\x17.remul.v1.CancelRequestH\x00\x12:\n\x0fregister_region\x18\x05 \x01(\x0b\x32\x1f.remul.v1.RegisterRegionRequestH\x00\x12\x38\n\x0erelease_region\x18\x06 \x01(\x0b\x32\x1e.remul.v1.ReleaseRegionRequestH\x00\x12+\n\x07\x65xecute\x18\x07 \x01(\x0b\x32\x18.remul.v1.ExecuteRequestH\x00\x12\x39\n\x0fget_server_info\x18\x08 \x01(\x0b\x32\x1e.remul.v1.GetServerInfoRequestH\x00\x12\x32\n\x0bstat_tensor\x18\t \x01(\x0b\x32\x1b.remul.v1.StatTensorRequestH\x00\x12\x34\n\x0clist_tensors\x18\n \x01(\x0b\x32\x1c.remul.v1.ListTensorsRequestH\x00\x12\x36\n\rdelete_tensor\x18\x0b \x01(\x0b\x32\x1d.remul.v1.DeleteTensorRequestH\x00\x12\x32\n\x0b\x61ppend_rows\x18\x0c \x01(\x0b\x32\x1b.remul.v1.AppendRowsRequestH\x00\x12-\n\x08identify\x18\r \x01(\x0b\x32\x19.remul.v1.IdentifyRequestH\x00\x12 \n\x05nudge\x18\x0f \x01(\x0b\x32\x0f.remul.v1.NudgeH\x00\x12\x34\n\x0cstat_program\x18\x10 \x01(\x0b\x32\x1c.remul.v1.StatProgramRequestH\x00\x12\x36\n\rlist_programs\x18\x11 \x01(\x0b\x32\x1d.remul.v1.ListProgramsRequestH\x00\x12.\n\tget_usage\x18\x12 \x01(\x0b\x32\x19.remul.v1.GetUsageRequestH\x00\x42\x06\n\x04\x63\x61ll\"\xab\x06\n\rLocalResponse\x12\n\n\x02id\x18\x01 \x01(\x04\x12%\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.remul.v1.LocalErrorH\x00\x12(\n\x05hello\x18\x03 \x01(\x0b\x32\x17.remul.v1.HelloResponseH\x00\x12;\n\x0fregister_region\x18\x05 \x01(\x0b\x32 .remul.v1.RegisterRegionResponseH\x00\x12\x39\n\x0erelease_region\x18\x06 \x01(\x0b\x32\x1f.remul.v1.ReleaseRegionResponseH\x00\x12,\n\x07\x65xecute\x18\x07 \x01(\x0b\x32\x19.remul.v1.ExecuteResponseH\x00\x12:\n\x0fget_server_info\x18\x08 \x01(\x0b\x32\x1f.remul.v1.GetServerInfoResponseH\x00\x12\x33\n\x0bstat_tensor\x18\t \x01(\x0b\x32\x1c.remul.v1.StatTensorResponseH\x00\x12\x35\n\x0clist_tensors\x18\n \x01(\x0b\x32\x1d.remul.v1.ListTensorsResponseH\x00\x12\x37\n\rdelete_tensor\x18\x0b \x01(\x0b\x32\x1e.remul.v1.DeleteTensorResponseH\x00\x12\x33\n\x0b\x61ppend_rows\x18\x0c \x01(\x0b\x32\x1c.remul.v1.AppendRowsResponseH\x00\x12.\n\x08identify\x18\r \x01(\x0b\x32\x1a.remul.v1.IdentifyResponseH\x00\x12 \n\x05nudge\x18\x0f \x01(\x0b\x32\x0f.remul.v1.NudgeH\x00\x12\x35\n\x0cstat_program\x18\x10 \x01(\x0b\x32\x1d.remul.v1.StatProgramResponseH\x00\x12\x37\n\rlist_programs\x18\x11 \x01(\x0b\x32\x1e.remul.v1.ListProgramsResponseH\x00\x12/\n\tget_usage\x18\x12 \x01(\x0b\x32\x1a.remul.v1.GetUsageResponseH\x00\x42\x08\n\x06resultJ\x04\x08\x0e\x10\x0f\"\x07\n\x05Nudge\"=\n\nLocalError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x10\n\x08retry_ms\x18\x03 \x01(\x03\"\x11\n\x0fIdentifyRequest\"5\n\x10IdentifyResponse\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0f\n\x07stalled\x18\x02 \x01(\x08\"C\n\x0cHelloRequest\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\r\n\x05token\x18\x02 \x01(\t\x12\r\n\x05rings\x18\x04 \x01(\x08J\x04\x08\x03\x10\x04\"_\n\rHelloResponse\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0e\n\x06window\x18\x02 \x01(\x05\x12/\n\x06server\x18\x03 \x01(\x0b\x32\x1f.remul.v1.GetServerInfoResponse\"\x0f\n\rCancelRequest\"\x17\n\x15RegisterRegionRequest\"(\n\x16RegisterRegionResponse\x12\x0e\n\x06region\x18\x01 \x01(\t\"&\n\x14ReleaseRegionRequest\x12\x0e\n\x06region\x18\x01 \x01(\t\"\x17\n\x15ReleaseRegionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14remul/v1/local.proto\x12\x08remul.v1\x1a\x1bremul/v1/gemm_service.proto\x1a\x14remul/v1/index.proto\"\x97\t\n\x0cLocalRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x12\n\ntimeout_us\x18\x02 \x01(\x03\x12\'\n\x05hello\x18\x03 \x01(\x0b\x32\x16.remul.v1.HelloRequestH\x00\x12)\n\x06\x63\x61ncel\x18\x04 \x01(\x0b\x32\x17.remul.v1.CancelRequestH\x00\x12:\n\x0fregister_region\x18\x05 \x01(\x0b\x32\x1f.remul.v1.RegisterRegionRequestH\x00\x12\x38\n\x0erelease_region\x18\x06 \x01(\x0b\x32\x1e.remul.v1.ReleaseRegionRequestH\x00\x12+\n\x07\x65xecute\x18\x07 \x01(\x0b\x32\x18.remul.v1.ExecuteRequestH\x00\x12\x39\n\x0fget_server_info\x18\x08 \x01(\x0b\x32\x1e.remul.v1.GetServerInfoRequestH\x00\x12\x32\n\x0bstat_tensor\x18\t \x01(\x0b\x32\x1b.remul.v1.StatTensorRequestH\x00\x12\x34\n\x0clist_tensors\x18\n \x01(\x0b\x32\x1c.remul.v1.ListTensorsRequestH\x00\x12\x36\n\rdelete_tensor\x18\x0b \x01(\x0b\x32\x1d.remul.v1.DeleteTensorRequestH\x00\x12\x32\n\x0b\x61ppend_rows\x18\x0c \x01(\x0b\x32\x1b.remul.v1.AppendRowsRequestH\x00\x12-\n\x08identify\x18\r \x01(\x0b\x32\x19.remul.v1.IdentifyRequestH\x00\x12 \n\x05nudge\x18\x0f \x01(\x0b\x32\x0f.remul.v1.NudgeH\x00\x12\x34\n\x0cstat_program\x18\x10 \x01(\x0b\x32\x1c.remul.v1.StatProgramRequestH\x00\x12\x36\n\rlist_programs\x18\x11 \x01(\x0b\x32\x1d.remul.v1.ListProgramsRequestH\x00\x12.\n\tget_usage\x18\x12 \x01(\x0b\x32\x19.remul.v1.GetUsageRequestH\x00\x12\x34\n\x0c\x63reate_index\x18\x13 \x01(\x0b\x32\x1c.remul.v1.CreateIndexRequestH\x00\x12\x30\n\nstat_index\x18\x14 \x01(\x0b\x32\x1a.remul.v1.StatIndexRequestH\x00\x12\x34\n\x0clist_indexes\x18\x15 \x01(\x0b\x32\x1c.remul.v1.ListIndexesRequestH\x00\x12\x34\n\x0cupdate_index\x18\x16 \x01(\x0b\x32\x1c.remul.v1.UpdateIndexRequestH\x00\x12\x34\n\x0csearch_index\x18\x17 \x01(\x0b\x32\x1c.remul.v1.SearchIndexRequestH\x00\x12\x30\n\nfetch_rows\x18\x18 \x01(\x0b\x32\x1a.remul.v1.FetchRowsRequestH\x00\x12,\n\x08list_ids\x18\x19 \x01(\x0b\x32\x18.remul.v1.ListIdsRequestH\x00\x42\x06\n\x04\x63\x61ll\"\x9c\t\n\rLocalResponse\x12\n\n\x02id\x18\x01 \x01(\x04\x12%\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.remul.v1.LocalErrorH\x00\x12(\n\x05hello\x18\x03 \x01(\x0b\x32\x17.remul.v1.HelloResponseH\x00\x12;\n\x0fregister_region\x18\x05 \x01(\x0b\x32 .remul.v1.RegisterRegionResponseH\x00\x12\x39\n\x0erelease_region\x18\x06 \x01(\x0b\x32\x1f.remul.v1.ReleaseRegionResponseH\x00\x12,\n\x07\x65xecute\x18\x07 \x01(\x0b\x32\x19.remul.v1.ExecuteResponseH\x00\x12:\n\x0fget_server_info\x18\x08 \x01(\x0b\x32\x1f.remul.v1.GetServerInfoResponseH\x00\x12\x33\n\x0bstat_tensor\x18\t \x01(\x0b\x32\x1c.remul.v1.StatTensorResponseH\x00\x12\x35\n\x0clist_tensors\x18\n \x01(\x0b\x32\x1d.remul.v1.ListTensorsResponseH\x00\x12\x37\n\rdelete_tensor\x18\x0b \x01(\x0b\x32\x1e.remul.v1.DeleteTensorResponseH\x00\x12\x33\n\x0b\x61ppend_rows\x18\x0c \x01(\x0b\x32\x1c.remul.v1.AppendRowsResponseH\x00\x12.\n\x08identify\x18\r \x01(\x0b\x32\x1a.remul.v1.IdentifyResponseH\x00\x12 \n\x05nudge\x18\x0f \x01(\x0b\x32\x0f.remul.v1.NudgeH\x00\x12\x35\n\x0cstat_program\x18\x10 \x01(\x0b\x32\x1d.remul.v1.StatProgramResponseH\x00\x12\x37\n\rlist_programs\x18\x11 \x01(\x0b\x32\x1e.remul.v1.ListProgramsResponseH\x00\x12/\n\tget_usage\x18\x12 \x01(\x0b\x32\x1a.remul.v1.GetUsageResponseH\x00\x12\x35\n\x0c\x63reate_index\x18\x13 \x01(\x0b\x32\x1d.remul.v1.CreateIndexResponseH\x00\x12\x31\n\nstat_index\x18\x14 \x01(\x0b\x32\x1b.remul.v1.StatIndexResponseH\x00\x12\x35\n\x0clist_indexes\x18\x15 \x01(\x0b\x32\x1d.remul.v1.ListIndexesResponseH\x00\x12\x35\n\x0cupdate_index\x18\x16 \x01(\x0b\x32\x1d.remul.v1.UpdateIndexResponseH\x00\x12\x35\n\x0csearch_index\x18\x17 \x01(\x0b\x32\x1d.remul.v1.SearchIndexResponseH\x00\x12\x31\n\nfetch_rows\x18\x18 \x01(\x0b\x32\x1b.remul.v1.FetchRowsResponseH\x00\x12-\n\x08list_ids\x18\x19 \x01(\x0b\x32\x19.remul.v1.ListIdsResponseH\x00\x42\x08\n\x06resultJ\x04\x08\x0e\x10\x0f\"\x07\n\x05Nudge\"=\n\nLocalError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x10\n\x08retry_ms\x18\x03 \x01(\x03\"\x11\n\x0fIdentifyRequest\"5\n\x10IdentifyResponse\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0f\n\x07stalled\x18\x02 \x01(\x08\"C\n\x0cHelloRequest\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\r\n\x05token\x18\x02 \x01(\t\x12\r\n\x05rings\x18\x04 \x01(\x08J\x04\x08\x03\x10\x04\"_\n\rHelloResponse\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0e\n\x06window\x18\x02 \x01(\x05\x12/\n\x06server\x18\x03 \x01(\x0b\x32\x1f.remul.v1.GetServerInfoResponse\"\x0f\n\rCancelRequest\"\x17\n\x15RegisterRegionRequest\"(\n\x16RegisterRegionResponse\x12\x0e\n\x06region\x18\x01 \x01(\t\"&\n\x14ReleaseRegionRequest\x12\x0e\n\x06region\x18\x01 \x01(\t\"\x17\n\x15ReleaseRegionResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'remul.v1.local_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _LOCALREQUEST._serialized_start=64
-  _LOCALREQUEST._serialized_end=877
-  _LOCALRESPONSE._serialized_start=880
-  _LOCALRESPONSE._serialized_end=1691
-  _NUDGE._serialized_start=1693
-  _NUDGE._serialized_end=1700
-  _LOCALERROR._serialized_start=1702
-  _LOCALERROR._serialized_end=1763
-  _IDENTIFYREQUEST._serialized_start=1765
-  _IDENTIFYREQUEST._serialized_end=1782
-  _IDENTIFYRESPONSE._serialized_start=1784
-  _IDENTIFYRESPONSE._serialized_end=1837
-  _HELLOREQUEST._serialized_start=1839
-  _HELLOREQUEST._serialized_end=1906
-  _HELLORESPONSE._serialized_start=1908
-  _HELLORESPONSE._serialized_end=2003
-  _CANCELREQUEST._serialized_start=2005
-  _CANCELREQUEST._serialized_end=2020
-  _REGISTERREGIONREQUEST._serialized_start=2022
-  _REGISTERREGIONREQUEST._serialized_end=2045
-  _REGISTERREGIONRESPONSE._serialized_start=2047
-  _REGISTERREGIONRESPONSE._serialized_end=2087
-  _RELEASEREGIONREQUEST._serialized_start=2089
-  _RELEASEREGIONREQUEST._serialized_end=2127
-  _RELEASEREGIONRESPONSE._serialized_start=2129
-  _RELEASEREGIONRESPONSE._serialized_end=2152
+  _LOCALREQUEST._serialized_start=86
+  _LOCALREQUEST._serialized_end=1261
+  _LOCALRESPONSE._serialized_start=1264
+  _LOCALRESPONSE._serialized_end=2444
+  _NUDGE._serialized_start=2446
+  _NUDGE._serialized_end=2453
+  _LOCALERROR._serialized_start=2455
+  _LOCALERROR._serialized_end=2516
+  _IDENTIFYREQUEST._serialized_start=2518
+  _IDENTIFYREQUEST._serialized_end=2535
+  _IDENTIFYRESPONSE._serialized_start=2537
+  _IDENTIFYRESPONSE._serialized_end=2590
+  _HELLOREQUEST._serialized_start=2592
+  _HELLOREQUEST._serialized_end=2659
+  _HELLORESPONSE._serialized_start=2661
+  _HELLORESPONSE._serialized_end=2756
+  _CANCELREQUEST._serialized_start=2758
+  _CANCELREQUEST._serialized_end=2773
+  _REGISTERREGIONREQUEST._serialized_start=2775
+  _REGISTERREGIONREQUEST._serialized_end=2798
+  _REGISTERREGIONRESPONSE._serialized_start=2800
+  _REGISTERREGIONRESPONSE._serialized_end=2840
+  _RELEASEREGIONREQUEST._serialized_start=2842
+  _RELEASEREGIONREQUEST._serialized_end=2880
+  _RELEASEREGIONRESPONSE._serialized_start=2882
+  _RELEASEREGIONRESPONSE._serialized_end=2905
 # @@protoc_insertion_point(module_scope)
