@@ -11,6 +11,9 @@ remul_layer(core remul_common)
 remul_layer(backend remul_core ${CMAKE_DL_LIBS})
 # Here and in the CUDA module, backend/formula.h must round after each operation.
 target_compile_options(remul_backend PRIVATE -ffp-contract=off)
+# A search does not use it, and its loops need the vectoriser.
+set_source_files_properties(backend/cpu/search.cc backend/cpu/search_vectors.cc
+  PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(remul_backend PRIVATE PkgConfig::OpenBLAS Eigen3::Eigen)
 
 if(REMUL_CUDA)

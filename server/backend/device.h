@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "server/backend/operations.h"
 #include "server/backend/row_operations.h"
+#include "server/backend/search_operations.h"
 
 namespace remul::server {
 
@@ -165,6 +166,7 @@ class Device {
   virtual absl::Status MapRows(Stream stream, const RowPass& pass) = 0;
   virtual absl::Status Attend(Stream stream, const Attention& attention) = 0;
   virtual absl::Status Pool(Stream stream, const Pooling& pooling) = 0;
+  virtual absl::Status Search(Stream stream, const SearchStep& step) = 0;
 
   // Slow: cache the result.
   virtual absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(

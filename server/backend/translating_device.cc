@@ -43,6 +43,12 @@ class TranslatingDevice final : public Device {
     own.indices.data = Translated(own.indices.data);
     return gpu_->Rank(stream, own);
   }
+  absl::Status Search(Stream stream, const SearchStep& step) override {
+    SearchStep own = step;
+    own.results = reinterpret_cast<Neighbor*>(
+        Translated(reinterpret_cast<std::byte*>(own.results)));
+    return gpu_->Search(stream, own);
+  }
   absl::Status Gemm(Stream stream, const GemmPlan& plan,
                     const GemmArgs& args) override {
     GemmArgs own = args;

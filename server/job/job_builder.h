@@ -74,6 +74,10 @@ class JobBuilder {
                           std::span<const View> constants,
                           const std::shared_ptr<StoredTensor>& tensor);
 
+  // The shard is on this device.
+  void AddSearch(std::shared_ptr<const IndexShard> shard,
+                 std::shared_ptr<SearchCall> call);
+
   // replicas.cc. Keeps the job's own allocations from evicting the replica, if
   // any, of a tensor that it is to read.
   absl::Status HoldReplica(const std::shared_ptr<StoredTensor>& tensor);

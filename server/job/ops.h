@@ -11,7 +11,9 @@
 #include "server/core/gemm_desc.h"
 #include "server/core/matrix_batch.h"
 #include "server/job/program_call.h"
+#include "server/job/search_call.h"
 #include "server/store/staging_pool.h"
+#include "server/store/stored_index.h"
 
 namespace remul::server {
 
@@ -133,9 +135,18 @@ struct RunProgram {
   StagingPool* staging;
 };
 
+// Finds the best rows of a shard for one call, or for several that have been
+// merged.
+struct Search {
+  std::shared_ptr<const IndexShard> shard;
+  absl::InlinedVector<std::shared_ptr<SearchCall>, 1> calls;
+  // For the queries and the results.
+  StagingPool* staging;
+};
+
 // One piece of a job's work. Its operands have one batch size, and none is
 // empty. server/executor/ops/steps.h says what each kind must provide.
-using Op = std::variant<Copy, Matmul, TopK, RunProgram>;
+using Op = std::variant<Copy, Matmul, TopK, RunProgram, Search>;
 
 }  // namespace remul::server
 

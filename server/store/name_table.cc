@@ -11,6 +11,7 @@ namespace remul::server {
 namespace {
 
 const char* KindName(NameKind kind) {
+  if (kind == NameKind::kIndex) return "index";
   return kind == NameKind::kTensor ? "tensor" : "program";
 }
 
@@ -33,8 +34,9 @@ absl::Status CheckGeneration(const std::string& name, uint64_t held,
 absl::Status CheckKind(const NameEntry& entry, NameKind kind) {
   if (entry.kind() == kind) return absl::OkStatus();
   return absl::NotFoundError(absl::StrFormat(
-      "name is %s, which holds a %s and no %s", Quoted(entry.name),
-      KindName(entry.kind()), KindName(kind)));
+      "name is %s, which holds %s %s and no %s", Quoted(entry.name),
+      entry.kind() == NameKind::kIndex ? "an" : "a", KindName(entry.kind()),
+      KindName(kind)));
 }
 
 std::string CutPage(std::vector<NameEntry>& list, size_t size) {
@@ -106,6 +108,15 @@ void NameTable::SkipGenerations(uint64_t last) {
   last_generation_ = std::max(last_generation_, last);
 }
 
+bool NameTable::MoveIndex(Tenant tenant, const NameEntry& entry,
+                          std::shared_ptr<const StoredIndex> moved) {
+  absl::MutexLock lock(&mutex_);
+  const auto found = names_.find({tenant, entry.name});
+  if (found == names_.end() || found->second.index != entry.index) return false;
+  found->second.index = std::move(moved);
+  return true;
+}
+
 void NameTable::Freeze(Tenant tenant, const std::string& name) {
   absl::MutexLock lock(&mutex_);
   names_.at({tenant, name}).preloaded = true;
@@ -143,7 +154,8 @@ Time NameTable::FirstExpiry() const {
 
 absl::Status NameTable::CheckRemovalLocked(const Key& key,
                                            uint64_t generation) const {
-  if (!names_.contains(key)) return Unused(key.second, "tensor or program");
+  if (!names_.contains(key))
+    return Unused(key.second, "tensor, program or index");
   return CheckLocked(
       key, generation != 0 ? std::optional(generation) : std::nullopt);
 }

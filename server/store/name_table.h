@@ -16,12 +16,13 @@
 #include "absl/synchronization/mutex.h"
 #include "server/core/caller.h"
 #include "server/store/drop_observer.h"
+#include "server/store/stored_index.h"
 #include "server/store/stored_program.h"
 #include "server/store/stored_tensor.h"
 
 namespace remul::server {
 
-enum class NameKind : uint8_t { kTensor, kProgram };
+enum class NameKind : uint8_t { kTensor, kProgram, kIndex };
 
 // The last parts that the data folder has of a tensor, which a later append is
 // to merge.
@@ -30,13 +31,15 @@ struct SmallParts {
   int64_t first_row = 0;
 };
 
-// What a name held at one moment: a tensor or a program.
+// What a name held at one moment: a tensor, a program or an index.
 struct NameEntry {
   NameKind kind() const {
+    if (index != nullptr) return NameKind::kIndex;
     return program != nullptr ? NameKind::kProgram : NameKind::kTensor;
   }
   // For a DropObserver.
   const void* source() const {
+    if (index != nullptr) return index.get();
     return program != nullptr ? static_cast<const void*>(program.get())
                               : tensor.get();
   }
@@ -52,6 +55,7 @@ struct NameEntry {
   // The data folder has it, or in a swap, is to get it.
   bool on_disk = false;
   SmallParts small_parts;
+  std::shared_ptr<const StoredIndex> index;
 };
 
 // A name to set. Its generation is filled in when that is done.
@@ -110,6 +114,12 @@ class NameTable {
       ABSL_LOCKS_EXCLUDED(mutex_);
   // All new generations will be above `last`.
   void SkipGenerations(uint64_t last) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Gives a name the same rows in other memory, and leaves its generation.
+  // False if it no longer holds what `entry` says.
+  bool MoveIndex(Tenant tenant, const NameEntry& entry,
+                 std::shared_ptr<const StoredIndex> moved)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Marks a name that is in use as preloaded.
   void Freeze(Tenant tenant, const std::string& name)

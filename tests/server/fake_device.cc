@@ -13,6 +13,7 @@
 #include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
 #include "server/backend/cpu/row_kernels.h"
+#include "server/backend/cpu/search.h"
 #include "server/backend/fallbacks.h"
 #include "server/backend/row_formula.h"
 #include "server/core/limits.h"
@@ -528,6 +529,31 @@ absl::Status FakeDevice::Pool(Stream stream, const Pooling& pooling) {
                   pooling.width) &&
         Reachable(pooling.out, 0, pooling.sequences, pooling.width))
       HostPool(pooling);
+  });
+}
+
+absl::Status FakeDevice::Search(Stream stream, const SearchStep& step) {
+  EXPECT_EQ(step.begin % SegmentRef::kRowMultiple, 0);
+  EXPECT_LE(step.query_count, SearchStep::kMostQueries);
+  return Launch(stream, [step] {
+    bool fine = Reachable(step.segments, step.segment_count) &&
+                Reachable(step.queries, step.query_count) &&
+                Reachable(step.candidates, step.query_count * step.capacity);
+    for (const SegmentRef& each :
+         std::span(step.segments, step.segment_count)) {
+      const int64_t rows = each.end - each.begin;
+      fine = fine && Reachable(each.infos, rows) &&
+             Reachable(each.vectors, rows * step.format.pitch());
+    }
+    for (const SearchQuery& query : std::span(step.queries, step.query_count)) {
+      EXPECT_LE(query.count + step.end - step.begin, step.capacity);
+      if (step.results == nullptr) continue;
+      const auto bytes =
+          std::as_bytes(std::span(step.results + query.first_result, query.k));
+      fine =
+          fine && Memory().Check(bytes.data(), std::ssize(bytes), Need::kAny);
+    }
+    if (fine) HostSearch(step);
   });
 }
 

@@ -75,6 +75,7 @@ class FakeDevice final : public Device {
   absl::Status MapRows(Stream stream, const RowPass& pass) override;
   absl::Status Attend(Stream stream, const Attention& attention) override;
   absl::Status Pool(Stream stream, const Pooling& pooling) override;
+  absl::Status Search(Stream stream, const SearchStep& step) override;
   absl::StatusOr<std::unique_ptr<CapturedLaunches>> Capture(
       Stream stream, absl::FunctionRef<absl::Status()> queue) override;
   absl::Status Replay(Stream stream, const CapturedLaunches& launches) override;

@@ -13,6 +13,7 @@
 #include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
 #include "server/backend/cpu/row_kernels.h"
+#include "server/backend/cpu/search.h"
 
 namespace remul::server {
 namespace {
@@ -108,6 +109,10 @@ class CpuDevice final : public Device {
 
   absl::Status Pool(Stream stream, const Pooling& pooling) override {
     return Queue(stream, [pooling] { HostPool(pooling); });
+  }
+
+  absl::Status Search(Stream stream, const SearchStep& step) override {
+    return Queue(stream, [step] { HostSearch(step); });
   }
 
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(

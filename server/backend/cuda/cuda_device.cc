@@ -13,6 +13,7 @@
 #include "server/backend/cuda/marked_stream.h"
 #include "server/backend/cuda/memory_pool.h"
 #include "server/backend/cuda/row_kernels.h"
+#include "server/backend/cuda/search.h"
 #include "server/backend/cuda/virtual_memory.h"
 #include "server/backend/cuda_module.h"
 #include "server/backend/fallbacks.h"
@@ -179,6 +180,12 @@ class CudaDevice final : public Device {
 
   absl::Status Pool(Stream stream, const Pooling& pooling) override {
     return Check(LaunchPool(pooling, Use(stream).get()), "launch a pooling");
+  }
+
+  absl::Status Search(Stream stream, const SearchStep& step) override {
+    cudaStream_t queue = Use(stream).get();
+    REMUL_RETURN_IF_ERROR(Check(LaunchScan(step, queue), "launch a scan"));
+    return Check(LaunchTrim(step, queue), "launch a trim");
   }
 
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(

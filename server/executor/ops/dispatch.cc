@@ -5,6 +5,7 @@
 #include "server/executor/ops/copy.h"
 #include "server/executor/ops/matmul/matmul.h"
 #include "server/executor/ops/program/run_program.h"
+#include "server/executor/ops/search.h"
 #include "server/executor/ops/top_k.h"
 
 namespace remul::server {
