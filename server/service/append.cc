@@ -100,12 +100,12 @@ void Service::AppendRows(const CallContext& context,
   if (!status.ok()) return done(std::move(status));
   // Appends that raced would write the same rows of one buffer.
   const SerialQueues::Key key(context.caller.tenant, request.tensor().name());
-  appends_.Enqueue(key, [this, key = key, &context, &request, &response,
+  changes_.Enqueue(key, [this, key = key, &context, &request, &response,
                          done = std::move(done)]() mutable {
     AppendExclusively(
         context, request, response,
         [this, key, done = std::move(done)](absl::Status outcome) mutable {
-          appends_.Finish(key, pool_);
+          changes_.Finish(key, pool_);
           done(std::move(outcome));
         });
   });

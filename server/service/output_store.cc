@@ -26,6 +26,34 @@ void Describe(const NameEntry& entry, v1::TensorInfo& info) {
   for (const int device : entry.tensor->Devices()) info.add_devices(device);
 }
 
+absl::StatusOr<Swap> CheckSwap(const v1::Store& message, NameEntry entry,
+                               const Store& store, Tenant tenant) {
+  REMUL_RETURN_IF_ERROR(CheckKnown(message));
+  if (!message.handle().empty())
+    return absl::InvalidArgumentError("handle is only for an unnamed tensor");
+  const std::chrono::milliseconds ttl(message.ttl_ms());
+  if (ttl.count() < 0 || ttl > kLongestTtl) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("ttl_ms is %d; it must be from 0 to %d", ttl.count(),
+                        kLongestTtl.count()));
+  }
+  const std::string& name = message.name();
+  if (std::ssize(name) > store.limits.name_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("name has %d bytes but the limit is %d", name.size(),
+                        store.limits.name_bytes));
+  }
+  if (absl::c_any_of(name, [](char c) { return absl::ascii_iscntrl(c); })) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "name is %s, which has a control character", Quoted(name)));
+  }
+  entry.on_disk = !message.memory_only();
+  Swap swap{std::move(entry)};
+  if (message.has_if_generation()) swap.expected = message.if_generation();
+  REMUL_RETURN_IF_ERROR(store.names.Check(tenant, swap));
+  return swap;
+}
+
 OutputStore::~OutputStore() {
   for (const auto& [tensor, info, chosen] : unnamed_) {
     if (info->handle().empty()) continue;
@@ -65,40 +93,16 @@ absl::Status OutputStore::Add(const v1::Store& message,
 
 absl::Status OutputStore::AddNamed(const v1::Store& message, NameEntry entry,
                                    Info info) {
-  REMUL_RETURN_IF_ERROR(CheckKnown(message));
-  if (!message.handle().empty())
-    return absl::InvalidArgumentError("handle is only for an unnamed tensor");
-  const std::chrono::milliseconds ttl(message.ttl_ms());
-  if (ttl.count() < 0 || ttl > kLongestTtl) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("ttl_ms is %d; it must be from 0 to %d", ttl.count(),
-                        kLongestTtl.count()));
-  }
-  REMUL_RETURN_IF_ERROR(CheckName(message.name()));
   if (entry.tensor != nullptr) entry.tensor->AllowGrowth();
-  entry.on_disk = !message.memory_only();
-  Swap swap{std::move(entry)};
-  if (message.has_if_generation()) swap.expected = message.if_generation();
-  REMUL_RETURN_IF_ERROR(store_.names.Check(tenant_, swap));
+  REMUL_ASSIGN_OR_RETURN(Swap swap,
+                         CheckSwap(message, std::move(entry), store_, tenant_));
+  if (!names_.insert(message.name()).second) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("name is %s, which this request already stores under",
+                        Quoted(message.name())));
+  }
   swaps_.push_back(std::move(swap));
-  named_.push_back({ttl, info});
-  return absl::OkStatus();
-}
-
-absl::Status OutputStore::CheckName(const std::string& name) {
-  if (std::ssize(name) > store_.limits.name_bytes) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("name has %d bytes but the limit is %d", name.size(),
-                        store_.limits.name_bytes));
-  }
-  if (absl::c_any_of(name, [](char c) { return absl::ascii_iscntrl(c); })) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "name is %s, which has a control character", Quoted(name)));
-  }
-  if (!names_.insert(name).second) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "name is %s, which this request already stores under", Quoted(name)));
-  }
+  named_.push_back({std::chrono::milliseconds(message.ttl_ms()), info});
   return absl::OkStatus();
 }
 

@@ -19,6 +19,11 @@ namespace remul::server {
 // Fills in `info`, all but its handle.
 void Describe(const NameEntry& entry, v1::TensorInfo& info);
 
+// Checks a `message` that has a name, and gives the swap that stores `entry`,
+// but for its expiry. An error's message starts with the name of a field.
+absl::StatusOr<Swap> CheckSwap(const v1::Store& message, NameEntry entry,
+                               const Store& store, Tenant tenant);
+
 // The tensors and programs that one call is to store: all of them, once it has
 // succeeded, or none.
 class OutputStore {
@@ -62,7 +67,6 @@ class OutputStore {
   };
 
   absl::Status AddNamed(const v1::Store& message, NameEntry entry, Info info);
-  absl::Status CheckName(const std::string& name);
   absl::Status SwapNames(const Caller& caller, NameWriter& names);
 
   Store& store_;

@@ -31,7 +31,10 @@ void Encode(const Result& result, uint64_t request_id,
   for (const auto& [id, algorithm] : result.algorithms)
     response.mutable_results(id.op)->mutable_outputs(id.output)->set_algorithm(
         algorithm.ToToken());
-  v1::Report& report = *response.mutable_report();
+  Encode(result, request_id, *response.mutable_report());
+}
+
+void Encode(const Result& result, uint64_t request_id, v1::Report& report) {
   report.set_device(result.device);
   report.set_queue_ns(Nanoseconds(result.queued));
   report.set_run_ns(Nanoseconds(result.running));

@@ -13,6 +13,8 @@
 
 namespace remul::server {
 
+// Says how its job ran.
+void Encode(const Result& result, uint64_t request_id, v1::Report& report);
 // Adds how its job ran to a response that has been laid out.
 void Encode(const Result& result, uint64_t request_id,
             v1::ExecuteResponse& response);

@@ -143,6 +143,29 @@ class Service {
                             const v1::ListProgramsRequest& request,
                             v1::ListProgramsResponse& response);
 
+  // index/calls.cc
+  void CreateIndex(const CallContext& context,
+                   const v1::CreateIndexRequest& request,
+                   v1::CreateIndexResponse& response, Done done);
+  absl::Status StatIndex(const CallContext& context,
+                         const v1::StatIndexRequest& request,
+                         v1::StatIndexResponse& response);
+  absl::Status ListIndexes(const CallContext& context,
+                           const v1::ListIndexesRequest& request,
+                           v1::ListIndexesResponse& response);
+  void UpdateIndex(const CallContext& context,
+                   const v1::UpdateIndexRequest& request,
+                   v1::UpdateIndexResponse& response, Done done);
+  void FetchRows(const CallContext& context,
+                 const v1::FetchRowsRequest& request,
+                 v1::FetchRowsResponse& response, Done done);
+  void ListIds(const CallContext& context, const v1::ListIdsRequest& request,
+               v1::ListIdsResponse& response, Done done);
+  // index/search.cc
+  void SearchIndex(const CallContext& context,
+                   const v1::SearchIndexRequest& request,
+                   v1::SearchIndexResponse& response, Done done);
+
   // append.cc
   void AppendRows(const CallContext& context,
                   const v1::AppendRowsRequest& request,
@@ -185,6 +208,12 @@ class Service {
   void AppendExclusively(const CallContext& context,
                          const v1::AppendRowsRequest& request,
                          v1::AppendRowsResponse& response, Done done);
+  // Runs `work`, which may block, once no other change to the name is under
+  // way, and answers by it. It moves about `bytes`, and holds `held_bytes`
+  // meanwhile.
+  void InTurn(const CallContext& context, const std::string& name,
+              int64_t bytes, int64_t held_bytes,
+              absl::AnyInvocable<absl::Status()> work, Done done);
 
   Store& store_;
   Scheduler& scheduler_;
@@ -196,13 +225,16 @@ class Service {
   CallLog calls_;
   PreparedCalls prepared_;
   TicketTable tickets_;
-  SerialQueues appends_;
+  SerialQueues changes_;
   // For large copies, and for whatever else a device's thread has no time for.
   ThreadPool pool_;
   // Apart, because a large region takes seconds.
   ThreadPool pinning_{4};
   // Its threads post to the pool.
   NameWriter names_;
+  // For InTurn. Apart, so that no small change waits for a large one.
+  ThreadPool small_turns_{4};
+  ThreadPool large_turns_{2};
 };
 
 }  // namespace remul::server

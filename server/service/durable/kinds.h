@@ -4,6 +4,7 @@
 // How each kind of thing that a name holds becomes a record with parts, and
 // comes back. Each kind has a file of its own.
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,13 +19,18 @@ namespace remul::server {
 // The values of Record::kind.
 inline constexpr char kTensorKind[] = "tensor";
 inline constexpr char kProgramKind[] = "program";
+inline constexpr char kIndexKind[] = "index";
 
 // A tensor of a new part.
 struct PartTensor {
+  using Writer = std::function<absl::Status(Copier&, Copier::Stream)>;
+
   std::string key;
   Layout layout;
   // Its elements in row-major order, over a stored tensor; or else its bytes.
   View matrix;
+  // If set, this gives its bytes instead.
+  Writer writer;
 };
 
 // These set the record's kind, device and description, and give its next part.
@@ -55,6 +61,7 @@ struct Loading {
 absl::StatusOr<NameEntry> LoadTensor(Loading& loading);
 // Due after the tensors, whose memory a program may share.
 absl::StatusOr<NameEntry> LoadProgram(Loading& loading);
+absl::StatusOr<NameEntry> LoadIndex(Loading& loading);
 
 }  // namespace remul::server
 

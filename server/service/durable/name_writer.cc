@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -27,30 +26,27 @@ int64_t WallMicroseconds(Time expiry) {
 }
 
 // Gives the edit its part, and the rest of its record.
-absl::Status Save(const Swap& swap, int64_t old_rows, int64_t most_in_manifest,
-                  PartStore& parts, Copier& copier, Edit& edit) {
-  const NameEntry& entry = swap.entry;
-  edit.record.expires_us = WallMicroseconds(entry.expiry);
-  REMUL_ASSIGN_OR_RETURN(
-      const std::vector<PartTensor> tensors,
-      entry.kind() == NameKind::kProgram
-          ? SaveProgram(*entry.program, swap.definition, edit.record)
-          : SaveTensor(entry.tensor, old_rows, edit.record));
+absl::Status Save(const Swap& swap, NameWriter::Saver save,
+                  int64_t most_in_manifest, PartStore& parts, Copier& copier,
+                  Edit& edit) {
+  edit.record.expires_us = WallMicroseconds(swap.entry.expiry);
+  REMUL_ASSIGN_OR_RETURN(const std::vector<PartTensor> tensors,
+                         save(swap, edit.record));
   std::vector<std::pair<std::string, Layout>> layouts;
   layouts.reserve(tensors.size());
   for (const PartTensor& tensor : tensors)
     layouts.emplace_back(tensor.key, tensor.layout);
   REMUL_ASSIGN_OR_RETURN(PartWriter writer,
                          parts.NewPart(layouts, most_in_manifest));
+  const auto sink = [&](std::span<char> bytes) {
+    return writer.Write({bytes.data(), bytes.size()});
+  };
   for (const PartTensor& tensor : tensors) {
-    if (tensor.matrix.source.tensor == nullptr) {
-      REMUL_RETURN_IF_ERROR(writer.Write(tensor.matrix.source.bytes));
-      continue;
-    }
-    REMUL_RETURN_IF_ERROR(
-        copier.Fetch(tensor.matrix, [&](std::span<char> bytes) {
-          return writer.Write({bytes.data(), bytes.size()});
-        }));
+    const Source& source = tensor.matrix.source;
+    REMUL_RETURN_IF_ERROR(tensor.writer ? tensor.writer(copier, sink)
+                          : source.tensor != nullptr
+                              ? copier.Fetch(tensor.matrix, sink)
+                              : writer.Write(source.bytes));
   }
   REMUL_ASSIGN_OR_RETURN(edit.part, std::move(writer).Finish());
   return absl::OkStatus();
@@ -96,16 +92,25 @@ ThreadPool* NameWriter::PoolFor(int64_t bytes) {
 }
 
 absl::Status NameWriter::Commit(const Caller& caller, std::span<Swap> swaps) {
-  return Write(caller, swaps, std::nullopt);
+  return Write(
+      caller, swaps, /*append=*/false, [](const Swap& swap, Record& record) {
+        const NameEntry& entry = swap.entry;
+        return entry.kind() == NameKind::kProgram
+                   ? SaveProgram(*entry.program, swap.definition, record)
+                   : SaveTensor(entry.tensor, 0, record);
+      });
 }
 
 absl::Status NameWriter::Append(const Caller& caller, Swap& swap,
                                 int64_t old_rows) {
-  return Write(caller, {&swap, 1}, old_rows);
+  return Write(caller, {&swap, 1}, /*append=*/true,
+               [&](const Swap& longer, Record& record) {
+                 return SaveTensor(longer.entry.tensor, old_rows, record);
+               });
 }
 
 absl::Status NameWriter::Write(const Caller& caller, std::span<Swap> swaps,
-                               std::optional<int64_t> old_rows) {
+                               bool append, Saver save) {
   if (!has_folder()) {
     for (Swap& swap : swaps) swap.entry.on_disk = false;
     return store_.names.Commit(caller.tenant, swaps);
@@ -120,10 +125,9 @@ absl::Status NameWriter::Write(const Caller& caller, std::span<Swap> swaps,
     Edit& edit = change.edits.emplace_back();
     edit.record = {tenant, swap.entry.name};
     if (!swap.entry.on_disk) continue;
-    edit.action = old_rows ? Edit::Action::kAppend : Edit::Action::kReplace;
-    const absl::Status saved =
-        Save(swap, old_rows.value_or(0), std::min(room, kSmallPartBytes),
-             disk_->folder->parts(), copier, edit);
+    edit.action = append ? Edit::Action::kAppend : Edit::Action::kReplace;
+    const absl::Status saved = Save(swap, save, std::min(room, kSmallPartBytes),
+                                    disk_->folder->parts(), copier, edit);
     if (!saved.ok()) return NotWritten(swap.entry.name, saved);
     room -= std::ssize(edit.part->data);
   }

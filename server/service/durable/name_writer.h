@@ -4,10 +4,11 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "common/thread_pool.h"
 #include "server/scheduler/scheduler.h"
@@ -17,12 +18,18 @@
 namespace remul::server {
 
 class DataFolder;
+struct PartTensor;
+struct Record;
 
 // Makes every change to the store's names. With a data folder, a change is on
 // the disk before anyone can see it, and the calls that make one block. An
 // error's message starts with "name" or "if_generation". Thread-safe.
 class NameWriter {
  public:
+  // Describes a swap's entry in its record, and gives its part; see kinds.h.
+  using Saver = absl::FunctionRef<absl::StatusOr<std::vector<PartTensor>>(
+      const Swap&, Record&)>;
+
   NameWriter(Store& store, Scheduler& scheduler, const TenantTable& tenants);
   ~NameWriter();
 
@@ -45,6 +52,9 @@ class NameWriter {
   // expected, and then more. FAILED_PRECONDITION means that the name has
   // changed.
   absl::Status Append(const Caller& caller, Swap& swap, int64_t old_rows);
+  // What those two do. With `append`, the names keep their earlier parts.
+  absl::Status Write(const Caller& caller, std::span<Swap> swaps, bool append,
+                     Saver save);
   // As NameTable::Remove. It also takes a name that only the folder has.
   absl::Status Remove(const Caller& caller, const std::string& name,
                       uint64_t generation);
@@ -53,9 +63,6 @@ class NameWriter {
 
  private:
   struct Disk;
-
-  absl::Status Write(const Caller& caller, std::span<Swap> swaps,
-                     std::optional<int64_t> old_rows);
 
   Store& store_;
   Scheduler& scheduler_;
