@@ -143,7 +143,12 @@ void Program::Output(const std::string& name, const ProgramValue& value) {
 
 ProgramValue Program::Matmul(const ProgramValue& x, const Operand& weight,
                              const LinearOptions& options) {
+  if (options.precision == Precision::kTf32) {
+    graph_->status.Update(absl::InvalidArgumentError(
+        "precision is kTf32, but a program takes only kFull or kEmulated"));
+  }
   return Read(*graph_, x, &v1::Node::mutable_matmul, [&](auto& matmul) {
+    matmul.set_emulated(options.precision == Precision::kEmulated);
     matmul.set_weight(graph_->IndexOf(weight));
     if (options.bias) matmul.set_bias(graph_->IndexOf(*options.bias));
     matmul.set_activation(static_cast<v1::Function>(options.activation));

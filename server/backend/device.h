@@ -16,6 +16,11 @@
 
 namespace remul::server {
 
+// See emulation.h and product_group.h.
+struct ProductGroup;
+struct Splitting;
+struct Unscaling;
+
 // Work on a stream runs in order. Streams run side by side.
 enum class Stream : uint8_t {
   kUpload,
@@ -174,6 +179,20 @@ class Device {
   // On kCompute or kExpress. d may also be in pinned memory.
   virtual absl::Status Gemm(Stream stream, const GemmPlan& plan,
                             const GemmArgs& args) = 0;
+
+  // The host is never asked for these three.
+  virtual absl::Status GemmGroup(Stream /*stream*/,
+                                 const ProductGroup& /*group*/) {
+    return absl::UnimplementedError("this device groups no products");
+  }
+  virtual absl::Status Split(Stream /*stream*/,
+                             const Splitting& /*splitting*/) {
+    return absl::UnimplementedError("this device emulates no products");
+  }
+  virtual absl::Status Unscale(Stream /*stream*/,
+                               const Unscaling& /*unscaling*/) {
+    return absl::UnimplementedError("this device emulates no products");
+  }
 
   // Captures the products and row operations that `queue` puts on `stream`,
   // instead of running them. The host gains nothing by that, and gives null.

@@ -34,6 +34,14 @@ REMUL_HOST_DEVICE Real Gelu(Real x) {
                       static_cast<Real>(kSlope * 0.044715) * x * x));
 }
 
+template <typename Real>
+REMUL_HOST_DEVICE Real Activated(Activation activation, Real x) {
+  return activation == Activation::kRelu   ? Relu(x)
+         : activation == Activation::kGelu ? Gelu(x)
+         : activation == Activation::kSilu ? Gate(x, x)
+                                           : x;
+}
+
 // Computes elements of d, before they are rounded, in the type `Number`.
 template <typename Number>
 class Formula {

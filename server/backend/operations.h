@@ -156,6 +156,8 @@ struct GemmShape {
   Matrix d;
   // f32 and c64 operands may be cut to TF32.
   bool tf32 = false;
+  // Its algorithms must not depend on the leading dimensions and batch strides.
+  bool deterministic = false;
   // Only with DeviceTraits::fuses, for real floats, and not for SiLU.
   bool bias = false;
   Activation activation = Activation::kNone;

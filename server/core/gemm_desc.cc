@@ -42,6 +42,11 @@ absl::Status CheckTypes(const GemmSpec& spec) {
                         "f32 and c64 alone",
                         DTypeName(a)));
   }
+  if (spec.options.emulated && a != DType::kF32) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "precision is emulated but the operands are %s; it is for f32 alone",
+        DTypeName(a)));
+  }
   if (spec.c && spec.c->dtype() != spec.output) {
     return absl::InvalidArgumentError(
         absl::StrFormat("c is %s but the result is %s; cast c",

@@ -19,6 +19,8 @@ struct GemmOptions {
 
   Activation activation = Activation::kNone;
   bool tf32 = false;
+  // f32 may go by way of halves, on tensor cores.
+  bool emulated = false;
   bool deterministic = false;
   // Which of its plan's algorithms, whatever tuning has found.
   std::optional<int> algorithm;

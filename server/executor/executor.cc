@@ -214,6 +214,7 @@ void Executor::Release(Run& run) {
     run.history_->set_overran_express(false);
   const bool held = run.scratch_ != nullptr && run.scratch_->size > 0;
   run.scratch_.reset();
+  run.emulator_ = {};
   holders_ -= held ? 1 : 0;
   if (held || first_in_line_ == &run) ++releases_;
   if (first_in_line_ == &run) first_in_line_ = nullptr;
@@ -253,12 +254,14 @@ absl::StatusOr<double> Executor::Issue(Run& run, Stages& stages) {
       device_,
       plans_,
       captures_,
+      run.emulator_,
       stages,
       scratch.data() + offset,
       std::min(run.history_->most_estimate() / op_seconds, 1.0)};
   REMUL_ASSIGN_OR_RETURN(const double share, steps->IssueNext(context));
   if (steps->done()) {
     run.op_seconds_.reset();
+    run.emulator_.ForgetBlock();
     ++run.next_op_;
   }
   return share * op_seconds;

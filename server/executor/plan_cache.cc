@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/status_macros.h"
+#include "server/core/limits.h"
 
 namespace remul::server {
 namespace {
@@ -11,6 +12,11 @@ constexpr int kUsesUntilHot = 8;
 constexpr size_t kMostHotShapes = 256;
 
 }  // namespace
+
+int64_t WorkspaceBytes(const DeviceTraits& traits, bool deterministic) {
+  return deterministic ? std::min(traits.workspace_bytes, kLeastWorkspaceBytes)
+                       : traits.workspace_bytes;
+}
 
 absl::StatusOr<PlanCache::Planned> PlanCache::Get(const GemmShape& shape,
                                                   const GemmOptions& options,

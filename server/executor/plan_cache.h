@@ -23,6 +23,9 @@ struct AlgorithmChoice {
   int algorithm = 0;
 };
 
+// For GemmShape. A deterministic product's must not follow --workspace.
+int64_t WorkspaceBytes(const DeviceTraits& traits, bool deterministic);
+
 // One device's plans, for the shapes that it ran last, and which of those are
 // worth tuning.
 class PlanCache {

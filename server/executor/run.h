@@ -88,6 +88,7 @@ class Run {
   // By op.
   absl::InlinedVector<OpInScratch, 1> steps_;
   uint32_t family_ = 0;
+  Emulator emulator_;
 
   size_t next_op_ = 0;
   // Its estimate, once it has begun.

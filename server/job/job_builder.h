@@ -114,8 +114,10 @@ class JobBuilder {
   // The same but for a and b.
   absl::Status PlaceTerms(const GemmTask& task, PlacedOperands& operands);
   // Requires that the product reads a and b.
-  static MatmulInputs InputsOf(const GemmSpec& spec,
-                               const FoldedOperands& folded);
+  MatmulInputs InputsOf(const GemmTask& task, const FoldedOperands& folded);
+  // Of a tensor that has been localized. Null unless it is complete.
+  std::shared_ptr<const SplitSource> SplitsOf(
+      const std::shared_ptr<StoredTensor>& tensor);
 
   // lower_top_k.cc. `to` outlives `operands`.
   absl::Status PlaceResults(const TopKViews& to, PlacedOperands& operands);

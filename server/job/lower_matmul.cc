@@ -21,7 +21,7 @@ absl::Status JobBuilder::AddGemm(OutputId output, const GemmTask& task,
       Fold(operands, d.layout.shape(), !spec.options.deterministic);
   work_->outputs.emplace_back(output, work_->ops.size());
   if (task.desc.reads_ab()) {
-    Append(Matmul{InputsOf(spec, folded), *folded.matrices[kD],
+    Append(Matmul{InputsOf(task, folded), *folded.matrices[kD],
                   std::move(folded.loops)},
            operands);
   } else {
@@ -83,8 +83,9 @@ absl::Status JobBuilder::PlaceTerms(const GemmTask& task,
   return absl::OkStatus();
 }
 
-MatmulInputs JobBuilder::InputsOf(const GemmSpec& spec,
+MatmulInputs JobBuilder::InputsOf(const GemmTask& task,
                                   const FoldedOperands& folded) {
+  const GemmSpec& spec = task.desc.spec();
   MatmulInputs inputs{.a = *folded.matrices[kA],
                       .b = *folded.matrices[kB],
                       .result_type = spec.output,
@@ -97,7 +98,23 @@ MatmulInputs JobBuilder::InputsOf(const GemmSpec& spec,
                       .col_scale = folded.matrices[kColScale]};
   inputs.a.conjugate = spec.conjugate_a;
   inputs.b.conjugate = spec.conjugate_b;
+  if (!spec.options.emulated) return inputs;
+  // A view that has to be repacked is read from a temporary.
+  if (task.a.tensor != nullptr && task.a.tensor->padded().Place(spec.a))
+    inputs.a_splits = SplitsOf(task.a.tensor);
+  if (task.b.tensor != nullptr && task.b.tensor->padded().Place(spec.b))
+    inputs.b_splits = SplitsOf(task.b.tensor);
   return inputs;
+}
+
+std::shared_ptr<const SplitSource> JobBuilder::SplitsOf(
+    const std::shared_ptr<StoredTensor>& tensor) {
+  if (!tensor->complete()) return nullptr;
+  const std::byte* const data = tensor->home() == heap_.index()
+                                    ? tensor->buffer()->data()
+                                    : replicated_.at(tensor.get());
+  return std::make_shared<const SplitSource>(
+      SplitSource{tensor, data, &heap_, job_->caller.tenant});
 }
 
 }  // namespace remul::server

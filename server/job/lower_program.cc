@@ -34,6 +34,7 @@ absl::Status JobBuilder::AddProgram(const ProgramTask& task) {
   for (const std::shared_ptr<StoredTensor>& tensor : task.tensors) {
     REMUL_ASSIGN_OR_RETURN(std::byte* const data, Localize(tensor));
     if (!ready_.empty()) read.push_back(data);
+    if (task.program->emulates) bound->splits.push_back(SplitsOf(tensor));
     if (bound->stored.size() < task.program->stored.size()) {
       bound->stored.push_back(data);
     } else {

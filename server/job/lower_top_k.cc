@@ -45,7 +45,7 @@ absl::Status JobBuilder::AddTopK(OutputId output, const GemmTask& task,
   FoldedOperands folded =
       Fold(operands, scores.shape(), !spec.options.deterministic);
   work_->outputs.emplace_back(output, work_->ops.size());
-  Append(TopK{InputsOf(spec, folded), *folded.matrices[kValues],
+  Append(TopK{InputsOf(task, folded), *folded.matrices[kValues],
               *folded.matrices[kIndices], std::move(folded.loops)},
          operands);
   return absl::OkStatus();

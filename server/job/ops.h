@@ -105,6 +105,9 @@ struct MatmulInputs {
   std::optional<MatrixBatch> bias;
   std::optional<MatrixBatch> row_scale;
   std::optional<MatrixBatch> col_scale;
+  // For the operands of an emulated product that lie in stored tensors.
+  std::shared_ptr<const SplitSource> a_splits;
+  std::shared_ptr<const SplitSource> b_splits;
 };
 
 struct Matmul {
@@ -112,6 +115,12 @@ struct Matmul {
   MatrixBatch d;
   Loops loops;
   Stacks stacks;
+};
+
+// Independent products of any sizes, that SuitsGroup. They have equal types,
+// alpha and activation.
+struct MatmulGroup {
+  std::vector<Matmul> products;
 };
 
 // The best scores of each row, and their columns.
@@ -146,7 +155,7 @@ struct Search {
 
 // One piece of a job's work. Its operands have one batch size, and none is
 // empty. server/executor/ops/steps.h says what each kind must provide.
-using Op = std::variant<Copy, Matmul, TopK, RunProgram, Search>;
+using Op = std::variant<Copy, Matmul, MatmulGroup, TopK, RunProgram, Search>;
 
 }  // namespace remul::server
 

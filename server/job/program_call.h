@@ -12,6 +12,8 @@
 
 namespace remul::server {
 
+struct SplitSource;
+
 // A program, and its constants on one device.
 struct BoundProgram {
   // Whether the two compute alike.
@@ -28,6 +30,9 @@ struct BoundProgram {
   // which has the source of each part but the zeros, into its scratch.
   absl::InlinedVector<std::byte*, 2> packed;
   std::vector<MatrixBatch> unpacked;
+  // If the program emulates: for each of `stored` and then of `packed`, or
+  // null.
+  std::vector<std::shared_ptr<const SplitSource>> splits;
 };
 
 // One caller's rows, of which there are one or more.

@@ -234,7 +234,8 @@ class Compiler {
   }
 
   Epilogue EpilogueOf(int node) const {
-    const auto& [weight, bias, function, widens, tf32] = MatmulOf(node);
+    const auto& [weight, bias, function, widens, tf32, emulated] =
+        MatmulOf(node);
     // The library's GELU is only as exact as a half type.
     const bool halves = types_[node].dtype != DType::kF32;
     const Activation activation =
@@ -267,6 +268,7 @@ class Compiler {
       if (uses_[other] > 0 && std::holds_alternative<node::Matmul>(node.kind) &&
           node.reads[0] == Read(0) && !values_[other].location.exists() &&
           may_join(other) && EpilogueOf(other) == EpilogueOf(node_) &&
+          MatmulOf(other).emulated == MatmulOf(node_).emulated &&
           width + types_[other].width <= ProgramLimits::kWidth) {
         siblings.push_back(other);
         width += types_[other].width;
@@ -298,8 +300,10 @@ class Compiler {
                              .n = constants_.Padded(sums.width, x.dtype),
                              .column_major = weight.column_major,
                              .activation = epilogue.activation,
-                             .tf32 = MatmulOf(node_).tf32},
+                             .tf32 = MatmulOf(node_).tf32,
+                             .emulated = MatmulOf(node_).emulated},
          node_);
+    program_.emulates |= MatmulOf(node_).emulated;
     for (const int node : nodes) {
       values_[node].location = out;
       out.offset += types_[node].width;

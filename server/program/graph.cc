@@ -102,6 +102,9 @@ class NodeChecker {
           weight.ToString(), ToString(x), DTypeName(x.dtype), x.width);
     }
     REMUL_RETURN_IF_ERROR(CheckRow("bias", matmul.bias, weight.shape()[1]));
+    if (matmul.emulated && x.dtype != DType::kF32)
+      return Invalid("emulated is set but x is %s; it is for f32 alone",
+                     ToString(x));
     if (matmul.widens) x.dtype = DType::kF32;
     return WithWidth("weight", x, weight.shape()[1]);
   }

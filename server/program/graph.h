@@ -58,6 +58,7 @@ struct Matmul {
   // The result is f32, whatever the operands are.
   bool widens = false;
   bool tf32 = false;
+  bool emulated = false;
 };
 // y is the node's second value if it reads two, else `row`, else `number`.
 struct Arithmetic {

@@ -97,6 +97,7 @@ struct Matmul {
   bool column_major;
   Activation activation;
   bool tf32;
+  bool emulated;
 };
 
 struct MapRows {
@@ -217,6 +218,8 @@ struct Program {
   std::optional<int> positions;
   bool attends = false;
   bool pools = false;
+  // Whether a product may be emulated.
+  bool emulates = false;
   // The most rows in a sequence.
   int64_t max_length = ProgramLimits::kRows;
 };

@@ -51,6 +51,11 @@ void Replica::Finish(const absl::Status& outcome) {
   for (Waiter& waiter : waiters) waiter(outcome);
 }
 
+void Replica::ForgoFilling() {
+  absl::MutexLock lock(&mutex_);
+  source_.reset();
+}
+
 std::shared_ptr<Replica> ReplicaTable::Add(
     Tenant tenant, const std::shared_ptr<StoredTensor>& tensor,
     std::shared_ptr<DeviceBuffer> buffer) {

@@ -47,6 +47,8 @@ class Replica : public std::enable_shared_from_this<Replica> {
   std::shared_ptr<StoredTensor> Await(Waiter waiter)
       ABSL_LOCKS_EXCLUDED(mutex_);
   void Finish(const absl::Status& outcome) ABSL_LOCKS_EXCLUDED(mutex_);
+  // In place of those two, for memory that is to hold a KeptSplit.
+  void ForgoFilling() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   friend class ReplicaTable;

@@ -108,6 +108,7 @@ void StoredTensor::KeepReplica(const std::shared_ptr<Replica>& replica) {
 }
 
 void StoredTensor::DropReplica(const Replica& replica) {
+  splits_.Drop(replica);
   // Freed once the lock is released.
   std::shared_ptr<Replica> present;
   absl::MutexLock lock(&mutex_);

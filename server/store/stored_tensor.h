@@ -12,6 +12,7 @@
 #include "common/layout.h"
 #include "server/store/device_heap.h"
 #include "server/store/padded_layout.h"
+#include "server/store/split_cache.h"
 
 namespace remul::server {
 
@@ -61,6 +62,12 @@ class StoredTensor : public std::enable_shared_from_this<StoredTensor> {
                                                      ReplicasInUse in_use)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Notes that a caller has found it by its handle or name, so that its maker
+  // has finished. What is computed from it stays valid from then on.
+  void MarkComplete() { complete_.store(true, std::memory_order_relaxed); }
+  bool complete() const { return complete_.load(std::memory_order_relaxed); }
+  SplitCache& splits() { return splits_; }
+
   // Notes how long a call that reads it takes.
   void NoteCall(double seconds) {
     call_seconds_.store(seconds, std::memory_order_relaxed);
@@ -93,6 +100,8 @@ class StoredTensor : public std::enable_shared_from_this<StoredTensor> {
   int home_ = -1;
   std::shared_ptr<DeviceBuffer> buffer_;
 
+  std::atomic<bool> complete_ = false;
+  SplitCache splits_;
   std::atomic<double> call_seconds_ = 0;
   // Held while a replica is made, which can evict others.
   absl::Mutex making_replica_;

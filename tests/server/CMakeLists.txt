@@ -1,5 +1,5 @@
-add_library(remul_server_testing STATIC fake_device.cc reference.cc test_devices.cc)
-target_link_libraries(remul_server_testing PUBLIC remul_scheduler GTest::gtest)
+add_library(remul_server_testing STATIC fake_device.cc fake_kernels.cc reference.cc test_devices.cc)
+target_link_libraries(remul_server_testing PUBLIC remul_scheduler GTest::gtest PRIVATE Eigen3::Eigen)
 
 file(GLOB_RECURSE server_tests CONFIGURE_DEPENDS *_test.cc)
 remul_test(server_test

@@ -252,13 +252,12 @@ bool Reachable(const Shortlists& lists, const MatrixBatch& matrices) {
   return Memory().Check(lists.data, rows * lists.row_bytes(), Need::kDevice);
 }
 
-bool Reachable(const MatrixBatch& matrices) {
+bool Reachable(const MatrixBatch& matrices, Need need = Need::kAny) {
   int64_t elements = 1;
   for (const int axis : {kBatch, kRows, kCols})
     elements += (matrices.size[axis] - 1) * matrices.stride[axis];
   return matrices.data == nullptr ||
-         Memory().Check(matrices.data, elements * SizeOf(matrices.dtype),
-                        Need::kAny);
+         Memory().Check(matrices.data, elements * SizeOf(matrices.dtype), need);
 }
 
 bool FitsGemm(const std::byte* data, DType dtype, int64_t batch, int64_t rows,
@@ -646,6 +645,11 @@ absl::Status FakeDevice::Launch(Stream stream,
     return true;
   });
   return absl::OkStatus();
+}
+
+bool FakeDevice::Reaches(const MatrixBatch& matrices) {
+  return Reachable(matrices,
+                   matrices.space == Space::kHost ? Need::kAny : Need::kDevice);
 }
 
 void FakeDevice::RunSome() {

@@ -29,7 +29,9 @@ class FakeDevice final : public Device {
     std::atomic<int64_t> cache_limit = 0;
     std::atomic<int> plans = 0;
     std::atomic<int> copies = 0;
+    // A group counts as one.
     std::atomic<int> gemms = 0;
+    std::atomic<int64_t> split_lines = 0;
     std::atomic<int> row_passes = 0;
     std::atomic<int> captures = 0;
     std::atomic<int> replays = 0;
@@ -83,6 +85,10 @@ class FakeDevice final : public Device {
       const GemmShape& shape) override;
   absl::Status Gemm(Stream stream, const GemmPlan& plan,
                     const GemmArgs& args) override;
+  // fake_kernels.cc
+  absl::Status GemmGroup(Stream stream, const ProductGroup& group) override;
+  absl::Status Split(Stream stream, const Splitting& splitting) override;
+  absl::Status Unscale(Stream stream, const Unscaling& unscaling) override;
   absl::StatusOr<Mark> Record(Stream stream) override;
   absl::Status Wait(Stream stream, Stream other, Mark mark) override;
   absl::StatusOr<Mark> Reached(Stream stream) override;
@@ -100,6 +106,9 @@ class FakeDevice final : public Device {
   Queue& Of(Stream stream) { return queues_[static_cast<int>(stream)]; }
   absl::Status Launch(Stream stream, absl::AnyInvocable<void()> work);
   void RunSome();
+  // Fails the test unless kernels can reach all of it, in device memory or,
+  // with Space::kHost, in pinned memory too.
+  static bool Reaches(const MatrixBatch& matrices);
 
   Counts counts_;
   Faults own_faults_;

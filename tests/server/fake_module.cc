@@ -1,7 +1,8 @@
 // Preloaded into remuld, this takes the CUDA module's place. Its one GPU is a
 // FakeDevice whose Faults are the bytes of the file $REMUL_FAULTS. With
 // $REMUL_CORES, remuld may run on that many, which with its cgroup's quota
-// decides whether it polls.
+// decides whether it polls. With $REMUL_SLOW_F32, even small products are worth
+// emulating.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -33,9 +34,12 @@ class FakeModule final : public CudaModule {
       REMUL_ASSIGN_OR_RETURN(
           faults_, Mapping::Shared(file.get(), sizeof(FakeDevice::Faults)));
     }
-    return FakeDevice::OpenWithout(
+    std::unique_ptr<Device> device = FakeDevice::OpenWithout(
         options.without,
         reinterpret_cast<FakeDevice::Faults*>(faults_->data()));
+    if (std::getenv("REMUL_SLOW_F32") != nullptr)
+      device->mutable_traits().f32_flops = 50e9;
+    return device;
   }
 
  private:

@@ -25,8 +25,8 @@ static_assert(EnumToWire<v1::Transpose>(Transpose::kConjugate) ==
               v1::TRANSPOSE_CONJUGATE);
 static_assert(EnumToWire<v1::Activation>(Activation::kSilu) ==
               v1::ACTIVATION_SILU);
-static_assert(EnumToWire<v1::Precision>(Precision::kTf32) ==
-              v1::PRECISION_TF32);
+static_assert(EnumToWire<v1::Precision>(Precision::kEmulated) ==
+              v1::PRECISION_EMULATED);
 
 void SetScalar(std::complex<double> value, v1::Scalar& message) {
   message.set_real(value.real());

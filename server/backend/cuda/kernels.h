@@ -10,6 +10,14 @@
 
 namespace remul::server {
 
+struct ProductGroup;
+struct Splitting;
+struct Unscaling;
+
+cudaError_t LaunchProductGroup(const ProductGroup& group, cudaStream_t stream);
+// Three launches.
+cudaError_t LaunchSplit(const Splitting& splitting, cudaStream_t stream);
+cudaError_t LaunchUnscale(const Unscaling& unscaling, cudaStream_t stream);
 cudaError_t LaunchRepack(const StridedCopy& copy, cudaStream_t stream);
 cudaError_t LaunchCombine(const Combination& combination, cudaStream_t stream);
 cudaError_t LaunchSelect(const Selection& selection, cudaStream_t stream);

@@ -4,6 +4,7 @@
 #include "absl/hash/hash.h"
 #include "server/executor/ops/copy.h"
 #include "server/executor/ops/matmul/matmul.h"
+#include "server/executor/ops/matmul_group.h"
 #include "server/executor/ops/program/run_program.h"
 #include "server/executor/ops/search.h"
 #include "server/executor/ops/top_k.h"

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/backend/device.h"
+#include "server/executor/emulator.h"
 #include "server/executor/ops/program/capture_cache.h"
 #include "server/executor/plan_cache.h"
 #include "server/executor/stages.h"
@@ -41,6 +42,8 @@ struct StepContext {
   Device& device;
   PlanCache& plans;
   CaptureCache& captures;
+  // The run's. It has no block at an op's first step.
+  Emulator& emulator;
   // The streams to queue its work on. An op's first step has begun a block.
   Stages& stages;
   // The op's own, aligned to 256 bytes. It holds anything at first. What one

@@ -28,6 +28,7 @@ void Turn(const Access& access, int& copy) {
 
 TileCursor::TileCursor(const TileSpace& space, const Tiling& tiling)
     : space_(space), tiling_(tiling) {
+  tile_.reuses_windows = tiling.single_copies;
   tile_.batch.size = tiling.batch;
   tile_.block_rows.size = tiling.rows;
   tile_.block_cols.size = tiling.cols;
@@ -170,6 +171,10 @@ void TileCursor::OpenStrip(Range rows, Range cols) {
   tile_cols_ =
       EvenCut(cols.size, std::min(tiling_.tile_side, area / tile_rows_),
               tiling_.col_multiple);
+  if (tiling_.grid_rows > 0) {
+    tile_rows_ = tiling_.grid_rows;
+    tile_cols_ = tiling_.grid_cols;
+  }
   tile_.rows = Cut(rows.begin, tile_rows_, rows.end());
   tile_.cols = Cut(cols.begin, tile_cols_, cols.end());
 }

@@ -69,6 +69,16 @@ struct Tiling : Accesses {
   // The most elements of one matrix of d in a tile, and along one of its sides.
   int64_t tile_area = 1;
   int64_t tile_side = 1;
+  // If not 0, the sizes of every tile that no edge cuts short, in place of
+  // those.
+  int64_t grid_rows = 0;
+  int64_t grid_cols = 0;
+
+  // Each window has one copy, so a block waits for the one before it.
+  bool single_copies = false;
+  // Its tiles go to an Emulator, whose scratch is at this offset.
+  bool emulated = false;
+  int64_t emulator_offset = 0;
 
   int64_t scratch_bytes = 0;
 };

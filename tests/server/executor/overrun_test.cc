@@ -92,12 +92,17 @@ class OverrunTest : public JobsTest {
       const auto scratch =
           store->heaps[0]->AllocateScratch({}, steps->scratch_bytes()).value();
       RunMarks marks;
+      Emulator emulator;
       double total = 0;
       while (!steps->done()) {
         Stages stages(device, Track::kBulk, marks);
-        StepContext context{device,          plans,
-                            captures,        stages,
-                            scratch->data(), std::pow(0.5, random() % 7)};
+        StepContext context{device,
+                            plans,
+                            captures,
+                            emulator,
+                            stages,
+                            scratch->data(),
+                            std::pow(0.5, random() % 7)};
         total += steps->IssueNext(context).value();
         REMUL_ASSERT_OK(stages.Finish());
       }

@@ -22,7 +22,8 @@ enum class Transpose : uint8_t { kNone, kTranspose, kConjugate };
 enum class Activation : uint8_t { kNone, kRelu, kGelu, kSilu };
 
 // kTf32 lets a device keep only 10 bits of the fractions of f32 or c64.
-enum class Precision : uint8_t { kFull, kTf32 };
+// kEmulated lets it multiply f32 on tensor cores, within f32's error bound.
+enum class Precision : uint8_t { kFull, kTf32, kEmulated };
 
 // For D = activation(alpha * scale_a * scale_b * op_a(A) @ op_b(B) + beta * C +
 // bias). proto/remul/v1/op.proto says which types go together.
@@ -48,7 +49,7 @@ struct MatmulOptions {
   // Keeps D on the server. It is then fetched only if `out` is given too.
   bool keep = false;
   Precision precision = Precision::kFull;
-  // The same bits whatever the load, the tuning and the layouts. It is slower.
+  // The same bits whatever the load, the tuning and the layouts.
   bool deterministic = false;
   // An earlier result's `algorithm`, to use again. Default: the best known.
   std::string algorithm;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "remul/matmul.h"
 #include "remul/operand.h"
 
 namespace remul {
@@ -77,6 +78,8 @@ struct LinearOptions {
   // A constant row.
   std::optional<Operand> bias;
   Function activation = Function::kNone;
+  // kFull, or kEmulated for f32.
+  Precision precision = Precision::kFull;
 };
 
 struct NormOptions {
