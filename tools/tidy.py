@@ -57,9 +57,10 @@ def precompiled(source: Path) -> Path:
 
 def precompile(output: Path) -> None:
     flags = ["-w", "-std=c++20", "-DNDEBUG", "-fPIC", "-pthread", "-fpch-instantiate-templates"]
+    flags += [f"-I{top}" for top in HEADER_ROOTS]
     if output.stem == "tests":
         flags += ["-DGTEST_HAS_PTHREAD=1", "-include", "gmock/gmock.h"]
-    header = ["-x", "c++-header", str(ROOT / "tools/precompiled.h")]
+    header = ["-x", "c++-header", str(ROOT / "tools/precompiled/base.h")]
     subprocess.run([TIDY.replace("-tidy", "++"), *flags, *header, "-o", output], check=True)
 
 

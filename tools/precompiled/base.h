@@ -1,5 +1,5 @@
-#ifndef REMUL_TOOLS_PRECOMPILED_H_
-#define REMUL_TOOLS_PRECOMPILED_H_
+#ifndef REMUL_TOOLS_PRECOMPILED_BASE_H_
+#define REMUL_TOOLS_PRECOMPILED_BASE_H_
 
 // What most sources include. A build parses it once.
 
@@ -30,12 +30,16 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "common/layout.h"
 #include "google/protobuf/extension_set.h"
 #include "google/protobuf/generated_message_reflection.h"
 #include "google/protobuf/message.h"
 
-#endif  // REMUL_TOOLS_PRECOMPILED_H_
+#endif  // REMUL_TOOLS_PRECOMPILED_BASE_H_
