@@ -7,9 +7,11 @@ project's text that it read, the flags and the configuration, so only what chang
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,6 +23,14 @@ PASSES = ROOT / "build/tidy-passes"
 HEADER_ROOTS = (ROOT, ROOT / "common/include", ROOT / "client/cpp/include", BUILD / "generated")
 # From version 22 on it skips system headers, which makes it nearly three times as quick.
 TIDY = os.environ["CLANG_TIDY"]
+# The most sources in one run.
+GROUP = 10
+# A function, constant or type at the start of a line, unless it is a member or a test.
+DEFINED = re.compile(
+    r"^(?!namespace|template|TEST|INSTANTIATE)(?=\w)[^(={\n]*?"
+    r"(?<![:\w])(\w+)(?:[(\[{]| [={:]| final)",
+    re.MULTILINE,
+)
 
 
 def compile_flags() -> dict[Path, list[str]]:
@@ -71,17 +81,42 @@ def stamp_of(source: Path, flags: list[str], settings: bytes) -> Path:
     return PASSES / key.hexdigest()
 
 
-def check(source: Path, flags: list[str], stamp: Path) -> bool:
-    """Returns whether `source` passes, and prints its findings if not."""
-    command = [TIDY, "--quiet", str(source), "--", *flags, "-Wno-unknown-warning-option"]
-    if "-Winvalid-pch" in flags:
-        command += ["-include-pch", str(precompiled(source))]
-    run = subprocess.run(command, capture_output=True, text=True)
+def groups(sources: list[Path], flags: dict[Path, list[str]]) -> list[list[Path]]:
+    """Returns the sources in groups that have equal flags and seem to define different names."""
+    found: list[tuple[list[Path], set[str]]] = []
+    for source in sorted(sources):
+        names = set(DEFINED.findall(source.read_text()))
+        for group, taken in found:
+            if flags[group[0]] == flags[source] and len(group) < GROUP and not names & taken:
+                group.append(source)
+                taken |= names
+                break
+        else:
+            found.append(([source], names))
+    return sorted((group for group, _ in found), key=len, reverse=True)
+
+
+def check(group: list[Path], flags: list[str]) -> list[Path]:
+    """Returns those that pass, and prints the findings of the others.
+
+    Most of a run's time goes to headers, so the sources are first tried as one text. That may
+    fail where each would pass, so only a source that fails alone counts as failed.
+    """
+    with tempfile.NamedTemporaryFile("w", suffix=".cc", dir=PASSES) as joined:
+        joined.write("".join(source.read_text() for source in group))
+        joined.flush()
+        file = joined.name if group[1:] else group[0]
+        command = [TIDY, "--quiet", str(file), "--", *flags, "-Wno-unknown-warning-option"]
+        if "-Winvalid-pch" in flags:
+            command += ["-include-pch", str(precompiled(group[0]))]
+        run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode == 0:
-        stamp.touch()
-    else:
+        return group
+    if not group[1:]:
         print(run.stdout or run.stderr, flush=True)
-    return run.returncode == 0
+        return []
+    half = len(group) // 2
+    return check(group[:half], flags) + check(group[half:], flags)
 
 
 def main() -> int:
@@ -99,9 +134,12 @@ def main() -> int:
     due = [source for source, stamp in stamps.items() if not stamp.exists()]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(precompile, {precompiled(source) for source in due}))
-        passed = list(pool.map(lambda source: check(source, flags[source], stamps[source]), due))
-    print(f"{len(stamps) - passed.count(False)} of {len(stamps)} sources pass")
-    return 0 if all(passed) and not (has_cuda and unbuilt) else 1
+        for passed in pool.map(lambda group: check(group, flags[group[0]]), groups(due, flags)):
+            for source in passed:
+                stamps[source].touch()
+    passes = sum(stamp.exists() for stamp in stamps.values())
+    print(f"{passes} of {len(stamps)} sources pass")
+    return 0 if passes == len(stamps) and not (has_cuda and unbuilt) else 1
 
 
 if __name__ == "__main__":
