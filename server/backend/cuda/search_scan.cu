@@ -41,17 +41,18 @@ using Units = uint4[kLaneRows];
 // By row, and by query of the lane's two.
 using Sums = float[kLaneRows][2];
 
-// Passes the first cache by, and has the second fetch what comes next.
+// Passes the first cache by, and has the second fetch what comes next. It is
+// not marked as read-only, or the compiler would move it past __syncwarp.
 __device__ uint4 LoadOnce(const uint4* from) {
 #if __CUDA_ARCH__ >= 800
   uint4 unit;
-  asm volatile(
-      "ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
-      : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
-      : "l"(from));
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
+               : "l"(from)
+               : "memory");
   return unit;
 #else
-  return __ldg(from);
+  return __ldcs(from);
 #endif
 }
 
@@ -73,7 +74,9 @@ __device__ void MultiplyByLanes(const Units& rows, QueryAt query_at,
                                 Sums (&sums)[kGroups]) {
   constexpr int kCount = sizeof(uint4) / sizeof(T);
   const int t = Thread() % 4;
-#pragma unroll
+  // Halves come here only on old GPUs, and would take minutes to compile.
+  constexpr int kUnrolled = sizeof(T) == 4 ? 4 : 1;
+#pragma unroll kUnrolled
   for (int turn = 0; turn < 4; ++turn) {
     float x[kLaneRows][kCount];
 #pragma unroll
@@ -155,20 +158,21 @@ __device__ void Multiply(const Units& rows, QueryAt query_at,
 
 // Appends those of the lane's rows that are `passing` and that its query sees.
 // The whole warp calls it, and the eight lanes of a query count as one.
-__device__ __noinline__ void Enter(SearchQuery* query, const int64_t* tags,
-                                   uint64_t* candidates, const RowInfo* infos,
-                                   int64_t position, float4 scores,
-                                   uint32_t passing) {
+__device__ __noinline__ void Enter(const SearchStep& step, int first_query,
+                                   const RowInfo* infos, uint32_t position,
+                                   float4 scores, uint32_t passing) {
+  const int lane = Thread() % kWarpLanes;
+  const int index = first_query + 2 * (lane % 4);
+  SearchQuery* const query = step.queries + index;
 #pragma unroll
   for (int r = 0; r < kLaneRows; ++r) {
     if ((passing >> r & 1) == 0) continue;
     const RowInfo& info = infos[8 * r];
-    if (position + 8 * r >= query->rows || !HasTag(*query, tags, info.tag) ||
-        info.removed <= query->version)
+    if (position + 8 * r >= query->rows ||
+        !HasTag(*query, step.tags, info.tag) || info.removed <= query->version)
       passing ^= 1 << r;
   }
   if (!__any_sync(kAllLanes, passing != 0)) return;
-  const int lane = Thread() % kWarpLanes;
   uint32_t end = __popc(passing);
   for (int distance = 4; distance < kWarpLanes; distance *= 2) {
     const uint32_t before = __shfl_up_sync(kAllLanes, end, distance);
@@ -181,7 +185,8 @@ __device__ __noinline__ void Enter(SearchQuery* query, const int64_t* tags,
 #pragma unroll
   for (int r = 0; r < kLaneRows; ++r) {
     if ((passing >> r & 1) != 0)
-      candidates[--end] = CandidateOf(each[r], position + 8 * r);
+      step.candidates[index * step.capacity + --end] =
+          CandidateOf(each[r], position + 8 * r);
   }
 }
 
@@ -190,7 +195,9 @@ template <typename T, int kGroups, bool kShared>
 __device__ void MultiplyTile(const Scan& scan, const uint4* vectors,
                              Sums (&sums)[kGroups]) {
   // How many runs of each row are in flight, as far as the registers go.
-  constexpr int kRuns = kGroups > 4 || sizeof(T) == 4 ? 2 : 4;
+  constexpr int kRuns = __CUDA_ARCH__ < 800             ? 1
+                        : kGroups > 4 || sizeof(T) == 4 ? 2
+                                                        : 4;
   constexpr int kSpacing = sizeof(T) == 1 ? 2 : 1;
   const auto query_at = [&](int offset) {
     return [&scan, offset](int query) {
@@ -256,14 +263,17 @@ __device__ void MultiplyTile(const Scan& scan, const uint4* vectors,
 // anything, and so do the queries beyond the last: no score mixes them in.
 template <typename T, int kGroups, bool kShared>
 __global__ void __launch_bounds__(kScanThreads, kBlocksAtOnce)
-    ScanKernel(const Scan scan) {
+    ScanKernel(const __grid_constant__ Scan scan) {
 #ifdef __CUDA_ARCH__
   const SearchStep& step = scan.step;
   // Each query's threshold and factor.
   __shared__ float2 bars[kGroups * kGroupQueries];
-  if (Thread() < step.query_count)
-    bars[Thread()] = {step.queries[Thread()].threshold,
-                      step.queries[Thread()].factor};
+  if (Thread() < kGroups * kGroupQueries) {
+    const SearchQuery* const query = step.queries + Thread();
+    bars[Thread()] = Thread() < step.query_count
+                         ? float2{query->threshold, query->factor}
+                         : float2{INFINITY, 0};
+  }
   if constexpr (kShared) {
     const auto* queries = reinterpret_cast<const uint4*>(step.vectors);
 #pragma unroll 4
@@ -279,7 +289,7 @@ __global__ void __launch_bounds__(kScanThreads, kBlocksAtOnce)
        tile += int64_t{gridDim.x} * kScanWarps * kTileRows) {
     const SegmentRef& segment =
         *FindSegment(step.segments, step.segment_count, tile);
-    const int64_t position = tile + lane / 4;
+    const auto position = static_cast<uint32_t>(tile + lane / 4);
     const int64_t row = position - segment.begin;
     const RowInfo* const infos = segment.infos + row;
     asm volatile("prefetch.global.L2 [%0];" ::"l"(infos + 8 * (lane % 4)));
@@ -299,8 +309,8 @@ __global__ void __launch_bounds__(kScanThreads, kBlocksAtOnce)
     }
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
-      const int query = i / 2 * kGroupQueries + 2 * (lane % 4) + i % 2;
-      const float2 bar = bars[query];
+      const int first_query = i / 2 * kGroupQueries + i % 2;
+      const float2 bar = bars[first_query + 2 * (lane % 4)];
       float scores[kLaneRows];
       uint32_t passing = 0;
 #pragma unroll
@@ -308,10 +318,8 @@ __global__ void __launch_bounds__(kScanThreads, kBlocksAtOnce)
         scores[r] = sums[i / 2][r][i % 2] * factors[r] * bar.y - offsets[r];
         passing |= scores[r] > bar.x ? 1 << r : 0;
       }
-      if (query >= step.query_count) passing = 0;
       if (__any_sync(kAllLanes, passing != 0)) {
-        Enter(step.queries + query, step.tags,
-              step.candidates + query * step.capacity, infos, position,
+        Enter(step, first_query, infos, position,
               {scores[0], scores[1], scores[2], scores[3]}, passing);
       }
     }
@@ -333,8 +341,12 @@ Variant VariantFor(int left, int64_t room) {
   if constexpr (sizeof(T) < 4) {
     if (left > 32 && room >= 64) return {ScanKernel<T, 8, true>, 64, true};
   }
-  if (left > 16 && room >= 32) return {ScanKernel<T, 4, true>, 32, true};
-  if (left > 8 && room >= 16) return {ScanKernel<T, 2, true>, 16, true};
+  // Without tensor cores, spare queries cost as much as others.
+  if (left > (sizeof(T) < 4 ? 8 : 16) && room >= 32)
+    return {ScanKernel<T, 4, true>, 32, true};
+  if constexpr (sizeof(T) == 4) {
+    if (left > 8 && room >= 16) return {ScanKernel<T, 2, true>, 16, true};
+  }
   if (room >= 8) return {ScanKernel<T, 1, true>, 8, true};
   return {ScanKernel<T, 1, false>, 8, false};
 }
