@@ -24,6 +24,7 @@ from remul._cluster import names
 from remul._cluster.call import PendingCall
 from remul._cluster.cluster import Cluster
 from remul._cluster.endpoints import Endpoint, Endpoints
+from remul._cluster.list_call import PendingList
 from remul._request import ops, programs
 from remul._request import products as _products
 from remul._request.cache import Op
@@ -235,7 +236,7 @@ class Client:
         their operands as they were before the call.
         """
         each = [_product(index, product) for index, product in enumerate(products)]
-        return PendingCall(self._cluster, each, device, timeout, progress).answers() if each else []
+        return PendingList(self._cluster, each, device, timeout, progress).answers() if each else []
 
     def matmul_backward(
         self,

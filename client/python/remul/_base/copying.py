@@ -1,7 +1,8 @@
 """Copies between arrays of any layout and type: in parts, and on several threads."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,33 +14,57 @@ from remul._base.threads import Pool
 
 CORES = usable_cores()
 
-# Below this, waking threads costs more than they save.
-_PARALLEL_BYTES = 4 << 20
 _THREADS = min(CORES, 8)
-_LEAST_PART_BYTES = 2 << 20
+# Waking a thread for less costs more than it saves.
+_THREAD_BYTES = 512 << 10
 _MOST_PART_BYTES = 64 << 20
 
 _pool = Pool("remul-copy", _THREADS)
 
+_Pair = tuple[Array, Array]
+
 
 def copy(target: Array, source: Array, meter: Meter | None = None) -> None:
     """Copies between arrays of one shape. `meter` counts the wider type's bytes."""
-    size, nbytes = target.size, target.nbytes
-    if nbytes < _PARALLEL_BYTES:
-        target[...] = source
-        if meter is not None:
-            meter.add(max(nbytes, source.nbytes))
+    copy_all([(target, source)], meter)
+
+
+def copy_all(pairs: list[_Pair], meter: Meter | None = None) -> None:
+    """Copies the second of each pair to the first. The targets do not overlap."""
+    total = sum([target.nbytes for target, _ in pairs])
+    threads = max(min(_THREADS, total // _THREAD_BYTES), 1)
+    if threads == 1 and total <= _MOST_PART_BYTES:
+        for target, source in pairs:
+            target[...] = source
+            if meter is not None:
+                meter.add(max(target.nbytes, source.nbytes))
         return
-    target = np.asarray(target)
-    parts = max(min(_THREADS, nbytes // _LEAST_PART_BYTES), nbytes // _MOST_PART_BYTES)
+    part_bytes = min(-(-total // threads), _MOST_PART_BYTES)
+    # All that needs the GIL is done first, lest the threads keep waking each other for it.
+    parts = [part for pair in pairs for part in _cut(_as_bits(*pair), part_bytes)]
+    _pool.share(_copy_part, parts[::-1], threads - 1, None if meter is None else meter.add)
 
-    def copy_part(part: int, report: Callable[[int], None]) -> None:
-        start, stop = size * part // parts, size * (part + 1) // parts
-        for index in _blocks(target.shape, start, stop):
-            _assign(target[index], source[index])
-        report((stop - start) * max(target.itemsize, source.itemsize))
 
-    _pool.run_all(copy_part, parts, (meter or Meter(None, 0)).add)
+def _copy_part(pair: _Pair) -> int:
+    target, source = pair
+    target[...] = source
+    return max(target.nbytes, source.nbytes)
+
+
+def _cut(pair: _Pair, part_bytes: int) -> list[_Pair]:
+    """Returns boxes of about `part_bytes`, or the whole if it is no larger."""
+    target, source = pair
+    if (count := -(-target.nbytes // part_bytes)) <= 1:
+        return [pair]
+    target, size, rows = np.asarray(target), target.size, len(target)
+    if rows >= 8 * count:
+        borders = [rows * part // count for part in range(count + 1)]
+        return [(target[a:b], source[a:b]) for a, b in itertools.pairwise(borders)]
+    return [
+        (target[index], source[index])
+        for part in range(count)
+        for index in _blocks(target.shape, size * part // count, size * (part + 1) // count)
+    ]
 
 
 def gather(source: Array, start: int, stop: int, dtype: DType) -> memoryview:
@@ -60,12 +85,17 @@ def scatter(target: Array, start: int, flat: Array) -> None:
         _assign(block, part)
 
 
+def _as_bits(target: Array, source: Array) -> _Pair:
+    """NumPy may hold the GIL while it copies a type that is not its own."""
+    dtype = target.dtype
+    if dtype.isbuiltin == 1 or dtype.itemsize > 2 or dtype != source.dtype:
+        return target, source
+    bits = np.uint8 if dtype.itemsize == 1 else np.uint16
+    return target.view(bits), source.view(bits)
+
+
 def _assign(target: Array, source: Array) -> None:
-    if target.dtype == source.dtype and target.itemsize <= 2:
-        # NumPy may hold the GIL while it copies a type that is not its own.
-        bits = f"u{target.itemsize}"
-        target, source = target.view(bits), source.view(bits)
-    target[...] = source
+    _copy_part(_as_bits(target, source))
 
 
 def _pair_blocks(array: Array, start: int, flat: Array) -> Iterator[tuple[Array, Array]]:

@@ -204,6 +204,50 @@ class Pool:
             event = None  # Else the traceback would hold itself, and the arrays.
             raise
 
+    def share(
+        self,
+        work: Callable[[_T], int],
+        items: list[_T],
+        helpers: int,
+        progress: Callable[[int], object] | None,
+    ) -> None:
+        """Takes `items` from their end for `work`, whose results go to `progress`, here.
+
+        This thread works too, so a helper that is slow to wake costs nothing. The first failure
+        stops the rest, and is raised once none is running.
+        """
+        events: Wakeup = queue.SimpleQueue()
+        pid, left, running = os.getpid(), len(items), set()
+
+        def task() -> None:
+            running.add(thread := threading.get_ident())
+            try:
+                while (done := _work_on_next(work, items)) is not None:
+                    events.put(done)
+            except BaseException as error:
+                events.put(error)
+            running.remove(thread)
+
+        try:
+            for _ in range(helpers):
+                self.run(task)
+            while left:
+                event = _work_on_next(work, items) if events.empty() else None
+                if event is None:
+                    event = sleep(events, None, pid)
+                if isinstance(event, BaseException):
+                    raise event
+                if event is not None:
+                    left -= 1
+                    if progress is not None:
+                        progress(event)
+        except BaseException:
+            items.clear()
+            if os.getpid() == pid:
+                wait_until(lambda: not running, None)
+            event = None  # Else the traceback would hold itself, and the arrays.
+            raise
+
     def _serve(self) -> None:
         try:
             self._places.pop()
@@ -215,6 +259,15 @@ class Pool:
             if len(self._idle) < self._size:
                 self._idle.append(None)
         self._tasks.put(None)
+
+
+def _work_on_next(work: Callable[[_T], int], items: list[_T]) -> int | None:
+    """Holds the item only while it works on it. Returns None if there is none."""
+    try:
+        item = items.pop()
+    except IndexError:
+        return None
+    return work(item)
 
 
 def _run_next(waiting: list[Any], report: Callable[[int], None]) -> None:

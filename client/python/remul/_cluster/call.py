@@ -161,7 +161,7 @@ class PendingCall:
         call, arrays = self._prepared
         if call.allocates:
             self.daemon.releases.flush(self._deadline)
-        outcome = lane.run(call, arrays, self._deadline, self._progress)
+        outcome = self._send(lane, call, arrays)
         try:
             if self._snapshots and call.method == "execute":
                 for name, source in self._snapshots.items():
@@ -170,6 +170,9 @@ class PendingCall:
         except BaseException:
             self.daemon.releases.post_stored(lane.peer, outcome[1])
             raise
+
+    def _send(self, lane: Lane, call: PreparedCall, arrays: list[Array]) -> CallOutcome:
+        return lane.run(call, arrays, self._deadline, self._progress)
 
     def _wrap(self, lane: Lane, call: PreparedCall, outcome: CallOutcome) -> CallOutcome:
         """Turns the values of the call's outputs into its answers."""

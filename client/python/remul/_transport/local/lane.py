@@ -9,17 +9,27 @@ import numpy as np
 
 from remul._base import fork
 from remul._base.arrays import Array, DType, Shape
-from remul._base.copying import copy
+from remul._base.copying import copy, copy_all
 from remul._base.deadline import Deadline
 from remul._base.progress import Meter, Progress
 from remul._base.regions import Region, shared_arrays
 from remul._base.results import ResultMemory
+from remul._request.lists import ProductList
 from remul._request.prepared import CallOutcome, Host, PreparedCall
 from remul._transport.grpc.channels import Channels
 from remul._transport.grpc.lane import GrpcLane
-from remul._transport.local.connection import Connection, decode, encode, error_of, release
+from remul._transport.local.connection import (
+    GRACE_SECONDS,
+    Connection,
+    decode,
+    encode,
+    error_of,
+    release,
+)
+from remul._transport.local.lists import Inherited, ListStaging
 from remul._transport.local.parts import packet_share, send_in_parts
 from remul._transport.local.slots import SMALL_BYTES, Slot, SlotPool, slot_size
+from remul._transport.local.socket import MAX_BODY_BYTES
 from remul._transport.local.staging import Staging
 from remul._transport.release_queue import ReleaseQueue
 from remul.errors import Error, ResourceExhausted
@@ -84,18 +94,23 @@ class LocalLane:
         if len(body) > staging.max_body_bytes:
             response = self._send_large(call, body, deadline)
         else:
-            reply = self.peer.exchange(body, deadline, -1, staging.grace)
-            if reply.HasField("error"):
-                reply = self.peer.retry(reply, body, deadline, -1, staging.grace)
-                if reply.HasField("error"):
-                    slots.give(slot)
-                    raise error_of(reply, deadline)
-            response = getattr(reply, call.method)
+            response = getattr(self._exchange(body, slot, deadline, staging.grace), call.method)
         try:
             return self._copy_out(staging, slot, arrays, meter), response
         except BaseException:
             self._releases.post_stored(self.peer, response)
             raise
+
+    def run_list(self, call: ProductList, deadline: Deadline) -> CallOutcome | None:
+        """Returns None, having sent nothing, if the list must be prepared as other calls are."""
+        try:
+            staging = ListStaging(call)
+        except Inherited:
+            return None
+        if staging.slot_size <= SMALL_BYTES:
+            return self._run_list(call, staging, deadline)
+        budget = self._slots.budget
+        return budget.run(staging.slot_size, deadline, self._run_list, call, staging, deadline)
 
     def start(
         self,
@@ -151,6 +166,41 @@ class LocalLane:
         self.peer.after_fork()
         self.close()
 
+    def _run_list(
+        self, call: ProductList, staging: ListStaging, deadline: Deadline
+    ) -> CallOutcome | None:
+        slots, size = self._slots, staging.slot_size
+        try:
+            slot = slots.take_idle(size) or slots.take(size, deadline)
+            request = staging.request(slot, lambda region: self._handle(region, deadline))
+        except ResourceExhausted:
+            return None
+        body = encode(call.method, request)
+        staging.copy_in(slot)
+        if packet_share(len(body), call.output_count, 0) > MAX_BODY_BYTES:
+            response = self._send_large(call, body, deadline)
+        else:
+            response = self._exchange(body, slot, deadline, GRACE_SECONDS).execute
+        results = staging.copy_out(slot, self._results)
+        if self.peer.inherited:  # The slot has stayed with the parent.
+            raise fork.interrupted()
+        slots.give(slot)
+        return results, response
+
+    def _exchange(self, body: bytes, slot: Slot, deadline: Deadline, grace: float) -> LocalResponse:
+        """Returns a reply that is no error. If the server refuses, it gives the slot back."""
+        reply = self.peer.exchange(body, deadline, -1, grace)
+        if reply.HasField("error"):
+            reply = self.peer.retry(reply, body, deadline, -1, grace)
+            if reply.HasField("error"):
+                self._slots.give(slot)
+                raise error_of(reply, deadline)
+        return reply
+
+    def _handle(self, region: Region, deadline: Deadline) -> str:
+        # Its array may be from another client, or from before the server's restart.
+        return self._handles.get(region) or self._register(region, deadline)
+
     def _register(self, region: Region, deadline: Deadline) -> str:
         self._releases.flush(deadline)
         if region.inherited:
@@ -174,8 +224,7 @@ class LocalLane:
                 place = shared_arrays.locate(arrays[host.number])
             if place is None or place[0].inherited:
                 raise fork.interrupted()
-            # The array may be from another client, or from before the server's restart.
-            return self._handles.get(place[0]) or self._register(place[0], deadline)
+            return self._handle(place[0], deadline)
 
         body = encode(call.method, staging.request(call, slot, handle_of))
         return call.remember(slot.key, body, len(body))
@@ -224,6 +273,7 @@ def _with_lengths(call: PreparedCall, body: bytes, arrays: list[Array]) -> bytes
 
 
 def _copy_in(staging: Staging, slot: Slot, arrays: list[Array], meter: Meter | None) -> None:
+    large = []
     for packing, at in staging.inputs:
         host, dtype, shape, repeats, swapped = packing
         source = packing.source(arrays) if repeats or swapped else arrays[host.number]
@@ -231,4 +281,6 @@ def _copy_in(staging: Staging, slot: Slot, arrays: list[Array], meter: Meter | N
         if meter is None and slot.size <= SMALL_BYTES:
             staged[...] = source
         else:
-            copy(staged, source, meter)
+            large.append((staged, source))
+    if large:
+        copy_all(large, meter)
