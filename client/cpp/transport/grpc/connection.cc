@@ -34,7 +34,8 @@ GrpcConnection::GrpcConnection(const Endpoint& endpoint,
       staging_(std::make_shared<StagingPool>(Allocate, kMaxIdleBytes)),
       bulk_(endpoint),
       may_spin_(HasCoresToSpare()),
-      channels_(settings.options.connections) {}
+      // Each way has its own, or requests for pieces would wait behind results.
+      channels_(size_t{2} * settings.options.connections) {}
 
 GrpcConnection::~GrpcConnection() {
   if (queue_ != nullptr) queue_->Shutdown();
@@ -140,7 +141,7 @@ void GrpcConnection::Read() {
 
 std::shared_ptr<GrpcChannel> GrpcConnection::Channel(size_t index) {
   const Lock lock(mutex_);
-  std::shared_ptr<GrpcChannel>& channel = channels_[index];
+  std::shared_ptr<GrpcChannel>& channel = channels_[index % channels_.size()];
   if (channel == nullptr)
     channel = std::make_shared<GrpcChannel>(endpoint_, settings_);
   return channel;

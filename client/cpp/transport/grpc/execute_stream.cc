@@ -99,9 +99,7 @@ class Attempt {
             grpc.bulk().Connect(transfer_.server.instance(), deadline_));
       }
       // The call's own channel is admitted, and surely leads to its daemon.
-      return MakeGrpcCarrier(grpc,
-                             way == 2 ? number % grpc.options().connections : 0,
-                             most, deadline_);
+      return MakeGrpcCarrier(grpc, way == 2 ? number : 0, most, deadline_);
     };
     absl::Status status = Broken();
     bool taken = false;

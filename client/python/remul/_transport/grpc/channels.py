@@ -28,7 +28,7 @@ from remul.errors import (
 )
 from remul.v1 import gemm_service_pb2
 
-# How many the streams of one call share. Connection 0 also carries the unary calls.
+# How many the streams of one call share, each way. Connection 0 also carries the unary calls.
 CONNECTIONS = 4
 # An interrupt can leave one of grpcio's locks held. So the main thread makes only unary calls, on a
 # connection that no other thread uses, and drops that if a call is interrupted.

@@ -189,7 +189,8 @@ class _Attempt:
         by_grpc = functools.partial(GrpcCarrier, channels)
         ways: list[Callable[[], Carrier]] = [
             *([connections.take, lambda: connections.connect(self._deadline)] if bulk else []),
-            lambda: by_grpc(number % CONNECTIONS, most, self._deadline),
+            # Each way has its own, or requests for pieces would wait behind results.
+            lambda: by_grpc(number % (2 * CONNECTIONS), most, self._deadline),
             # The call's own connection is admitted, and surely leads to its daemon.
             lambda: by_grpc(0, most, self._deadline),
         ]
