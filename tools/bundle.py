@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 CACHE = ROOT / "build/bundle-cache"
 BUNDLE = ROOT / "build/remul-bundle.tar.gz"
-LIMIT = 45 << 20
+LIMIT = 50 << 20
 
 # Git pathspecs.
 SOURCES = (
