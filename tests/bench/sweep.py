@@ -56,6 +56,8 @@ class Product:
         self._options = {"keep": True, "top_k": shape.top_k or None} | OPTIONS.get(shape.dtype, {})
         self._one = pytorch.load().ones((), device=pytorch.GPU)
         self._tensors, self._stored, self._kept, self._found = [], [], (), ()
+        # The client would delete these again if they were dropped, in the middle of a call.
+        self._deleted = []
         for size, layout in zip(shape.sizes()[:2], shape.layout, strict=True):
             tensor = self._random(size if layout == "N" else (*size[:-2], size[-1], size[-2]))
             array = buffer[: tensor.nbytes].view(OPERAND_TYPES[shape.dtype]).reshape(tensor.shape)
@@ -79,6 +81,7 @@ class Product:
         """Returns one call's microseconds less CALL_US, but no less than the daemon ran it for."""
         for stored in self._kept:
             stored.delete()
+        self._deleted += self._kept
         start = time.perf_counter()
         kept = self._client.matmul(*self._stored, **self._options, **options)
         self.call_us = (time.perf_counter() - start) * 1e6
