@@ -5,6 +5,7 @@
 
 #include "server/backend/cpu/convert.h"
 #include "server/backend/cpu/kernels.h"
+#include "server/backend/cpu/tiny_gemm.h"
 
 namespace remul::server {
 namespace {
@@ -52,6 +53,19 @@ struct GemmCall {
   Output d;
   bool urgent;
 };
+
+GemmCall CallOf(const GemmShape& shape, const GemmArgs& args, int64_t matrix,
+                bool urgent) {
+  return {shape.m,
+          shape.n,
+          shape.k,
+          args.alpha,
+          Input{args.a, shape.types.a, shape.a}.InBatch(matrix),
+          Input{args.b, shape.types.b, shape.b}.InBatch(matrix),
+          args.beta,
+          Output{args.d, shape.types.d, shape.d}.InBatch(matrix),
+          urgent};
+}
 
 blasint Narrow(int64_t size) { return static_cast<blasint>(size); }
 
@@ -229,6 +243,56 @@ void WidenedGemm(const GemmCall& call, std::vector<float>& workspace) {
   }
 }
 
+// A batch of f32, f64, c64 or c128.
+void NativeBatch(const GemmShape& shape, const GemmArgs& args, bool urgent) {
+  if (SuitsHostTinyGemm(shape)) return HostTinyGemm(shape, args);
+  for (int64_t i = 0; i < shape.batch; ++i)
+    Blas(CallOf(shape, args, i, urgent));
+}
+
+// Whether it is a plain product of tiny halves, with no gaps in any batch.
+bool WidensWhole(const GemmShape& shape, const GemmArgs& args) {
+  const auto packed = [](const GemmShape::Matrix& matrix, int64_t rows,
+                         int64_t cols) {
+    return matrix.leading == (matrix.column_major ? rows : cols) &&
+           matrix.batch_stride == rows * cols;
+  };
+  return AreTiny(shape.types.a, shape.m, shape.n, shape.k) &&
+         args.alpha == 1.0 && args.beta == 0.0 &&
+         packed(shape.a, shape.m, shape.k) &&
+         packed(shape.b, shape.k, shape.n) && packed(shape.d, shape.m, shape.n);
+}
+
+// Converts many matrices in one run.
+void WidenedBatch(const GemmShape& shape, const GemmArgs& args,
+                  std::vector<float>& workspace) {
+  constexpr int64_t kElements = 4 * kTinySide * kTinySide;
+  const auto [a_size, b_size, d_size] = std::array{
+      shape.a.batch_stride, shape.b.batch_stride, shape.d.batch_stride};
+  const int64_t most = kElements / std::max({a_size, b_size, d_size});
+  workspace.resize(std::max<size_t>(workspace.size(), 3 * kElements));
+  float* const a = workspace.data();
+  float* const b = a + kElements;
+  float* const d = b + kElements;
+  const GemmTypes types = shape.types;
+  GemmShape wide = shape;
+  wide.types = {DType::kF32, DType::kF32, DType::kF32};
+  for (int64_t i = 0; i < shape.batch; i += most) {
+    wide.batch = std::min(most, shape.batch - i);
+    LoadRun({types.a, wide.batch * a_size},
+            args.a + i * a_size * SizeOf(types.a), a);
+    LoadRun({types.b, wide.batch * b_size},
+            args.b + i * b_size * SizeOf(types.b), b);
+    NativeBatch(
+        wide,
+        {reinterpret_cast<std::byte*>(a), reinterpret_cast<std::byte*>(b),
+         reinterpret_cast<std::byte*>(d), 1, 0},
+        /*urgent=*/false);
+    StoreRun({types.d, wide.batch * d_size}, d,
+             args.d + i * d_size * SizeOf(types.d));
+  }
+}
+
 }  // namespace
 
 absl::Mutex& BlasThreadsMutex() {
@@ -241,19 +305,10 @@ void HostGemm(const GemmShape& shape, const GemmArgs& args,
   urgent &= static_cast<double>(shape.batch * shape.m * shape.n) *
                 static_cast<double>(shape.k) <=
             kMostUrgent;
-  const Input a{args.a, shape.types.a, shape.a};
-  const Input b{args.b, shape.types.b, shape.b};
-  const Output d{args.d, shape.types.d, shape.d};
-  for (int64_t i = 0; i < shape.batch; ++i) {
-    const GemmCall call{shape.m,    shape.n,      shape.k,
-                        args.alpha, a.InBatch(i), b.InBatch(i),
-                        args.beta,  d.InBatch(i), urgent};
-    if (SizeOf(a.dtype) < 4) {
-      WidenedGemm(call, workspace);
-    } else {
-      Blas(call);
-    }
-  }
+  if (SizeOf(shape.types.a) >= 4) return NativeBatch(shape, args, urgent);
+  if (WidensWhole(shape, args)) return WidenedBatch(shape, args, workspace);
+  for (int64_t i = 0; i < shape.batch; ++i)
+    WidenedGemm(CallOf(shape, args, i, urgent), workspace);
 }
 
 }  // namespace remul::server

@@ -72,5 +72,14 @@ TEST(HostGemmTest, AMatrixTimesAVectorIsRightOnEitherSide) {
   ExpectExact<float>(DType::kF32, 1, 1, 300001, false);
 }
 
+TEST(HostGemmTest, EveryTinySizeIsRight) {
+  for (int64_t n = 1; n <= 5; ++n) {
+    for (int64_t k = 1; k <= 5; ++k) {
+      ExpectExact<float>(DType::kF32, 3, n, k, false);
+      ExpectExact<std::complex<double>>(DType::kC128, 8, n, k, false);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace remul::server
