@@ -103,10 +103,19 @@ Values AwkwardRows(DType type, int64_t n, std::mt19937& random) {
 
 TEST_P(ContractTest, TopKOrdersTiesNanZerosAndInfinities) {
   for (const DType type : kSources) {
-    for (const auto& [n, k] : {std::pair(67, 1), std::pair(67, 67),
-                               std::pair(3001, 10), std::pair(3001, 1024)}) {
+    for (const auto& [n, k] :
+         {std::pair(67, 1), std::pair(67, 67), std::pair(3001, 1),
+          std::pair(3001, 10), std::pair(3001, 1024)}) {
       CheckTopK(*this, AwkwardRows(type, n, random()), type, k, n > 67 ? 2 : 3);
     }
+  }
+}
+
+TEST_P(ContractTest, TopKOfRowsThatSeveralWorkersShareKeepsThatOrder) {
+  for (const DType type : kSources) {
+    if (TakesTurn())
+      CheckTopK(*this, AwkwardRows(type, 17001, random()), type,
+                Draw(2) == 0 ? 3 : 1000, 2);
   }
 }
 
