@@ -19,11 +19,12 @@ std::string ToText(const GemmShape::Matrix& matrix) {
 std::string ToText(const GemmShape& shape) {
   constexpr const char* kActivations[] = {"", " relu", " gelu", " silu"};
   return absl::StrFormat(
-      "%s %s %s %dx%dx%dx%d %s %s %s%s%s%s", DTypeName(shape.types.a),
+      "%s %s %s %dx%dx%dx%d %s %s %s%s%s%s%s", DTypeName(shape.types.a),
       DTypeName(shape.types.b), DTypeName(shape.types.d), shape.batch, shape.m,
       shape.n, shape.k, ToText(shape.a), ToText(shape.b), ToText(shape.d),
       shape.tf32 ? " tf32" : "", shape.bias ? " bias" : "",
-      kActivations[static_cast<int>(shape.activation)]);
+      kActivations[static_cast<int>(shape.activation)],
+      shape.alignment < 16 ? absl::StrFormat(" align%d", shape.alignment) : "");
 }
 
 }  // namespace

@@ -144,6 +144,23 @@ TEST_P(ContractTest, Batches) {
   });
 }
 
+TEST_P(ContractTest, TinyAndThinMatrices) {
+  Sweep sweep(*this);
+  const Shapes all_shapes[] = {
+      {{700, 3, 3}, {700, 3, 3}}, {{300, 4, 2}, {300, 2, 1}},
+      {{9, 17, 17}, {9, 17, 17}}, {{5, 32, 32}, {5, 32, 32}},
+      {{6, 31}, {40, 31, 5}},     {{2, 1100, 3}, {2, 3, 5}},
+      {{2, 7, 13}, {2, 13, 333}}, Mnk(201, 15, 63)};
+  for (const Types& types : offered()) {
+    if (SizeOf(types.a) == 1) continue;
+    for (const Shapes& shapes : all_shapes) {
+      if (!TakesTurn()) continue;
+      sweep.Check(RandomProblem(types, shapes, {}), Draw(4));
+      sweep.Check(types, shapes, Draw(4));
+    }
+  }
+}
+
 TEST_P(ContractTest, SeveralPanels) {
   Sweep sweep(*this);
   for (const Types& types : offered()) {

@@ -211,7 +211,12 @@ void ExpectValid(const GemmShape& shape, const DeviceTraits& traits) {
   const auto [a, b, d] = shape.types;
   for (const int64_t size : {shape.m, shape.n, shape.k})
     EXPECT_TRUE(size >= 1 && size <= INT32_MAX) << size;
-  EXPECT_TRUE(shape.batch >= 1 && shape.batch <= 32768) << shape.batch;
+  const bool plain = !shape.bias && shape.activation == Activation::kNone;
+  EXPECT_TRUE(shape.batch >= 1 &&
+              (shape.batch <= 32768 ||
+               (plain && AreTiny(a, shape.m, shape.n, shape.k))))
+      << shape.batch;
+  EXPECT_GE(shape.alignment, SizeOf(a));
   EXPECT_TRUE(IsOffered(shape.types) && traits.Takes(a, b) &&
               (a != DType::kI8 || d == DType::kI32))
       << DTypeName(a) << " by " << DTypeName(b) << " to " << DTypeName(d);
@@ -260,17 +265,24 @@ bool Reachable(const MatrixBatch& matrices, Need need = Need::kAny) {
          Memory().Check(matrices.data, elements * SizeOf(matrices.dtype), need);
 }
 
-bool FitsGemm(const std::byte* data, DType dtype, int64_t batch, int64_t rows,
-              int64_t cols, const GemmShape::Matrix& matrix,
-              Need need = Need::kDevice) {
+// `shape` is that of the whole product.
+bool FitsGemm(const GemmShape& shape, const std::byte* data, DType dtype,
+              int64_t batch, int64_t rows, int64_t cols,
+              const GemmShape::Matrix& matrix, Need need = Need::kDevice) {
   if (matrix.column_major) std::swap(rows, cols);
   const int64_t element = SizeOf(dtype);
   EXPECT_GE(matrix.leading, cols);
-  EXPECT_EQ((reinterpret_cast<intptr_t>(data) |
-             (matrix.leading | matrix.batch_stride | cols) * element) %
-                16,
-            0)
-      << "an operand is not aligned";
+  const auto address = reinterpret_cast<intptr_t>(data);
+  EXPECT_EQ(address % std::max(shape.alignment, element), 0);
+  // For these, a GPU may have no algorithm at all unless they are aligned.
+  if (SizeOf(shape.types.a) == 1 || shape.bias ||
+      shape.activation != Activation::kNone) {
+    EXPECT_EQ(
+        (address | (matrix.leading | matrix.batch_stride | cols) * element) %
+            16,
+        0)
+        << "an operand is not aligned";
+  }
   return Memory().Check(
       data,
       ((batch - 1) * matrix.batch_stride + (rows - 1) * matrix.leading + cols) *
@@ -370,7 +382,8 @@ FakeDevice::FakeDevice(Faults* faults)
                       .link_bytes_per_second = 48e9,
                       .memory_bytes_per_second = 3e12,
                       .launch_seconds = 1e-5,
-                      .step_seconds = 2e-3};
+                      .step_seconds = 2e-3,
+                      .multiprocessors = 132};
 }
 
 std::unique_ptr<Device> FakeDevice::OpenWithout(GpuFeatures missing,
@@ -602,12 +615,12 @@ absl::Status FakeDevice::Gemm(Stream stream, const GemmPlan& plan,
   EXPECT_TRUE(stream == Stream::kCompute || stream == Stream::kExpress);
   return Launch(stream, [this, shape, args] {
     const auto [a, b, d] = shape.types;
-    if (FitsGemm(args.a, a, shape.batch, shape.m, shape.k, shape.a) &&
-        FitsGemm(args.b, b, shape.batch, shape.k, shape.n, shape.b) &&
-        FitsGemm(args.d, d, shape.batch, shape.m, shape.n, shape.d,
+    if (FitsGemm(shape, args.a, a, shape.batch, shape.m, shape.k, shape.a) &&
+        FitsGemm(shape, args.b, b, shape.batch, shape.k, shape.n, shape.b) &&
+        FitsGemm(shape, args.d, d, shape.batch, shape.m, shape.n, shape.d,
                  Need::kAny) &&
         (!shape.bias ||
-         FitsGemm(args.bias, d, 1, 1, shape.n, {false, shape.n, 0}))) {
+         FitsGemm(shape, args.bias, d, 1, 1, shape.n, {false, shape.n, 0}))) {
       FusedGemm(shape, args, workspace_);
       if (faults_.wrong && a == DType::kF16)
         args.d[SizeOf(d) - 1] ^= std::byte{0x40};

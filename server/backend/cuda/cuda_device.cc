@@ -14,6 +14,7 @@
 #include "server/backend/cuda/memory_pool.h"
 #include "server/backend/cuda/row_kernels.h"
 #include "server/backend/cuda/search.h"
+#include "server/backend/cuda/thin_gemm.h"
 #include "server/backend/cuda/virtual_memory.h"
 #include "server/backend/cuda_module.h"
 #include "server/backend/fallbacks.h"
@@ -21,6 +22,10 @@
 
 namespace remul::server {
 namespace {
+
+// With false, every product is padded and goes to cuBLASLt, in tiles that take
+// no account of the multiprocessors.
+constexpr bool kFitsShapes = true;
 
 DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes,
                       const CudaOptions& options) {
@@ -49,8 +54,14 @@ DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes,
           units * (data_centre ? (hopper ? 24e9 : 14e9) : 7e9),
       .launch_seconds = 1e-5,
       .step_seconds = 2e-3,
+      .multiprocessors = kFitsShapes ? properties.multiProcessorCount : 1,
   };
 }
+
+struct ThinPlan final : GemmPlan {
+  explicit ThinPlan(const GemmShape& shape) : shape(shape) {}
+  GemmShape shape;
+};
 
 class CudaDevice final : public Device {
  public:
@@ -190,12 +201,19 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) override {
+    if (kFitsShapes && SuitsThinGemm(shape))
+      return std::make_unique<ThinPlan>(shape);
     Enter();
     return LtPlan::Create(lt_.get(), shape, traits().algorithms);
   }
 
   absl::Status Gemm(Stream stream, const GemmPlan& plan,
                     const GemmArgs& args) override {
+    if (const auto* thin = dynamic_cast<const ThinPlan*>(&plan)) {
+      return Check(LaunchThinGemm(thin->shape, args, traits().multiprocessors,
+                                  Use(stream).get()),
+                   "launch a product");
+    }
     std::byte* workspace =
         workspaces_[stream == Stream::kExpress ? 1 : 0].get();
     return static_cast<const LtPlan&>(plan).Run(lt_.get(), args, workspace,

@@ -190,7 +190,8 @@ absl::Status LtPlan::ChooseAlgorithms(cublasLtHandle_t handle, int most) {
                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    REMUL_RETURN_IF_ERROR(prefer(alignment, kCudaAlignment));
+    REMUL_RETURN_IF_ERROR(
+        prefer(alignment, static_cast<uint32_t>(shape_.alignment)));
   }
   // Some may be unfit.
   constexpr int kSpare = 2;

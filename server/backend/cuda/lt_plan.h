@@ -9,7 +9,7 @@
 
 namespace remul::server {
 
-// What every operand's address and strides are multiples of, in bytes.
+// What addresses and strides are multiples of on the fast path, in bytes.
 inline constexpr uint32_t kCudaAlignment = 16;
 
 // cuBLASLt's descriptors and algorithms for one shape.

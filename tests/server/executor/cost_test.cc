@@ -44,7 +44,7 @@ TEST(CostTest, WorkWithLittleArithmeticIsNeitherSmallNorOneLongStep) {
       {"top 1000 of few rows", Best(Packed(1, 32, 2000000), 32, 1000)},
       {"top 1000 of one row", Best(Packed(1, 1, 20000000), 1, 1000)},
       {"top 1 of short rows", Best(Packed(1, 20000000, 2), 20000000, 1)},
-      {"tiny matrices", Product(4000000, 3, 3, 3)},
+      {"tiny matrices", Product(40000000, 3, 3, 3)},
       {"an epilogue", activated},
       {"a strided copy", column},
   };

@@ -2,6 +2,7 @@
 #include <random>
 #include <vector>
 
+#include "common/layout.h"
 #include "server/core/limits.h"
 #include "server/executor/ops/matmul/choose_tiling.h"
 #include "server/executor/ops/top_k.h"
@@ -164,6 +165,52 @@ TEST(TilingTest, AlignedStoredOperandsRunInPlaceAsOneCall) {
       ChooseTiling(MatmulProblem::Of(product), traits, 4 * kGiB).value();
   EXPECT_EQ(tiling.scratch_bytes, 0);
   EXPECT_EQ(Walk(product, tiling, traits).tiles, 1);
+}
+
+TEST(TilingTest, OperandsAreCopiedForPaddingOnlyWhereThatPays) {
+  const DeviceTraits traits = FakeDevice().traits();
+  const auto copies = [&](DType dtype, int64_t m, int64_t n, int64_t k) {
+    const Matmul product = Gemm(dtype, Space::kDevice, 1, m, n, k);
+    return ChooseTiling(MatmulProblem::Of(product), traits, 4 * kGiB)
+               .value()
+               .scratch_bytes > 0;
+  };
+  EXPECT_FALSE(copies(DType::kF32, 16384, 1, 16384));
+  EXPECT_FALSE(copies(DType::kF32, 5000000, 3, 3));
+  EXPECT_FALSE(copies(DType::kF64, 9, 3, 5000001));
+  EXPECT_TRUE(copies(DType::kBF16, 4096, 4096, 4095));
+}
+
+TEST(TilingTest, AMillionTinyMatricesRunInPlaceAsOneCall) {
+  const DeviceTraits traits = FakeDevice().traits();
+  const Matmul product = Gemm(DType::kF64, Space::kDevice, 1000000, 3, 3, 3);
+  const Tiling tiling =
+      ChooseTiling(MatmulProblem::Of(product), traits, 4 * kGiB).value();
+  EXPECT_EQ(tiling.scratch_bytes, 0);
+  EXPECT_EQ(Walk(product, tiling, traits).tiles, 1);
+}
+
+TEST(TilingTest, TheStepsOfALongProductKeepTheMultiprocessorsBusy) {
+  const DeviceTraits traits = FakeDevice().traits();
+  for (const auto& [m, n, k] : {std::array<int64_t, 3>{8192, 8192, 8192},
+                                {6000, 7000, 5000},
+                                {2048, 2048, 200000},
+                                {100000, 1024, 4096},
+                                {512, 100000, 4096}}) {
+    const Matmul product = Gemm(DType::kF32, Space::kDevice, 1, m, n, k);
+    const Tiling tiling =
+        ChooseTiling(MatmulProblem::Of(product), traits, 4 * kGiB).value();
+    int64_t room = 0;
+    TileCursor cursor(MatmulProblem::Of(product).space(), tiling);
+    do {
+      const Tile& tile = cursor.tile();
+      const int64_t parts =
+          CeilDiv(tile.rows.size, 128) * CeilDiv(tile.cols.size, 256);
+      room +=
+          RoundUp(parts, traits.multiprocessors) * 128 * 256 * tile.depth.size;
+    } while (cursor.Advance());
+    EXPECT_GT(Real(m * n * k) / Real(room), 0.85) << m << " x " << n;
+  }
 }
 
 }  // namespace

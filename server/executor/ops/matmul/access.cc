@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "common/layout.h"
+#include "server/executor/ops/matmul/cost.h"
 #include "server/executor/traffic.h"
 
 namespace remul::server {
@@ -32,11 +33,12 @@ struct Needs {
 class Chooser {
  public:
   Chooser(const MatmulProblem& problem, const DeviceTraits& traits,
-          bool all_windowed)
+          bool all_windowed, bool aligned)
       : inputs_(problem.inputs),
         d_(problem.d),
         traits_(traits),
-        all_windowed_(all_windowed) {}
+        all_windowed_(all_windowed),
+        accesses_{.aligned = aligned} {}
 
   Accesses Choose() {
     ChooseInputs();
@@ -51,8 +53,11 @@ class Chooser {
   }
 
  private:
+  int64_t AlignmentOf(DType dtype) const {
+    return accesses_.aligned ? traits_.alignment : SizeOf(dtype);
+  }
   int64_t MultipleOf(DType dtype) const {
-    return CeilDiv(traits_.alignment, SizeOf(dtype));
+    return CeilDiv(AlignmentOf(dtype), SizeOf(dtype));
   }
 
   // Whether a kernel can work on the block where it is.
@@ -99,7 +104,8 @@ class Chooser {
     if (!inputs_.has_epilogue()) return true;
     // The library's GELU is only as exact as a half type.
     const Activation activation = inputs_.options.activation;
-    if (!traits_.fuses || IsComplex(d) || activation == Activation::kSilu ||
+    if (!traits_.fuses || !accesses_.aligned || IsComplex(d) ||
+        activation == Activation::kSilu ||
         (activation == Activation::kGelu && SizeOf(d) > 2))
       return false;
     const std::optional<MatrixBatch>& bias = inputs_.bias;
@@ -168,8 +174,9 @@ class Chooser {
                                  matrices.stride[kBatch] * element;
     if ((padded[inner] > 1 && matrices.stride[inner] != 1) ||
         leading < padded[inner] ||
-        leading > std::numeric_limits<int32_t>::max() ||
-        address_bits % traits_.alignment != 0) {
+        leading * (AreTiny(inputs_) ? kTinySide : 1) >
+            std::numeric_limits<int32_t>::max() ||
+        address_bits % AlignmentOf(matrices.dtype) != 0) {
       return access;
     }
     access.windowed = false;
@@ -185,11 +192,34 @@ class Chooser {
   Accesses accesses_;
 };
 
+// The time of a product, with a part of a launch for each further kernel.
+double SecondsWith(const Accesses& accesses, const MatmulProblem& problem,
+                   const DeviceTraits& traits) {
+  double seconds = MatmulTimes::Of(problem, accesses, traits).total();
+  for (const Access* access :
+       {&accesses.a, &accesses.b, &accesses.d, &accesses.sums})
+    seconds += access->windowed ? traits.launch_seconds / 4 : 0;
+  return seconds;
+}
+
 }  // namespace
 
 Accesses ChooseAccesses(const MatmulProblem& problem,
                         const DeviceTraits& traits, bool all_windowed) {
-  return Chooser(problem, traits, all_windowed).Choose();
+  const MatmulInputs& inputs = problem.inputs;
+  const Accesses aligned =
+      Chooser(problem, traits, all_windowed, /*aligned=*/true).Choose();
+  if (!FitsShapes(traits) || SizeOf(inputs.a.dtype) == 1 ||
+      inputs.options.deterministic ||
+      (inputs.options.emulated && !AreTiny(inputs)))
+    return aligned;
+  const Accesses exact =
+      Chooser(problem, traits, all_windowed, /*aligned=*/false).Choose();
+  if (AreTiny(inputs) && !inputs.has_epilogue()) return exact;
+  return SecondsWith(exact, problem, traits) <
+                 SecondsWith(aligned, problem, traits)
+             ? exact
+             : aligned;
 }
 
 }  // namespace remul::server

@@ -87,8 +87,12 @@ double Tiler::StepBytes(const MatrixBatch& matrices,
 
 void Tiler::ChooseBlock() {
   const double element = Real(SizeOf(inputs_.a.dtype));
-  const double side = std::min({512.0, std::cbrt(step_flops_ / 2),
-                                std::sqrt(step_link_bytes_ / element)});
+  // With nothing to send, a tile had better fill a GPU than span all of k.
+  const bool resident =
+      FitsShapes(traits_) && consumer_ == nullptr && times_.link == 0;
+  const double side =
+      std::min({resident ? 2048.0 : 512.0, std::cbrt(step_flops_ / 2),
+                std::sqrt(step_link_bytes_ / element)});
   const double m = std::min(Real(m_), side);
   const double n = std::min(Real(n_), side);
   const double depth = std::min(
@@ -124,9 +128,11 @@ void Tiler::ChooseBlock() {
   const double steps =
       std::max(seconds / traits_.step_seconds,
                Real(std::min(PanelsFor(link_steps), kBatchBlocks)));
+  const int64_t most =
+      !tiling_.aligned && AreTiny(inputs_) ? kLongestSide : kLargestBatch;
   tiling_.batch = EvenCut(batch_,
                           std::min({Whole(std::ceil(Real(batch_) / steps)),
-                                    kLargestBatch, area / rows / tiling_.cols}),
+                                    most, area / rows / tiling_.cols}),
                           1);
 }
 

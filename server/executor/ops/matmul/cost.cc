@@ -18,6 +18,7 @@ struct Overheads {
 };
 constexpr Overheads kHost = {4, 150e-9, 0.7e-9};
 constexpr Overheads kGpu = {16, 7e-9, 0};
+constexpr Overheads kTinyOnGpu = {4, 0.03e-9, 0};
 
 double Flops(const MatmulInputs& inputs, int64_t multiple) {
   const auto [batch, m, n] = inputs.size();
@@ -29,13 +30,36 @@ double FlopsPerSecond(const MatmulInputs& inputs, const DeviceTraits& traits) {
   return traits.FlopsPerSecond(inputs.a.dtype, inputs.options.tf32);
 }
 
+// How many times as long as their rates say a GPU's arithmetic and memory take.
+struct Slowdown {
+  double arithmetic = 1;
+  double memory = 1;
+};
+
+Slowdown SlowdownOf(const MatmulInputs& inputs, const Accesses& accesses) {
+  const auto [batch, m, n] = inputs.size();
+  // Padding turns a vector into a matrix, and so loses the vector's kernels.
+  if (m == 1 || n == 1 || inputs.k() == 1) {
+    const bool padded = (m == 1 && accesses.a.matrix.column_major &&
+                         accesses.row_multiple > 1) ||
+                        (n == 1 && accesses.col_multiple > 1);
+    return {1, padded ? 2.0 : 1.0};
+  }
+  if (accesses.aligned) return {};
+  const bool tensor_cores = SizeOf(inputs.a.dtype) < 4 || inputs.options.tf32;
+  return tensor_cores ? Slowdown{5, 2} : Slowdown{1.1, 1.1};
+}
+
 }  // namespace
 
 MatmulTimes MatmulTimes::Of(const MatmulProblem& problem,
                             const Accesses& accesses,
                             const DeviceTraits& traits) {
   const MatmulInputs& inputs = problem.inputs;
-  const Overheads& overheads = traits.is_host ? kHost : kGpu;
+  const Overheads& overheads = traits.is_host ? kHost
+                               : FitsShapes(traits) && AreTiny(inputs)
+                                   ? kTinyOnGpu
+                                   : kGpu;
   const double memory_rate = traits.memory_bytes_per_second;
   const double widening =
       SizeOf(inputs.a.dtype) < 4 ? overheads.widening_seconds : 0;
@@ -62,6 +86,11 @@ MatmulTimes MatmulTimes::Of(const MatmulProblem& problem,
     times.epilogue = pass(*problem.d, accesses.d.windowed);
   } else {
     times.memory += elements * Real(SizeOf(inputs.result_type)) / memory_rate;
+  }
+  if (FitsShapes(traits)) {
+    const Slowdown slowdown = SlowdownOf(inputs, accesses);
+    times.arithmetic *= slowdown.arithmetic;
+    times.memory *= slowdown.memory;
   }
   if (widening > 0)
     times.epilogue += elements * CombineSeconds(Activation::kNone, traits);

@@ -11,6 +11,19 @@
 namespace remul::server {
 namespace {
 
+// The largest power of two, up to 16, that divides every matrix's address.
+int64_t AlignmentOf(const GemmShape& shape, const GemmArgs& args) {
+  const auto bits_of = [](const std::byte* data, DType dtype,
+                          const GemmShape::Matrix& matrix) {
+    return reinterpret_cast<intptr_t>(data) |
+           matrix.batch_stride * SizeOf(dtype);
+  };
+  const int64_t bits = bits_of(args.a, shape.types.a, shape.a) |
+                       bits_of(args.b, shape.types.b, shape.b) |
+                       bits_of(args.d, shape.types.d, shape.d) | 16;
+  return bits & -bits;
+}
+
 class TileWork {
  public:
   TileWork(const MatmulProblem& problem, const Tiling& tiling, const Tile& tile,
@@ -123,7 +136,7 @@ class TileWork {
     const GemmOptions& options = inputs_.options;
     const bool finishes = !tiling_.sums.windowed;
     const int64_t workspace = device_.traits().workspace_bytes;
-    const GemmShape shape{
+    GemmShape shape{
         .types = {tiling_.a.dtype, tiling_.b.dtype, to.dtype},
         .batch = tile_.batch.size,
         .m = RoundUp(tile_.rows.size, tiling_.row_multiple),
@@ -146,6 +159,7 @@ class TileWork {
                   .beta = !first_    ? 1
                           : finishes ? inputs_.beta
                                      : 0};
+    if (!tiling_.aligned) shape.alignment = AlignmentOf(shape, args);
     if (shape.bias) {
       REMUL_ASSIGN_OR_RETURN(
           const MatrixBatch bias,

@@ -5,6 +5,7 @@
 
 #include "common/layout.h"
 #include "server/executor/ops/matmul/tiler.h"
+#include "server/executor/ops/matmul/waves.h"
 #include "server/executor/traffic.h"
 
 namespace remul::server {
@@ -106,6 +107,10 @@ void Tiler::ChoosePanels() {
         std::ceil(area / Real(std::min(panels, kBalanced.col_panels))));
   tiling_.tile_area = Whole(tile_area);
   tiling_.tile_side = Whole(step_memory_bytes_ / line_bytes);
+  if (sent == 0 && FitsShapes(traits_) && consumer_ == nullptr &&
+      tiling_.batch == 1 && tiling_.panel_rows == tiling_.rows &&
+      tiling_.panel_cols == tiling_.cols)
+    FitToWaves(tiling_, traits_.multiprocessors);
 }
 
 }  // namespace remul::server

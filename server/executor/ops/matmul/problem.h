@@ -1,10 +1,23 @@
 #ifndef REMUL_SERVER_EXECUTOR_OPS_MATMUL_PROBLEM_H_
 #define REMUL_SERVER_EXECUTOR_OPS_MATMUL_PROBLEM_H_
 
+#include "server/backend/device.h"
 #include "server/executor/tiles/tile_cursor.h"
 #include "server/job/ops.h"
 
 namespace remul::server {
+
+// Whether it is a GPU whose products follow their shapes: it takes unaligned
+// operands, has its own kernel for tiny ones, and gets tiles that fill it. Only
+// such a GPU tells its multiprocessors.
+inline bool FitsShapes(const DeviceTraits& traits) {
+  return traits.multiprocessors > 1;
+}
+
+inline bool AreTiny(const MatmulInputs& inputs) {
+  return AreTiny(inputs.a.dtype, inputs.a.size[kRows], inputs.b.size[kCols],
+                 inputs.k());
+}
 
 // A matrix product, of a Matmul or within another op.
 struct MatmulProblem {
