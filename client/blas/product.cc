@@ -4,6 +4,7 @@
 #include <complex>
 #include <type_traits>
 
+#include "client/blas/precision.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
 
@@ -54,7 +55,8 @@ absl::Status SendGemm(const Client& client, const Call& call) {
   MatmulOptions options{.op_a = ToTranspose(call.type, call.a.op),
                         .op_b = ToTranspose(call.type, call.b.op),
                         .alpha = call.alpha,
-                        .out = c};
+                        .out = c,
+                        .precision = PrecisionOf(call.type)};
   if (call.reads_c()) {
     options.beta = call.beta;
     options.c = c;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/blas/precision.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
 
@@ -82,7 +83,8 @@ ChainValue AddTerms(Chain& chain, const Call& call, const Panel& panel,
                          .op_b = ToTranspose(call.type, call.b.op),
                          .alpha = alpha,
                          .c = sum,
-                         .keep = keep && last});
+                         .keep = keep && last,
+                         .precision = PrecisionOf(call.type)});
   };
   if (panel.size() == 2) {
     sum = term(panel[1], panel[0],

@@ -3,6 +3,9 @@
 #include <utility>
 #include <vector>
 
+#include "server/backend/emulation.h"
+#include "server/backend/product_group.h"
+
 namespace remul::server {
 namespace {
 
@@ -55,6 +58,21 @@ class TranslatingDevice final : public Device {
     own.d = Translated(own.d);
     return gpu_->Gemm(stream, plan, own);
   }
+  absl::Status GemmGroup(Stream stream, const ProductGroup& group) override {
+    std::vector products(group.products.begin(), group.products.end());
+    for (ProductGroup::Product& product : products) {
+      product.d = Translated(product.d);
+      product.bias = Translated(const_cast<std::byte*>(product.bias));
+    }
+    ProductGroup own = group;
+    own.products = products;
+    return gpu_->GemmGroup(stream, own);
+  }
+  absl::Status Unscale(Stream stream, const Unscaling& unscaling) override {
+    Unscaling own = unscaling;
+    own.d.data = Translated(own.d.data);
+    return gpu_->Unscale(stream, own);
+  }
 
   absl::StatusOr<DeviceResource> Allocate(int64_t bytes) override {
     return gpu_->Allocate(bytes);
@@ -72,6 +90,9 @@ class TranslatingDevice final : public Device {
   }
   absl::Status Transfer(Stream stream, const PitchedCopy& copy) override {
     return gpu_->Transfer(stream, copy);
+  }
+  absl::Status Split(Stream stream, const Splitting& splitting) override {
+    return gpu_->Split(stream, splitting);
   }
   absl::Status MapRows(Stream stream, const RowPass& pass) override {
     return gpu_->MapRows(stream, pass);

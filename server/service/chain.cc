@@ -114,14 +114,15 @@ class ChainBuilder {
         spec.bias.has_value() == bias.has_value())
       return AddNode(
           {node::Matmul{*b, bias, function, spec.output == DType::kF32,
-                        spec.options.tf32},
+                        spec.options.tf32, spec.options.emulated},
            {*a}});
 
-    int sum = Scaled(
-        AddNode({node::Matmul{
-                     .weight = *b, .widens = true, .tf32 = spec.options.tf32},
-                 {*a}}),
-        spec.alpha);
+    int sum = Scaled(AddNode({node::Matmul{.weight = *b,
+                                           .widens = true,
+                                           .tf32 = spec.options.tf32,
+                                           .emulated = spec.options.emulated},
+                              {*a}}),
+                     spec.alpha);
     const auto add = [&](const View& view, Scalar factor) {
       const std::optional<int> term = AddRows(view);
       if (!term) return false;

@@ -36,8 +36,10 @@ Decoded Decode(const v1::MatmulNode& matmul) {
   if (!v1::Function_IsValid(matmul.activation()))
     return NoChoice("activation", matmul.activation(), "Function");
   return Node{
-      node::Matmul{matmul.weight(), Optional(matmul.has_bias(), matmul.bias()),
-                   static_cast<Function>(matmul.activation())},
+      node::Matmul{.weight = matmul.weight(),
+                   .bias = Optional(matmul.has_bias(), matmul.bias()),
+                   .function = static_cast<Function>(matmul.activation()),
+                   .emulated = matmul.emulated()},
       {matmul.x()}};
 }
 

@@ -104,6 +104,7 @@ absl::StatusOr<NameEntry> Decoder::Resolve(const v1::StoredTensor& message) {
           expected.ToString(), found.tensor->layout().ToString()));
     }
   }
+  found.tensor->MarkComplete();
   sources_.push_back(found.tensor.get());
   return found;
 }
@@ -113,6 +114,9 @@ absl::StatusOr<NameEntry> Decoder::ResolveProgram(const std::string& name,
   REMUL_ASSIGN_OR_RETURN(NameEntry found,
                          ResolveName(name, generation, NameKind::kProgram));
   sources_.push_back(found.source());
+  if (found.program->program->emulates) {
+    for (const auto& tensor : found.program->tensors) tensor->MarkComplete();
+  }
   // Their replicas can be evicted.
   if (store_.heaps.size() > 1) {
     for (const auto& tensor : found.program->tensors)

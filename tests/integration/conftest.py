@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from remuld import BIN_DIR
+from remuld import BIN_DIR, DEVICES
 
 # As in FakeDevice::Faults.
 FAULTS = ("allocation", "launch", "lost", "stalled", "wrong", "no_gelu", "no_fp8")
@@ -44,5 +44,18 @@ def start_on_fake_gpu(start_daemon, device):
         """With `cores`, the daemon takes the machine to have that many."""
         environment = device.environment | ({"REMUL_CORES": str(cores)} if cores else {})
         return start_daemon(*flags, devices=devices, environment=environment)
+
+    return start
+
+
+@pytest.fixture
+def start_on_gpu(start_daemon, device):
+    """The real one if the tests run on it. Else a fake, to which small products are as large."""
+
+    def start(*flags, step_seconds=2e-3):
+        if DEVICES != "cpu":
+            return start_daemon(*flags)
+        traits = {"REMUL_SLOW_F32": "1", "REMUL_STEP_SECONDS": str(step_seconds)}
+        return start_daemon(*flags, devices="cuda", environment=device.environment | traits)
 
     return start

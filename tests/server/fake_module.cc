@@ -2,7 +2,7 @@
 // FakeDevice whose Faults are the bytes of the file $REMUL_FAULTS. With
 // $REMUL_CORES, remuld may run on that many, which with its cgroup's quota
 // decides whether it polls. With $REMUL_SLOW_F32, even small products are worth
-// emulating.
+// emulating. $REMUL_STEP_SECONDS sets the length of its steps.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -39,6 +39,8 @@ class FakeModule final : public CudaModule {
         reinterpret_cast<FakeDevice::Faults*>(faults_->data()));
     if (std::getenv("REMUL_SLOW_F32") != nullptr)
       device->mutable_traits().f32_flops = 50e9;
+    if (const char* seconds = std::getenv("REMUL_STEP_SECONDS"))
+      device->mutable_traits().step_seconds = std::stod(seconds);
     return device;
   }
 

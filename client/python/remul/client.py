@@ -206,6 +206,7 @@ class Client:
             out_dtype: The result's type. Default: that of `out`, else the operands', but int32
                 for int8 and float32 for 8-bit floats.
             precision: "tf32" lets a device round float32 and complex64 operands to 10 bits.
+                "emulated" lets it multiply float32 on tensor cores, within float32's error bound.
             deterministic: True gives the same bits on one kind of device, whatever its load.
             algorithm: A token from `last_algorithms`.
             keep: True leaves the result on the server and returns a RemoteTensor.

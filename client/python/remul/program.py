@@ -23,7 +23,7 @@ from remul._base.arrays import (
     element_type,
 )
 from remul._request.operands import as_array
-from remul._request.options import counted, number
+from remul._request.options import counted, is_emulated, number
 from remul.errors import InvalidArgument
 from remul.tensor import RemoteTensor
 from remul.v1 import program_pb2 as graph
@@ -135,7 +135,9 @@ class Program:
         TypeError: Types do not.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, precision: Literal["full", "emulated"] | None = None) -> None:
+        """`precision="emulated"` is that of `Client.matmul`, for all its products of float32."""
+        self._emulated = is_emulated(precision)
         self._graph = graph.Program()  # Without its constants.
         self._constants: list[_Constant] = []
         self._constant_numbers: dict[tuple[int, DType, Shape], int] = {}
@@ -169,9 +171,20 @@ class Program:
         *,
         bias: npt.ArrayLike | None = None,
         activation: Activation | None = None,
+        precision: Literal["full", "emulated"] | None = None,
     ) -> Value:
-        """Returns `activation(x @ weight + bias)`, summed in float32."""
+        """Returns `activation(x @ weight + bias)`, summed in float32.
+
+        A `precision` takes the place of the program's.
+        """
         node = graph.MatmulNode(x=self._floats("x", x))
+        if is_emulated(precision) and x.dtype != F32:
+            raise InvalidArgument(
+                f"precision is emulated, but x is {x.dtype}; it is for float32 alone"
+            )
+        node.emulated = x.dtype == F32 and (
+            self._emulated if precision is None else is_emulated(precision)
+        )
         matrix = _matrix("weight", weight, x.dtype)
         rows, width = matrix.shape
         if rows != x.width:

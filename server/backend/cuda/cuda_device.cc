@@ -220,6 +220,20 @@ class CudaDevice final : public Device {
                                                 Use(stream).get());
   }
 
+  absl::Status GemmGroup(Stream stream, const ProductGroup& group) override {
+    return Check(LaunchProductGroup(group, Use(stream).get()),
+                 "launch a group of products");
+  }
+
+  absl::Status Split(Stream stream, const Splitting& splitting) override {
+    return Check(LaunchSplit(splitting, Use(stream).get()), "launch a split");
+  }
+
+  absl::Status Unscale(Stream stream, const Unscaling& unscaling) override {
+    return Check(LaunchUnscale(unscaling, Use(stream).get()),
+                 "launch an unscaling");
+  }
+
   absl::StatusOr<std::unique_ptr<CapturedLaunches>> Capture(
       Stream stream, absl::FunctionRef<absl::Status()> queue) override {
     return LaunchGraph::Capture(Use(stream).get(), queue);

@@ -51,6 +51,7 @@ absl::StatusOr<GemmOptions> DecodeOptions(v1::Precision precision,
   if (!v1::Precision_IsValid(precision))
     return UnknownValue("precision", precision, "Precision");
   return GemmOptions{.tf32 = precision == v1::PRECISION_TF32,
+                     .emulated = precision == v1::PRECISION_EMULATED,
                      .deterministic = deterministic};
 }
 

@@ -17,6 +17,8 @@ from remul.errors import InvalidArgument
 
 _T = TypeVar("_T")
 
+Precision = Literal["full", "tf32", "emulated"]
+
 # The options that are True or False.
 FLAGS = frozenset(
     {"keep", "da.keep", "db.keep", "save", "adjoint_a", "adjoint_b", "deterministic", "durable"}
@@ -29,7 +31,7 @@ class ProductOptions(TypedDict, total=False):
     alpha: complex
     adjoint_a: bool
     adjoint_b: bool
-    precision: Literal["full", "tf32"] | None
+    precision: Precision | None
     deterministic: bool
 
 
@@ -127,3 +129,9 @@ def chosen(name: str, value: object, choices: Mapping[str, _T]) -> _T:
     if not isinstance(value, str) or value not in choices:
         raise InvalidArgument(f"{name} is {value!r}; give None, {', '.join(map(repr, choices))}")
     return choices[value]
+
+
+def is_emulated(precision: str | None) -> bool:
+    """Checks the precision of a whole model, which may have products of any type."""
+    choices = {"full": False, "emulated": True}
+    return precision is not None and bool(chosen("precision", precision, choices))

@@ -30,7 +30,11 @@ _ACTIVATIONS = {
     "gelu": op_pb2.ACTIVATION_GELU,
     "silu": op_pb2.ACTIVATION_SILU,
 }
-_PRECISIONS = {"full": op_pb2.PRECISION_FULL, "tf32": op_pb2.PRECISION_TF32}
+_PRECISIONS = {
+    "full": op_pb2.PRECISION_FULL,
+    "tf32": op_pb2.PRECISION_TF32,
+    "emulated": op_pb2.PRECISION_EMULATED,
+}
 
 
 @dataclasses.dataclass

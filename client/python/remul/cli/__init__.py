@@ -90,6 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     add("b", metavar="B", help="likewise")
     add("-o", "--output", required=True, type=Path, metavar="FILE", help=result)
     add("--alpha", type=float, default=1.0)
+    add("--precision", choices=["full", "tf32", "emulated"], default="full")
     add("--out-dtype", choices=[*map(str, FLOATS + COMPLEX), "int8", "int32"])
 
     about = "draw latency against throughput, from remul-load's JSON, as one HTML page"

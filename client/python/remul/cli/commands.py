@@ -142,6 +142,7 @@ def matmul(arguments: Namespace) -> None:
             operand(client, arguments.b),
             alpha=arguments.alpha,
             out_dtype=arguments.out_dtype,
+            precision=arguments.precision,
             timeout=arguments.timeout,
             progress=progress,
         )

@@ -14,6 +14,7 @@ import numpy.typing as npt
 from dask.base import tokenize
 
 from remul._request.operands import as_array
+from remul._request.options import Precision
 from remul.client import Client, connect
 from remul.errors import DeadlineExceeded, Error, FailedPrecondition, NotFound, Unavailable
 from remul.tensor import RemoteTensor
@@ -43,6 +44,7 @@ class Daemons:
         device: int,
         timeout: float | None,
         ttl: float,
+        precision: Precision | None,
     ) -> None:
         self.addresses = list(dict.fromkeys(addresses))
         self.dtype = dtype
@@ -51,6 +53,7 @@ class Daemons:
         self._device = device
         self._timeout = timeout
         self._ttl = ttl
+        self._precision = precision
 
     def multiply(
         self, run: str, first: int, a: str, row: list[Array], b: str, column: list[Array]
@@ -86,6 +89,7 @@ class Daemons:
                 c=total,
                 out_dtype=self.dtype if last else summing,
                 keep=not last,
+                precision=self._precision,
                 device=self._device,
                 timeout=self._timeout,
             )

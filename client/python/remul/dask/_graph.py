@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import dask.array as da
 import ml_dtypes
@@ -13,6 +13,7 @@ from dask.task_spec import List, Task, TaskRef
 
 from remul._base.deadline import after
 from remul._request.operands import check_labels, check_plain
+from remul._request.options import is_emulated
 from remul.dask._daemons import Daemons
 from remul.errors import InvalidArgument
 
@@ -31,6 +32,7 @@ def matmul(
     device: int = 0,
     call_timeout: float | None = None,
     ttl: float = 600.0,
+    precision: Literal["full", "emulated"] | None = None,
     **connection: Any,
 ) -> da.Array:
     """Returns the lazy product `a @ b`, whose blocks the daemons at `addresses` compute.
@@ -44,6 +46,7 @@ def matmul(
         device: The index of the device to use on each daemon.
         call_timeout: Seconds after which a daemon that has not finished a call counts as dead.
         ttl: Seconds after which a daemon drops a block, should the computation be abandoned.
+        precision: "emulated" is that of `Client.matmul`, for a result of float32.
         connection: Options of `remul.connect`.
 
     Raises:
@@ -69,7 +72,11 @@ def matmul(
             f"the result would be {dtype}, but must be one of {', '.join(map(str, _OFFERED))}; "
             "cast an operand, as with .astype(np.float32)"
         )
-    daemons = Daemons(addresses, connection, dtype, device, call_timeout, ttl)
+    if is_emulated(precision) and dtype != np.float32:
+        raise InvalidArgument(
+            f"precision is emulated, but the result would be {dtype}; it is for float32 alone"
+        )
+    daemons = Daemons(addresses, connection, dtype, device, call_timeout, ttl, precision)
     product = _blocked(a if a.ndim == 2 else a[None], b if b.ndim == 2 else b[:, None], daemons)
     return product[slice(None) if a.ndim == 2 else 0, slice(None) if b.ndim == 2 else 0]
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 import weakref
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
+from remul._request.options import Precision
 from remul.client import Client
 from remul.tensor import RemoteTensor
 from remul.torch._tensors import as_tensor, check, torch_type
@@ -19,7 +20,7 @@ def matmul(
     /,
     client: Client,
     *,
-    precision: Literal["full", "tf32"] | None = None,
+    precision: Precision | None = None,
     deterministic: bool = False,
     device: int | None = None,
     timeout: float | None = None,

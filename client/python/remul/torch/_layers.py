@@ -28,6 +28,7 @@ class Origin:
     client: Client
     device: int
     keep_trainable: bool
+    emulated: bool
 
 
 class Offloaded(torch.nn.Module):
@@ -148,11 +149,15 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, x: torch.Tensor, layer: OffloadedLinear) -> torch.Tensor:
         ctx.slot, ctx.matrix = layer.stored_weights["weight"].slot, layer.matrix()
         ctx.is_frozen = ctx.needs_input_grad[0] and layer.is_frozen()
+        emulated = layer.origin.emulated and x.dtype == torch.float32
+        ctx.precision = "emulated" if emulated else None
         bias = layer.stored_weights["bias"].stored if "bias" in layer.stored_weights else None
         with ctx.slot.in_use():
             if ctx.is_frozen and ctx.matrix._follows:  # Both passes must see one generation.
                 ctx.matrix = ctx.matrix.snapshot()
-            return as_tensor(ctx.slot.client.matmul(x, ctx.matrix, bias=bias))
+            return as_tensor(
+                ctx.slot.client.matmul(x, ctx.matrix, bias=bias, precision=ctx.precision)
+            )
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
@@ -165,7 +170,8 @@ class _Product(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise RuntimeError("an offloaded layer has first derivatives only")
         with ctx.slot.in_use():
-            return as_tensor(ctx.slot.client.matmul(grad, ctx.matrix, adjoint_b=True)), None
+            dx = ctx.slot.client.matmul(grad, ctx.matrix, adjoint_b=True, precision=ctx.precision)
+        return as_tensor(dx), None
 
 
 class OffloadedEmbedding(Offloaded):

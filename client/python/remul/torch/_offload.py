@@ -3,10 +3,11 @@
 import warnings
 import weakref
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import torch
 
+from remul._request.options import is_emulated
 from remul.client import Client
 from remul.errors import FailedPrecondition, InvalidArgument, NotFound
 from remul.tensor import RemoteTensor
@@ -27,6 +28,7 @@ def offload(
     name: str | None = None,
     keep_trainable: bool = False,
     torch_weights: bool = False,
+    precision: Literal["full", "emulated"] | None = None,
 ) -> _Model:
     """Moves the weights of a model's linear layers to the server. Returns `model`.
 
@@ -43,6 +45,7 @@ def offload(
         torch_weights: Makes `layer.weight` and `layer.bias` read-only torch tensors, for a model
             whose code computes with them. Else they are RemoteTensors, except to the code of
             transformers and PEFT.
+        precision: "emulated" is that of `Client.matmul`, for the layers of float32.
 
     Raises:
         remul.FailedPrecondition: The name holds other weights.
@@ -51,7 +54,7 @@ def offload(
         remul.ResourceExhausted: The weights do not fit.
         TypeError: A weight is not a CPU tensor of a float or complex type.
     """
-    prefix = None if name is None else prefix_of(name)
+    prefix, emulated = None if name is None else prefix_of(name), is_emulated(precision)
     _check_earlier_calls(model, prefix)
     placement = Placement(model, keep_trainable=keep_trainable)
     layers = list(placement.layers())
@@ -79,7 +82,7 @@ def offload(
         for key, entry in entries.items()
         if entry.is_offloaded
     }
-    origin = Origin(weakref.ref(model), client, device, keep_trainable)
+    origin = Origin(weakref.ref(model), client, device, keep_trainable, emulated)
     for layer, kind in layers:
         own = dict(layer.named_parameters(recurse=False, remove_duplicate=False))
         layer.origin = origin

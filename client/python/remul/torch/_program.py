@@ -5,7 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.fx import Node
@@ -17,7 +17,9 @@ from remul.torch._program_norms import join_norms
 from remul.torch._program_ops import CONVERTERS, DTYPES, Refusal, Rows, convert
 
 
-def to_program(module: torch.nn.Module, example: Any) -> Program:
+def to_program(
+    module: torch.nn.Module, example: Any, *, precision: Literal["full", "emulated"] | None = None
+) -> Program:
     """Returns a program that computes what `module` does, with a copy of its present weights.
 
     Args:
@@ -25,6 +27,7 @@ def to_program(module: torch.nn.Module, example: Any) -> Program:
         example: The arguments of `forward`: a tensor, a tuple, or a dict by name. Each tensor's
             first axis counts rows, and it becomes an input of the argument's name. Other
             arguments keep the values given here.
+        precision: As in `Program`.
 
     Returns:
         A program whose one output is "output". Those of a dict or named tuple have its keys,
@@ -35,11 +38,11 @@ def to_program(module: torch.nn.Module, example: Any) -> Program:
     """
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"module is of type {type(module).__name__}; give a torch.nn.Module")
+    p = Program(precision=precision)
     exported, names = _export(module, example)
     graph, signature = exported.graph, exported.graph_signature
     join_norms(graph)
 
-    p = Program()
     values: dict[Node, Any] = {}
     state = {**exported.state_dict, **exported.constants}
     targets = {spec.arg.name: spec.target for spec in signature.input_specs}

@@ -6,6 +6,7 @@
 #include "common/layout.h"
 #include "server/core/limits.h"
 #include "server/executor/ops/matmul/access.h"
+#include "server/executor/ops/matmul/emulation.h"
 #include "server/executor/ops/matmul/tiler.h"
 #include "server/executor/traffic.h"
 
@@ -51,8 +52,7 @@ Tiler::Tiler(const MatmulProblem& problem, const TileConsumer* consumer,
       m_(inputs_.a.size[kRows]),
       n_(inputs_.b.size[kCols]),
       k_(inputs_.k()),
-      step_flops_(traits.step_seconds *
-                  traits.FlopsPerSecond(inputs_.a.dtype, inputs_.options.tf32)),
+      step_flops_(traits.step_seconds * FlopsPerSecond(inputs_, traits)),
       step_link_bytes_(traits.step_seconds * traits.link_bytes_per_second),
       step_memory_bytes_(traits.step_seconds * traits.memory_bytes_per_second),
       tiling_{ChooseAccesses(problem, traits, all_windowed)},
@@ -65,9 +65,8 @@ absl::StatusOr<Tiling> Tiler::Cut(int64_t scratch_limit) {
   ChooseOverlap();
   ChooseBlock();
   while (true) {
-    const double bytes =
-        LayOutWindows() +
-        (consumer_ != nullptr ? Real(consumer_->scratch_bytes(tiling_)) : 0);
+    tiling_.emulated = Emulates();
+    const double bytes = ScratchBytes();
     if (bytes <= Real(scratch_limit)) break;
     if (!HalveBlock()) return TooLittleScratch(Whole(bytes), scratch_limit);
   }

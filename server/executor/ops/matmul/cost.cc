@@ -3,6 +3,7 @@
 #include "absl/hash/hash.h"
 #include "common/layout.h"
 #include "server/executor/ops/matmul/access.h"
+#include "server/executor/ops/matmul/emulation.h"
 #include "server/executor/traffic.h"
 
 namespace remul::server {
@@ -24,10 +25,6 @@ double Flops(const MatmulInputs& inputs, int64_t multiple) {
   const auto [batch, m, n] = inputs.size();
   return 2 * Real(batch) * Real(RoundUp(m, multiple)) *
          Real(RoundUp(n, multiple)) * Real(RoundUp(inputs.k(), multiple));
-}
-
-double FlopsPerSecond(const MatmulInputs& inputs, const DeviceTraits& traits) {
-  return traits.FlopsPerSecond(inputs.a.dtype, inputs.options.tf32);
 }
 
 // How many times as long as their rates say a GPU's arithmetic and memory take.
@@ -138,12 +135,14 @@ Cost CostOfProduct(const MatmulProblem& problem, const DeviceTraits& traits) {
           .flops = repeats * flops * (IsComplex(inputs.a.dtype) ? 4 : 1),
           .bytes_in = repeats * bytes_in,
           .bytes_out = repeats * bytes_out,
-          // The express track may cut a product in ways of its own.
-          .bulk_only = inputs.options.deterministic,
-          .signature =
-              absl::HashOf(SizeClass({batch, m, n, inputs.k()}), inputs.a.dtype,
-                           inputs.b.space, accesses.a.windowed,
-                           accesses.b.windowed, accesses.sums.windowed)};
+          // The express track may cut a product in ways of its own, and has too
+          // little scratch for halves.
+          .bulk_only =
+              inputs.options.deterministic || SpeedupOf(inputs, traits) > 1,
+          .signature = absl::HashOf(
+              SizeClass({batch, m, n, inputs.k()}), inputs.a.dtype,
+              inputs.b.space, accesses.a.windowed, accesses.b.windowed,
+              accesses.sums.windowed, inputs.options.emulated)};
 }
 
 }  // namespace remul::server

@@ -1,10 +1,7 @@
 #include "server/executor/ops/matmul/issue_tile.h"
 
-#include <algorithm>
-
 #include "common/layout.h"
 #include "common/status_macros.h"
-#include "server/core/limits.h"
 #include "server/executor/move.h"
 #include "server/executor/tiles/tile_operand.h"
 
@@ -33,6 +30,7 @@ class TileWork {
         tile_(tile),
         scratch_(context.scratch),
         device_(context.device),
+        emulator_(context.emulator),
         a_(inputs_.a, kA, tile),
         b_(inputs_.b, kB, tile),
         d_(problem.d != nullptr ? TileOperand(*problem.d, kD, tile)
@@ -135,7 +133,6 @@ class TileWork {
                     const MatrixBatch& to) {
     const GemmOptions& options = inputs_.options;
     const bool finishes = !tiling_.sums.windowed;
-    const int64_t workspace = device_.traits().workspace_bytes;
     GemmShape shape{
         .types = {tiling_.a.dtype, tiling_.b.dtype, to.dtype},
         .batch = tile_.batch.size,
@@ -146,11 +143,11 @@ class TileWork {
         .b = tiling_.b.matrix,
         .d = (finishes ? tiling_.d : tiling_.sums).matrix,
         .tf32 = options.tf32,
+        .deterministic = options.deterministic,
         .bias = finishes && inputs_.bias,
         .activation = finishes ? options.activation : Activation::kNone,
-        .workspace_bytes = options.deterministic
-                               ? std::min(workspace, kLeastWorkspaceBytes)
-                               : workspace,
+        .workspace_bytes =
+            WorkspaceBytes(device_.traits(), options.deterministic),
     };
     GemmArgs args{.a = a_.OnDevice(tile_.rows, tile_.depth).data,
                   .b = b_.OnDevice(tile_.depth, tile_.cols).data,
@@ -166,10 +163,36 @@ class TileWork {
           LoadVector(stream, inputs_.bias, kBias, tiling_.bias, kRows));
       args.bias = bias.data;
     }
+    if (tiling_.emulated && tile_.depth.size >= EmulatedBlock::kLeastDepth)
+      return Emulate(plans, stream, args, shape.activation, to);
     REMUL_ASSIGN_OR_RETURN(const PlanCache::Planned planned,
                            plans.Get(shape, options, choice));
     args.algorithm = planned.algorithm;
     return device_.Gemm(stream, *planned.plan, args);
+  }
+
+  absl::Status Emulate(PlanCache& plans, Stream stream, const GemmArgs& args,
+                       Activation activation, const MatrixBatch& to) {
+    const Range rows = tile_.block_rows;
+    const Range cols = tile_.block_cols;
+    const Range depth = tile_.depth;
+    return emulator_.Gemm(
+        device_, plans, stream,
+        {.a = {a_.Source(rows, depth),
+               a_.OnDevice(rows, depth),
+               {tile_.rows.begin - rows.begin, tile_.rows.size},
+               inputs_.a_splits.get()},
+         .b = {b_.Source(depth, cols),
+               b_.OnDevice(depth, cols),
+               {tile_.cols.begin - cols.begin, tile_.cols.size},
+               inputs_.b_splits.get()},
+         .d = to,
+         .alpha = args.alpha,
+         .beta = args.beta,
+         .bias = args.bias,
+         .activation = activation,
+         .deterministic = inputs_.options.deterministic},
+        scratch_ + tiling_.emulator_offset);
   }
 
   absl::Status Combine(Stream stream, const MatrixBatch& sums,
@@ -196,6 +219,7 @@ class TileWork {
   const Tile& tile_;
   std::byte* const scratch_;
   Device& device_;
+  Emulator& emulator_;
   TileOperand a_;
   TileOperand b_;
   TileOperand d_;

@@ -40,6 +40,10 @@ class Tiler {
 
   // windows.cc. Returns the bytes that the windows take, without overflowing.
   double LayOutWindows();
+  // The same, with what the consumer needs.
+  double ScratchBytes();
+  // Whether the present block is better emulated.
+  bool Emulates() const;
 
   // panels.cc
   void ChooseOverlap();

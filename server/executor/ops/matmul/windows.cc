@@ -1,6 +1,7 @@
 // Where a product's windows lie in its scratch.
 
 #include "common/layout.h"
+#include "server/executor/ops/matmul/emulation.h"
 #include "server/executor/ops/matmul/tiler.h"
 
 namespace remul::server {
@@ -20,7 +21,7 @@ double Tiler::LayOutWindows() {
     if (!access.windowed) return;
     access.matrix.leading = access.matrix.column_major ? height : width;
     access.matrix.batch_stride = batched ? height * width : 0;
-    access.copies = changes ? 2 : 1;
+    access.copies = changes && !tiling_.single_copies ? 2 : 1;
     access.copy_bytes =
         RoundUp(Whole(Real(batched ? tiling_.batch : 1) * Real(height) *
                       Real(width) * Real(SizeOf(access.dtype))),
@@ -47,8 +48,23 @@ double Tiler::LayOutWindows() {
   lay_out(tiling_.bias, batched(inputs_.bias), 1, cols);
   lay_out(tiling_.row_scale, batched(inputs_.row_scale), rows, 1);
   lay_out(tiling_.col_scale, batched(inputs_.col_scale), 1, cols);
+  if (tiling_.emulated) {
+    tiling_.emulator_offset = total == 0 ? 0 : Whole(total);
+    total += Real(EmulatedPart(inputs_, tiling_).scratch_bytes());
+  }
   tiling_.scratch_bytes = total == 0 ? 0 : Whole(total);
   return total;
+}
+
+double Tiler::ScratchBytes() {
+  const double windows = LayOutWindows();
+  return windows +
+         (consumer_ != nullptr ? Real(consumer_->scratch_bytes(tiling_)) : 0);
+}
+
+bool Tiler::Emulates() const {
+  return inputs_.options.emulated &&
+         EmulatedPart(inputs_, tiling_).Speedup(traits_) > 1;
 }
 
 }  // namespace remul::server

@@ -12,6 +12,7 @@
 #include "common/status_macros.h"
 #include "server/executor/move.h"
 #include "server/executor/ops/program/capture_cache.h"
+#include "server/executor/ops/program/emulation.h"
 #include "server/executor/ops/program/indices.h"
 #include "server/store/staging_pool.h"
 
@@ -166,7 +167,7 @@ class ProgramSteps final : public Steps {
       const Range range{
           done_of_instruction_,
           std::clamp<int64_t>(fitting, 1, extent - done_of_instruction_)};
-      REMUL_RETURN_IF_ERROR(launcher.Launch(stream, first, range));
+      REMUL_RETURN_IF_ERROR(Launch(launcher, stream, context, first, range));
       done_of_instruction_ = range.end() % extent;
       if (done_of_instruction_ == 0) ++instruction_;
       return first.cost.Of(size) / total * static_cast<double>(range.size) /
@@ -185,9 +186,36 @@ class ProgramSteps final : public Steps {
         seconds += next;
       }
     }
-    REMUL_RETURN_IF_ERROR(context.captures.Launch(launcher, stream, range));
+    if (scratch_.emulator_bytes == 0) {
+      REMUL_RETURN_IF_ERROR(context.captures.Launch(launcher, stream, range));
+    } else {
+      // Splits come and go, so they cannot be captured.
+      for (int64_t i = range.begin; i < range.end(); ++i) {
+        const Instruction& each = program_.instructions[i];
+        REMUL_RETURN_IF_ERROR(Launch(launcher, stream, context, each,
+                                     {0, launcher.ExtentOf(each)}));
+      }
+    }
     instruction_ = range.end();
     return seconds / total;
+  }
+
+  // As Launcher::Launch, but it emulates a product where that is quicker.
+  absl::Status Launch(const Launcher& launcher, Stream stream,
+                      StepContext& context, const Instruction& instruction,
+                      Range range) const {
+    // Spare rows hold anything, and a NaN there would be summed anew.
+    const int64_t used =
+        instruction.pooled ? batch_.size.sequences : batch_.size.rows;
+    const std::optional<EmulatedTile> tile =
+        EmulatedTileOf(launcher, instruction,
+                       {range.begin, std::min(range.end(), used) - range.begin},
+                       scratch_.emulator_bytes);
+    if (!tile) return launcher.Launch(stream, instruction, range);
+    context.emulator.ForgetBlock();
+    return context.emulator.Gemm(context.device, context.plans, stream, *tile,
+                                 context.scratch + scratch_.packed_bytes +
+                                     scratch_.arenas * scratch_.arena_bytes);
   }
 
   const RunProgram& op_;

@@ -13,7 +13,7 @@ namespace remul::server {
 // What a run's scratch holds, in order.
 struct ProgramScratch {
   int64_t bytes() const {
-    return packed_bytes + arenas * arena_bytes + spare_bytes;
+    return packed_bytes + arenas * arena_bytes + emulator_bytes + spare_bytes;
   }
 
   // Constants that the run packs.
@@ -21,6 +21,8 @@ struct ProgramScratch {
   // With two, batches take them in turn, so that copies overlap the arithmetic.
   int arenas = 1;
   int64_t arena_bytes = 0;
+  // 0 if no product is to be emulated.
+  int64_t emulator_bytes = 0;
   int64_t spare_bytes = 0;
 };
 

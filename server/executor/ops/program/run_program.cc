@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "server/core/limits.h"
 #include "server/executor/ops/program/arena.h"
+#include "server/executor/ops/program/emulation.h"
 #include "server/executor/ops/program/program_steps.h"
 #include "server/executor/traffic.h"
 
@@ -120,7 +121,11 @@ absl::StatusOr<std::unique_ptr<Steps>> CutIntoSteps(const RunProgram& op,
             .bytes();
     scratch.arenas = rows < size.rows && !traits.is_host ? 2 : 1;
     if (scratch.bytes() > scratch_limit && rows == longest) scratch.arenas = 1;
-    if (scratch.bytes() <= scratch_limit) break;
+    if (scratch.bytes() <= scratch_limit) {
+      scratch.emulator_bytes = EmulatorBytes(*op.bound, rows, traits,
+                                             scratch_limit - scratch.bytes());
+      break;
+    }
     if (rows > longest) continue;
     return absl::ResourceExhaustedError(absl::StrFormat(
         "ops[%d] needs %d bytes of scratch memory for %d rows at once, but the "
