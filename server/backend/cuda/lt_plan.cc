@@ -116,6 +116,18 @@ absl::Status DescribeMatrix(DType dtype, int64_t batch, int64_t rows,
              CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
 }
 
+// The same product of matrices that follow one another without gaps.
+GemmShape Packed(GemmShape shape) {
+  const auto pack = [](GemmShape::Matrix& matrix, int64_t rows, int64_t cols) {
+    matrix.leading = matrix.column_major ? rows : cols;
+    matrix.batch_stride = rows * cols;
+  };
+  pack(shape.a, shape.m, shape.k);
+  pack(shape.b, shape.k, shape.n);
+  pack(shape.d, shape.m, shape.n);
+  return shape;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GemmPlan>> LtPlan::Create(
@@ -124,7 +136,14 @@ absl::StatusOr<std::unique_ptr<GemmPlan>> LtPlan::Create(
       [&](bool fused) -> absl::StatusOr<std::unique_ptr<GemmPlan>> {
     auto plan = std::make_unique<LtPlan>(shape, fused);
     REMUL_RETURN_IF_ERROR(plan->Describe());
-    REMUL_RETURN_IF_ERROR(plan->ChooseAlgorithms(handle, most_algorithms));
+    if (shape.deterministic) {
+      LtPlan packed(Packed(shape), fused);
+      REMUL_RETURN_IF_ERROR(packed.Describe());
+      REMUL_RETURN_IF_ERROR(packed.ChooseAlgorithms(handle, most_algorithms));
+      plan->algorithms_ = std::move(packed.algorithms_);
+    } else {
+      REMUL_RETURN_IF_ERROR(plan->ChooseAlgorithms(handle, most_algorithms));
+    }
     return plan;
   };
   // From fp8 to f32, cuBLASLt takes a bias of bf16 alone.

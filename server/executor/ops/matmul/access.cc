@@ -74,8 +74,11 @@ class Chooser {
     const DType a_type = widens ? DType::kF16 : a.dtype;
     const DType b_type = widens ? DType::kF16 : b.dtype;
     const bool along_k = SizeOf(a_type) == 1 && !traits_.is_host;
-    const bool a_by_columns = a.conjugate || (!along_k && IsColumnMajor(a));
-    const bool b_by_columns = b.conjugate || along_k || IsColumnMajor(b);
+    // The library sums in another order for another layout.
+    const bool as_laid_out = !along_k && !inputs_.options.deterministic;
+    const bool a_by_columns = a.conjugate || (as_laid_out && IsColumnMajor(a));
+    const bool b_by_columns =
+        b.conjugate || along_k || (as_laid_out && IsColumnMajor(b));
 
     const int64_t multiple = accesses_.depth_multiple = MultipleOf(a_type);
     accesses_.col_multiple =

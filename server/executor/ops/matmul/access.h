@@ -12,6 +12,13 @@ namespace remul::server {
 Accesses ChooseAccesses(const MatmulProblem& problem,
                         const DeviceTraits& traits, bool all_windowed);
 
+// Whether all must be in windows. On the host, only equal addresses and strides
+// are sure to give equal bits.
+inline bool NeedsWindows(const MatmulInputs& inputs,
+                         const DeviceTraits& traits) {
+  return inputs.options.deterministic && traits.is_host;
+}
+
 }  // namespace remul::server
 
 #endif  // REMUL_SERVER_EXECUTOR_OPS_MATMUL_ACCESS_H_

@@ -13,14 +13,11 @@
 namespace remul::server {
 namespace {
 
-constexpr int64_t kLongestSide = int64_t{1} << 30;
-constexpr int64_t kLargestBatch = 32768;
 constexpr int64_t kLeastLongDepth = 2048;
 constexpr int64_t kBatchBlocks = 8;
 
 // The host repacks element by element, far below its rate for a plain copy.
 constexpr double kMostRepackedOnHost = 64 * kMiB;
-constexpr int64_t kMostDeterministicScratch = 128 * kMiB;
 
 // The operand as it would be if it were packed on the host.
 MatrixBatch Canonical(MatrixBatch matrices, bool batched = true) {
@@ -166,24 +163,15 @@ absl::StatusOr<Tiling> ChooseTiling(const MatmulProblem& problem,
   if (!problem.inputs.options.deterministic)
     return Tiler(problem, consumer, traits, /*all_windowed=*/false)
         .Cut(scratch_limit);
-  // Windows make all layouts alike, and their size must not depend on the load.
-  const int64_t fixed_limit =
-      std::min(Whole(4 * traits.step_seconds * traits.link_bytes_per_second),
-               kMostDeterministicScratch);
   const MatmulInputs inputs = Canonical(problem.inputs);
   const MatrixBatch d =
       problem.d != nullptr ? Canonical(*problem.d) : MatrixBatch();
   const MatmulProblem canonical{inputs, problem.d != nullptr ? &d : nullptr,
                                 problem.loops};
-  absl::StatusOr<Tiling> tiling =
-      Tiler(canonical, consumer, traits, /*all_windowed=*/true)
-          .Cut(fixed_limit);
-  if (!tiling.ok()) return tiling;
-  const int64_t bytes =
-      tiling->scratch_bytes +
-      (consumer != nullptr ? consumer->scratch_bytes(*tiling) : 0);
-  if (bytes > scratch_limit) return TooLittleScratch(bytes, scratch_limit);
-  return tiling;
+  const Tiling grid =
+      Tiler(canonical, consumer, traits, /*all_windowed=*/true).ChooseGrid();
+  return Tiler(problem, consumer, traits, NeedsWindows(problem.inputs, traits))
+      .CutAlong(grid, scratch_limit);
 }
 
 }  // namespace remul::server

@@ -102,7 +102,7 @@ MatmulTimes MatmulTimes::Of(const MatmulProblem& problem,
 Cost CostOfProduct(const MatmulProblem& problem, const DeviceTraits& traits) {
   const MatmulInputs& inputs = problem.inputs;
   const Accesses accesses =
-      ChooseAccesses(problem, traits, inputs.options.deterministic);
+      ChooseAccesses(problem, traits, NeedsWindows(inputs, traits));
   const MatmulTimes times = MatmulTimes::Of(problem, accesses, traits);
   const double repeats = Real(Repeats(problem.loops));
   const double flops = Flops(inputs, 1);
@@ -135,10 +135,10 @@ Cost CostOfProduct(const MatmulProblem& problem, const DeviceTraits& traits) {
           .flops = repeats * flops * (IsComplex(inputs.a.dtype) ? 4 : 1),
           .bytes_in = repeats * bytes_in,
           .bytes_out = repeats * bytes_out,
-          // The express track may cut a product in ways of its own, and has too
-          // little scratch for halves.
-          .bulk_only =
-              inputs.options.deterministic || SpeedupOf(inputs, traits) > 1,
+          // The host's express track may cut a product in ways of its own, and
+          // a GPU's has too little scratch for halves.
+          .bulk_only = traits.is_host ? inputs.options.deterministic
+                                      : SpeedupOf(inputs, traits) > 1,
           .signature = absl::HashOf(
               SizeClass({batch, m, n, inputs.k()}), inputs.a.dtype,
               inputs.b.space, accesses.a.windowed, accesses.b.windowed,

@@ -30,7 +30,15 @@ class Tiler {
 
   absl::StatusOr<Tiling> Cut(int64_t scratch_limit);
 
+  // fixed_grid.cc, for a deterministic product. The first gives a tiling whose
+  // block is one tile, and the second makes blocks of such tiles.
+  Tiling ChooseGrid();
+  absl::StatusOr<Tiling> CutAlong(const Tiling& grid, int64_t scratch_limit);
+
  private:
+  static constexpr int64_t kLongestSide = int64_t{1} << 30;
+  static constexpr int64_t kLargestBatch = 32768;
+
   // choose_tiling.cc
   // The largest block that can still be cut into tiles of a useful size.
   void ChooseBlock();
