@@ -26,7 +26,8 @@ absl::Status JobBuilder::Allocate(StoredTensor& tensor) {
 }
 
 std::unique_ptr<Job> JobBuilder::Build() && {
-  BatchProducts(*work_, levels_, heap_.device().traits());
+  BatchProducts(*work_, levels_, heap_.device().traits(),
+                heap_.reserved_scratch());
   work_.reset();
   return std::move(job_);
 }
