@@ -124,13 +124,13 @@ def plain(forward, x):
 def square_buffers(dtype, n):
     """Returns three pinned matrices, and three on the GPU."""
     torch = load()
-    on_gpu = [torch.empty((n, n), dtype=torch_type(DTYPES[dtype]), device=GPU) for _ in range(3)]
+    on_gpu = [torch.empty((n, n), dtype=torch_type(dtype), device=GPU) for _ in range(3)]
     return [*map(pinned_like, on_gpu)], on_gpu
 
 
 def square_pinned(dtype, n):
     torch = load()
-    (a, b, d), (gpu_a, gpu_b, gpu_d) = square_buffers(dtype, n)
+    (a, b, d), (gpu_a, gpu_b, gpu_d) = square_buffers(DTYPES[dtype], n)
     fill_random(to_numpy(a), seed=1)
     fill_random(to_numpy(b), seed=2)
 
@@ -146,11 +146,28 @@ def square_pinned(dtype, n):
     return Figure(seconds * 1e3)
 
 
-def square_staged(dtype, n):
-    """Plain arrays pass through pinned buffers in panels, so that all the stages overlap."""
+def staged_whole(a, b):
+    """Returns a function that multiplies square plain arrays through reused pinned buffers."""
+    torch, (x, y) = load(), map(to_torch, (a, b))
+    pinned, on_gpu = square_buffers(a.dtype, len(a))
+    result, stream = torch.empty_like(x), torch.cuda.current_stream()
+
+    def call():
+        on_gpu[0].copy_(pinned[0].copy_(x), non_blocking=True)
+        on_gpu[1].copy_(pinned[1].copy_(y), non_blocking=True)
+        pinned[2].copy_(torch.matmul(on_gpu[0], on_gpu[1], out=on_gpu[2]), non_blocking=True)
+        stream.synchronize()
+        return result.copy_(pinned[2])
+
+    return call
+
+
+def staged_in_panels(*operands):
+    """The same in panels, so that all the stages overlap."""
     torch = load()
-    arrays = [random_array((n, n), dtype, seed) for seed in (1, 2, 3)]
-    pinned, on_gpu = square_buffers(dtype, n)
+    arrays = [*operands, np.empty_like(operands[0])]
+    result = to_torch(arrays[2])
+    pinned, on_gpu = square_buffers(arrays[0].dtype, len(arrays[0]))
     # For each matrix and panel: the plain rows, the pinned ones, and those on the GPU.
     a, b, d = (
         list(zip(*(tensor.chunk(PANELS) for tensor in places), strict=True))
@@ -179,10 +196,16 @@ def square_staged(dtype, n):
         for (rows, staged, _), arrival in zip(d, arrivals, strict=True):
             arrival.synchronize()
             rows.copy_(staged)
+        return result
 
     torch.cuda.synchronize()
-    seconds, _ = median_seconds(call, warm_ups=2, runs=5)
-    check_product(*arrays)
+    return call
+
+
+def square_staged(dtype, n):
+    arrays = [random_array((n, n), dtype, seed) for seed in (1, 2)]
+    seconds, d = median_seconds(staged_in_panels(*arrays), warm_ups=2, runs=5)
+    check_product(*arrays, to_numpy(d))
     return Figure(seconds * 1e3)
 
 

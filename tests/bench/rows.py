@@ -13,7 +13,9 @@ from . import (
     crowd,
     network,
     offload,
+    options,
     overload,
+    plain,
     pytorch,
     remote,
     restart,
@@ -197,6 +199,39 @@ def shape_rows():
               [reference("First plan", plans["first"], as_fast(1))])
 
 
+def option_rows():
+    cube, cublas = Shape("f32", *CUBE), "PyTorch, in f32 on the device"
+    both = side(options.stored, (("precision", "emulated"),), cube)
+    yield Row("emulated-stored", "Emulated f32 8192, stored", both["remul", cube], "us",
+              [best(cublas, both["pytorch", cube], as_fast(3))])
+    yield Row("emulated-shared", "Emulated f32 8192, arrays from `empty()`",
+              turns(options.emulated_from_host, 8192), "ms",
+              [ordinary("PyTorch, pinned", side(pytorch.square_pinned, "f32", 8192), as_fast(2))])
+    errors = side(options.emulated_errors, 8192)
+    for number, name in enumerate(options.DATA, 1):
+        yield Row(f"emulated-error-{number}", f"Its worst error, {name}", errors["remul", name],
+                  "ppb", [reference(cublas, errors["pytorch", name], at_most(1))])
+    fixed = {"square": Shape("bf16", 4096, 4096, 4096), "row": Shape("bf16", 1, 4096, 4096),
+             "large": Shape("bf16", *CUBE), "f32": Shape("f32", 4096, 4096, 4096, layout="NT"),
+             "row-transposed": Shape("bf16", 1, 4096, 4096, layout="NT")}
+    both = side(options.stored, (("deterministic", True),), *fixed.values())
+    for name, shape in fixed.items():
+        yield Row(f"deterministic-{name}", f"Deterministic {shape}", both["remul", shape], "us",
+                  [best("PyTorch, on the device", both["pytorch", shape], as_fast(0.7))])
+    both = side(options.experts, 64, 2048, 1408, 8, 64)
+    yield Row("experts", "64 experts of 2048 x 1408, bf16, 8 to 64 host rows each", both["remul"],
+              "us", [best("PyTorch, grouped", both["pytorch"], as_fast(1.3))])
+
+
+def plain_rows():
+    ways = side(plain.squares, (*plain.SIZES,))
+    for n in plain.SIZES:
+        target = at_most(1.1 if n < 256 else 1)
+        yield Row(f"plain-{n}", f"Square f32 {n}", ways["remul", n], "us",
+                  [best("PyTorch, staged", ways["staged", n], target),
+                   ordinary("PyTorch, plain", ways["pageable", n], target)])
+
+
 def search_rows():
     million, five, batched = search.Search(1), search.Search(5), "PyTorch, one batched search"
     yield Row("search-top10", "Top 10 of 1,000,000 x 768 f16, 64 queries in one call",
@@ -365,6 +400,8 @@ GROUPS = {
     "stored": [*stored_rows()],
     "sweep": [*sweep_rows()],
     "shapes": [*shape_rows()],
+    "options": [*option_rows()],
+    "plain": [*plain_rows()],
     "search": [*search_rows()],
     "remote": [*remote_rows()],
     "streams": [*stream_rows()],
