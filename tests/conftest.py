@@ -35,5 +35,5 @@ def client(daemon, lane):
     with daemon.connect(lane) as connected:
         assert connected.transport == lane
         yield connected
-        for named in *connected.list(), *connected.programs():
+        for named in *connected.list(), *connected.programs(), *connected.indexes():
             named.delete()

@@ -34,10 +34,10 @@ CLIENT_LAYERS = (
 # The public headers that those folders may include, by the first that may. The others, and the
 # public classes themselves, are for the top alone.
 CLIENT_HEADERS = {
-    "base": ("array", "connect_options", "dtype", "geometry", "program_info", "view"),
-    "request": ("call", "matmul", "operand", "program_call", "top_k"),
+    "base": ("array", "connect_options", "dtype", "geometry", "index_info", "program_info", "view"),
+    "request": ("call", "index_call", "matmul", "operand", "program_call", "top_k"),
 }
-PUBLIC_CLASS = re.compile(r"\b(Client|RemoteProgram|RemoteTensor)\b")
+PUBLIC_CLASS = re.compile(r"\b(Client|RemoteIndex|RemoteProgram|RemoteTensor)\b")
 
 # What a top folder may include of the others. Tests may include anything.
 VISIBLE = {"common": (), "server": ("common",), "client": ("common",), "examples": ()}

@@ -1,5 +1,5 @@
 add_library(remul_load STATIC
-  driver.cc operands.cc output.cc program_calls.cc projection.cc runner.cc stats.cc work.cc)
+  driver.cc operands.cc output.cc program_calls.cc projection.cc runner.cc search_calls.cc stats.cc work.cc)
 target_include_directories(remul_load PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(remul_load
   PUBLIC remul::client absl::str_format absl::strings

@@ -109,7 +109,11 @@ void Declare(CLI::App& app, Flags& flags) {
   add_field("--b", "b", "stored (the default) or sent");
   add_field("--program", "program",
             "A stored program to call, in place of a product");
-  add_field("--rows", "rows", "Rows in a call of the program. Default: 1");
+  add_field("--index", "index", "An index to search, in place of a product");
+  add_field("--k", "k", "The rows to find for each query. Default: 10");
+  add_field(
+      "--rows", "rows",
+      "Rows in a call of the program, or queries in a search. Default: 1");
   add_field("--length", "length", "Rows in each sequence. Default: all");
   add_field("--ids", "ids", "Integer inputs are below this. Default: 2");
   add_field("--memory", "memory", "plain (the default) or shared");
@@ -171,7 +175,8 @@ absl::StatusOr<Scenario> MakeScenario(const Flags& flags) {
   }
   if (flags.mix.empty()) {
     auto fields = flags.work;
-    if (!fields.contains("program")) fields.emplace("shape", "1x4096x4096");
+    if (!fields.contains("program") && !fields.contains("index"))
+      fields.emplace("shape", "1x4096x4096");
     REMUL_ASSIGN_OR_RETURN(scenario.work.emplace_back(), ParseWork(fields));
   } else {
     REMUL_ASSIGN_OR_RETURN(scenario.work, ReadMix(flags.mix));

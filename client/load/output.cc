@@ -14,6 +14,12 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Json Describe(const Work& work) {
+  if (!work.index.empty()) {
+    return {
+        {"name", work.name},   {"weight", work.weight},
+        {"index", work.index}, {"rows", work.rows},
+        {"k", work.top_k},     {"memory", work.shared ? "shared" : "plain"}};
+  }
   if (!work.program.empty()) {
     return {{"name", work.name},
             {"weight", work.weight},
@@ -110,6 +116,13 @@ std::string ToTable(const Results& results) {
   for (const ServerInfo::Device& device : results.server.devices)
     absl::StrAppendFormat(&text, "; %s: %s", device.kind, device.name);
   for (const Work& work : results.work) {
+    if (!work.index.empty()) {
+      absl::StrAppendFormat(
+          &text, "\n  %s: top %d for %d queries, %s memory, weight %g",
+          absl::Utf8SafeCEscape(work.name), work.top_k, work.rows,
+          work.shared ? "shared" : "plain", work.weight);
+      continue;
+    }
     if (!work.program.empty()) {
       absl::StrAppendFormat(
           &text, "\n  %s: %d rows in %d sequences, %s memory, weight %g",

@@ -12,6 +12,7 @@
 #include "client/load/driver.h"
 #include "client/load/operands.h"
 #include "client/load/program_calls.h"
+#include "client/load/search_calls.h"
 #include "common/status_macros.h"
 
 namespace remul::load {
@@ -38,7 +39,7 @@ Calls::Counts CountsOf(const Scenario& scenario, const Level& level,
 }
 
 double BytesOf(const Work& work, Calls::Counts counts) {
-  if (work.program.empty()) return Operands::Bytes(work, counts);
+  if (work.is_product()) return Operands::Bytes(work, counts);
   return 2.0 * counts.slots * static_cast<double>(work.input_bytes) +
          (counts.slots + counts.samples) *
              static_cast<double>(work.output_bytes);
@@ -110,9 +111,10 @@ absl::StatusOr<Run> RunLevel(const Scenario& scenario, size_t number,
       const Calls::Counts counts = CountsOf(scenario, level, work, i);
       REMUL_ASSIGN_OR_RETURN(
           kinds.emplace_back(),
-          weights[w]
-              ? Operands::Create(clients[i], work, *weights[w], counts, seeds(),
-                                 timeout)
+          weights[w] ? Operands::Create(clients[i], work, *weights[w], counts,
+                                        seeds(), timeout)
+          : work.program.empty()
+              ? MakeSearchCalls(clients[i], work, counts, seeds(), timeout)
               : MakeProgramCalls(clients[i], work, counts, seeds(), timeout));
     }
     drivers.emplace_back(
@@ -147,10 +149,12 @@ absl::StatusOr<Run> RunLevel(const Scenario& scenario, size_t number,
 absl::StatusOr<Results> RunScenario(Scenario scenario) {
   const absl::Duration timeout = absl::Seconds(scenario.timeout_seconds);
   for (Work& work : scenario.work) {
-    if (work.program.empty()) continue;
+    if (work.is_product()) continue;
     REMUL_ASSIGN_OR_RETURN(const Client client,
                            Client::Connect(scenario.address, scenario.connect));
-    REMUL_RETURN_IF_ERROR(MeasureProgram(client, work, timeout));
+    REMUL_RETURN_IF_ERROR(work.program.empty()
+                              ? MeasureSearch(client, work, timeout)
+                              : MeasureProgram(client, work, timeout));
   }
   int connections = 1;
   for (const Level& level : scenario.levels) {
@@ -170,7 +174,7 @@ absl::StatusOr<Results> RunScenario(Scenario scenario) {
   std::vector<std::optional<Weights>> weights;
   for (const Work& work : scenario.work) {
     weights.emplace_back();
-    if (!work.program.empty()) continue;
+    if (!work.is_product()) continue;
     REMUL_ASSIGN_OR_RETURN(weights.back(),
                            Weights::Create(clients[0], work, seeds(), timeout));
   }

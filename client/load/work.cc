@@ -64,6 +64,12 @@ const char* SetField(const std::string& key, const std::string& value,
   } else if (key == "program") {
     work.program = value;
     if (value.empty()) return "the name of a stored program";
+  } else if (key == "index") {
+    work.index = value;
+    if (value.empty()) return "the name of an index";
+  } else if (key == "k") {
+    if (!ParseCount(text, work.top_k) || work.top_k > 65536)
+      return "a whole number from 1 to 65536";
   } else if (key == "rows" || key == "length" || key == "ids") {
     int64_t& count = key == "rows"  ? work.rows
                      : key == "ids" ? work.ids
@@ -86,9 +92,32 @@ const char* SetField(const std::string& key, const std::string& value,
     if (!work.shared && text != "plain") return "plain or shared";
   } else {
     return "left out, as the keys are name, weight, shape, batch, dtype, "
-           "out_dtype, b, memory, program, rows, length and ids";
+           "out_dtype, b, memory, program, rows, length, ids, index and k";
   }
   return nullptr;
+}
+
+// Refuses the keys that belong to another kind of work.
+absl::Status CheckKeys(const std::map<std::string, std::string>& fields,
+                       const Work& work) {
+  const auto refuse = [&](std::initializer_list<const char*> keys,
+                          const char* why) {
+    for (const char* key : keys) {
+      if (fields.contains(key))
+        return absl::InvalidArgumentError(absl::StrCat(Quoted(key), why));
+    }
+    return absl::OkStatus();
+  };
+  if (work.program.empty())
+    REMUL_RETURN_IF_ERROR(refuse({"length", "ids"}, R"( needs a "program")"));
+  if (work.index.empty())
+    REMUL_RETURN_IF_ERROR(refuse({"k"}, R"( needs an "index")"));
+  if (work.is_product())
+    return refuse({"rows"}, R"( needs a "program" or an "index")");
+  const char* why = work.program.empty() ? R"( does not go with an "index")"
+                                         : R"( does not go with a "program")";
+  if (!work.program.empty()) REMUL_RETURN_IF_ERROR(refuse({"index"}, why));
+  return refuse({"shape", "batch", "dtype", "out_dtype", "b"}, why);
 }
 
 absl::StatusOr<json> ParseJson(const std::string& text) {
@@ -149,17 +178,9 @@ absl::StatusOr<Work> ParseWork(
           "%s is %s; it must be %s", Quoted(key), Quoted(value), wanted));
     }
   }
-  const bool is_program = !work.program.empty();
-  for (const char* key :
-       is_program ? std::vector{"shape", "batch", "dtype", "out_dtype", "b"}
-                  : std::vector{"rows", "length", "ids"}) {
-    if (!fields.contains(key)) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quoted(key), is_program ? " does not go with" : " needs",
-                     " a \"program\""));
-  }
-  if (is_program) {
-    if (work.name.empty()) work.name = work.program;
+  REMUL_RETURN_IF_ERROR(CheckKeys(fields, work));
+  if (!work.is_product()) {
+    if (work.name.empty()) work.name = work.program + work.index;
     return work;
   }
   if (work.m == 0) return absl::InvalidArgumentError("\"shape\" is missing");

@@ -12,7 +12,7 @@
 namespace remul::load {
 
 // One kind of call: `batch` matrices of m x k, times one of k x n; or `rows`
-// through a stored program.
+// through a stored program; or `rows` queries of an index.
 struct Work {
   std::string name;
   double weight = 1;
@@ -27,17 +27,20 @@ struct Work {
   // The arrays come from Client::Empty.
   bool shared = false;
 
-  // Empty for a product.
+  // Both are empty for a product.
   std::string program;
+  std::string index;
+  int64_t top_k = 10;
   int64_t rows = 1;
   // The rows of each sequence; 0 makes them all one.
   int64_t length = 0;
   // Integer inputs are below this.
   int64_t ids = 2;
-  // Those of one call; see MeasureProgram.
+  // Those of one call; see MeasureProgram and MeasureSearch.
   int64_t input_bytes = 0;
   int64_t output_bytes = 0;
 
+  bool is_product() const { return program.empty() && index.empty(); }
   int64_t sequences() const {
     return length == 0 ? 1 : (rows + length - 1) / length;
   }

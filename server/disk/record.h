@@ -57,6 +57,13 @@ class RecordReader {
   // Checks the present part, reading what is left of it, and goes to the first
   // element of the next.
   absl::StatusOr<bool> NextPart();
+  // The same, but reads and checks nothing more. For a first look by a reader
+  // of its own, whose errors alone are to be trusted.
+  absl::StatusOr<bool> SkimToNextPart() {
+    in_part_ = false;
+    chained_ = parts_checksum_;
+    return NextPart();
+  }
   bool in_part() const { return in_part_; }
   // The present part's tensors.
   absl::StatusOr<std::vector<Safetensors::Entry>> Tensors() const;

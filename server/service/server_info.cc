@@ -59,7 +59,7 @@ absl::Status Service::GetServerInfo(const CallContext& context,
   }
   for (const char* feature :
        {"gemm", "copy", "gemm_backward", "top_k", "append", "streams", "local",
-        "programs", "execute_stream", "handles"})
+        "programs", "indexes", "execute_stream", "handles"})
     response.add_features(feature);
   response.add_features("usage");
   if (names_.has_folder()) response.add_features("data_dir");

@@ -29,7 +29,23 @@ def read(files):
                 pass
 
 
-def loading():
+def tensors(client, values):
+    """Stores the values TENSORS times, and returns a function that reads them back."""
+    for number in range(TENSORS):
+        client.put(values + number, str(number))
+    return lambda number: client.get(str(number)).numpy()
+
+
+def index(client, values):
+    """The same as the rows of an index, with 512 elements each."""
+    rows = values.reshape(-1, 512)
+    stored, ids = client.create_index("index", 512), np.arange(len(rows))
+    for number in range(TENSORS):
+        stored.upsert(ids + number * len(ids), rows + number)
+    return lambda number: stored.fetch(ids + number * len(ids)).reshape(SHAPE)
+
+
+def loading(store=tensors):
     """remul's time is that of its whole start. The folder is under $TMPDIR."""
     values, rates = random_array(SHAPE, "f32", 1), {"remul": [], "reading": []}
     with (
@@ -37,10 +53,9 @@ def loading():
         contextlib.closing(
             remuld.Daemon("--data-dir", folder, "--log-level", "warning", devices="cpu")
         ) as daemon,
+        daemon.connect() as client,
     ):
-        with daemon.connect() as client:
-            for number in range(TENSORS):
-                client.put(values + number, str(number))
+        read_back = store(client, values)
         files = sorted(Path(folder, "files").iterdir())
         for _ in range(3):
             daemon.stop()
@@ -50,7 +65,6 @@ def loading():
                 run()
                 seconds = time.perf_counter() - start
                 rates[name].append(Figure(TENSORS * values.nbytes / seconds / 1e9))
-        with daemon.connect() as client:
-            for number in range(TENSORS):
-                np.testing.assert_array_equal(client.get(str(number)).numpy(), values + number)
+        for number in range(TENSORS):
+            np.testing.assert_array_equal(read_back(number), values + number)
     return {name: median_figure(figures) for name, figures in rates.items()}

@@ -11,6 +11,7 @@ from remuld import DEVICES
 from . import (
     blas,
     crowd,
+    index,
     network,
     offload,
     options,
@@ -243,6 +244,37 @@ def search_rows():
                reference("One of the processes alone", rates[1], at_least(8))])
 
 
+def index_rows():
+    rates, plain = side(index.by_processes, 5), "Without them"
+    yield Row("index-crowd", "Top 10 in an index of 5,000,000 x 768 f16, 32 processes",
+              rates["dot"], "queries/s",
+              [reference("One read of the vectors for all", rates["bound"], at_least(0.75)),
+               reference("One of the processes alone", rates["alone"])])
+    yield Row("index-tags", "With other tags for each process", rates["tags"], "queries/s",
+              [reference(plain, rates["dot"], at_least(0.9))])
+    yield Row("index-upserts", "Beside upserts of 1,000 rows a second", rates["upserts"],
+              "queries/s", [reference(plain, rates["dot"], at_least(0.9))])
+    for metric in ("l2", "cosine"):
+        yield Row(f"index-{metric}", f"By `{metric}`", rates[metric], "queries/s",
+                  [reference("By `dot`", rates["dot"], at_least(0.91))])
+    yield Row("index-int8", "In int8", rates["int8"], "queries/s",
+              [reference("In f16", rates["dot"], at_least(1.6))])
+    yield Row("index-recall", "The true top 10 that int8 finds", rates["recall"], "%",
+              [reference("All", side(Figure, 100))])
+    times = side(index.beside_faiss)
+    for count, queries in ((1, "1 query"), (64, "64 queries")):
+        yield Row(f"cpu-index-{count}", f"Top 10 of 200,000 x 384 f32 on the CPU, {queries}",
+                  times["remul", count], "ms",
+                  [best("FAISS, a flat index", times["faiss", count], as_fast(1))], needs_gpu=False)
+    yield Row("cpu-index-upsert", "Replacing one of 1,000,000 rows on the CPU",
+              side(index.one_upsert, 1_000_000), "us",
+              [reference("One of 100,000", side(index.one_upsert, 100_000), at_most(1.2))],
+              needs_gpu=False)
+    both = side(restart.loading, restart.index)
+    yield Row("cpu-index-restart", "Loading an index of 2 GiB at a restart", both["remul"], "GB/s",
+              [reference("Reading the files", both["reading"], at_least(0.5))], needs_gpu=False)
+
+
 def remote_rows():
     yield Row("small-grpc", "1 x 4096 x 4096, one C++ caller", turns(small.one_cpp_caller, "grpc"),
               "us", [best("CUDA on the caller's own GPU", side(small.bare_cuda, 1)["best"]),
@@ -402,7 +434,7 @@ GROUPS = {
     "shapes": [*shape_rows()],
     "options": [*option_rows()],
     "plain": [*plain_rows()],
-    "search": [*search_rows()],
+    "search": [*search_rows(), *index_rows()],
     "remote": [*remote_rows()],
     "streams": [*stream_rows()],
     "network": [*network_rows()],

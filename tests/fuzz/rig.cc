@@ -44,14 +44,19 @@ void FuzzRig::Reset() {
   while (true) {
     v1::ListTensorsResponse listed;
     Require(service.ListTensors(context, {}, listed).ok(), "names are listed");
-    for (const v1::TensorInfo& tensor : listed.tensors()) {
+    v1::ListIndexesResponse indexes;
+    Require(service.ListIndexes(context, {}, indexes).ok(),
+            "indexes are listed");
+    const auto drop = [&](const auto& named) {
       v1::DeleteTensorRequest request;
       v1::DeleteTensorResponse response;
-      request.mutable_tensor()->set_name(tensor.name());
+      request.mutable_tensor()->set_name(named.name());
       // It may have expired meanwhile.
       service.DeleteTensor(context, request, response,
                            [](const absl::Status&) {});
-    }
+    };
+    for (const v1::TensorInfo& tensor : listed.tensors()) drop(tensor);
+    for (const v1::IndexInfo& index : indexes.indexes()) drop(index);
     context.queued = {};  // It counts the list.
     int64_t held = 0;
     for (Budget::Use& use : store->budget.Stats())

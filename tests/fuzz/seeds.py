@@ -82,6 +82,9 @@ REQUESTS = [
         for kind in KINDS
     ),
 ]
+IDS = "{ layout { data_type: DATA_TYPE_I64 shape: [2] } data: 'aaaaaaaabbbbbbbb' }"
+CREATE = "create_index { store { name: 'i' } dim: 2 metric: 3 data_type: 7 exist_ok: true }"
+UPDATE = f"update_index {{ name: 'i' remove {IDS} ids {IDS} vectors {INLINE} tags {IDS} }}"
 CALLS = [
     *(f"execute {{ {request} }}" for request in REQUESTS),
     f"execute {{ ops {{ gemm {{ a {NAMED} b {NAMED_VIEW} }} }} device: 1 }} timeout_us: 900",
@@ -91,6 +94,12 @@ CALLS = [
     "get_usage { page_token: '1' }",
     "stat_program { name: 'p' }",
     "list_programs { prefix: 'p' page_token: 'a' }",
+    CREATE,
+    UPDATE,
+    f"search_index {{ name: 'i' k: 3 queries {INLINE} tags {IDS} }}",
+    f"fetch_rows {{ name: 'i' ids {IDS} vectors {{}} tags {{}} }}",
+    "list_ids { name: 'i' first: 1 count: 2 }",
+    "list_indexes { prefix: 'i' }",
     "delete_tensor { tensor { name: 'w' if_generation: 1 } }",
     f"release_region {{ {REGION} }}",
     "hello { version: 1 token: 't' }",
@@ -132,6 +141,8 @@ def packet(flags, number, call):
 def conversation(greeted, call):
     first = PUT_PROGRAM if "_program" in call else PUT
     packets = packet(4, 1, f"execute {{ {first} }}"), packet(2, 2, call), packet(12, 3, call)
+    if "name: 'i'" in call:
+        packets = packet(4, 4, CREATE), packet(4, 5, UPDATE), *packets
     return bytes([greeted]) + b"\n--\n".join(packets)
 
 

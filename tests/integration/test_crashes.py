@@ -1,6 +1,6 @@
 """A data folder under kills, power cuts, and writes and flushes that fail.
 
-Each writer has two names. Whatever happens, they hold what was last acknowledged, or else all
+Each writer has three names. Whatever happens, they hold what was last acknowledged, or else all
 of the one change that got no answer. $REMUL_KILLS sets the number of kills.
 """
 
@@ -21,7 +21,8 @@ from wire import METHODS, Grpc
 
 import remul
 from remul.v1 import gemm_service_pb2 as messages
-from remul.v1.tensor_pb2 import DATA_TYPE_F32, Tensor
+from remul.v1 import index_pb2
+from remul.v1.tensor_pb2 import DATA_TYPE_F32, DATA_TYPE_I64, Tensor
 
 KILLS = int(os.environ.get("REMUL_KILLS", 200 if os.environ.get("REMUL_REQUIRE_EXTRAS") else 20))
 WIDTH = 64
@@ -30,9 +31,13 @@ FEW, MANY = 3, 600
 
 
 class Held(NamedTuple):
-    data: bytes
+    data: bytes | dict[int, bytes]  # An index's is by id.
     program: bool = False
     durable: bool = True
+
+
+def by_id(ids, vectors):
+    return dict(zip(ids.tolist(), map(bytes, vectors.reshape(-1, WIDTH)), strict=True))
 
 
 class Writer:
@@ -41,19 +46,20 @@ class Writer:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.first, self.second = f"{seed}/first", f"{seed}/second"
+        self.third = f"{seed}/third"
         self.acknowledged, self.unanswered, self.generations = {}, None, {}
         self.changes = 0
 
     def put(self, wire, rows, durable=True):
         """Sets both names in one request."""
-        request, after = messages.ExecuteRequest(), {}
+        request, after = messages.ExecuteRequest(), dict(self.acknowledged)
         for name, count in (self.first, rows), (self.second, FEW):
             source = self._rows(count)
             store = {"name": name, "memory_only": not durable}
             request.ops.add(copy={"source": source, "output": {"store": store}})
             after[name] = Held(source.data, durable=durable)
         results = self._change(wire, "Execute", request, after).results
-        self.generations = {
+        self.generations |= {
             r.outputs[0].stored.name: r.outputs[0].stored.generation for r in results
         }
 
@@ -86,6 +92,32 @@ class Writer:
             wire, "DeleteTensor", messages.DeleteTensorRequest(tensor={"name": self.first}), after
         )
 
+    def create_index(self, wire):
+        request = index_pb2.CreateIndexRequest(
+            store={"name": self.third}, dim=WIDTH, metric="METRIC_DOT", data_type=DATA_TYPE_F32
+        )
+        after = self.acknowledged | {self.third: Held({})}
+        response = self._change(wire, "CreateIndex", request, after)
+        self.generations[self.third] = response.index.generation
+
+    def update_index(self, wire, rows):
+        """Removes some ids, and adds or replaces as many."""
+        if (old := self.acknowledged.get(self.third)) is None:
+            return self.create_index(wire)
+        removed, ids = (self.random.choice(2 * MANY, rows, replace=False) for _ in range(2))
+        layout = {"data_type": DATA_TYPE_I64, "shape": [rows]}
+        request = index_pb2.UpdateIndexRequest(
+            name=self.third,
+            remove=Tensor(layout=layout, data=removed.tobytes()),
+            ids=Tensor(layout=layout, data=ids.tobytes()),
+            vectors=self._rows(rows),
+        )
+        held = {key: old.data[key] for key in old.data.keys() - removed.tolist()}
+        held |= by_id(ids, np.frombuffer(request.vectors.data, "f4"))
+        after = self.acknowledged | {self.third: Held(held)}
+        response = self._change(wire, "UpdateIndex", request, after)
+        self.generations[self.third] = response.index.generation
+
     def run_until_killed(self, wire):
         try:
             while True:
@@ -103,6 +135,11 @@ class Writer:
         for model in client.programs(prefix):
             found[model.name] = Held(model(x=np.eye(WIDTH, dtype="f4"))["y"].tobytes(), True)
             generations[model.name] = model.generation
+        for index in client.indexes(prefix):
+            ids = index.ids()
+            found[index.name] = Held(by_id(ids, index.fetch(ids)))
+            generations[index.name] = index.generation
+            assert set(index.search(np.ones(WIDTH), len(ids) + 1)[1]) == {*ids, -1}
 
         def matches(state):
             kept = {
@@ -139,6 +176,8 @@ CHANGES = {
     "large append": lambda writer, wire: writer.append(wire, MANY),
     "program": Writer.put_program,
     "delete": Writer.delete,
+    "small change of an index": lambda writer, wire: writer.update_index(wire, FEW),
+    "large change of an index": lambda writer, wire: writer.update_index(wire, MANY),
 }
 
 
@@ -180,7 +219,7 @@ def test_kills_at_random_moments(start_daemon, tmp_path):
     assert any(each.changes for each in writers)
     # No kill has left a file behind.
     with daemon.connect() as client:
-        for named in *client.list(), *client.programs():
+        for named in *client.list(), *client.programs(), *client.indexes():
             named.delete()
     assert list((tmp_path / "files").iterdir()) == []
     assert daemon.metric("remul_disk_bytes") == 0
@@ -199,7 +238,11 @@ def fail_each_call(daemon, disk, change, fault, count):
     writer = Writer(0)
     for after in itertools.count():
         with Grpc(daemon) as wire:
-            writer.put(wire, MANY)
+            if "index" in change:
+                writer.create_index(wire)
+                writer.update_index(wire, MANY)
+            else:
+                writer.put(wire, MANY)
             begin = disk.calls
             disk.spoil(fault, after, count)
             try:
@@ -212,7 +255,9 @@ def fail_each_call(daemon, disk, change, fault, count):
         return
 
 
-@pytest.mark.parametrize("change", ["large put", "large append", "delete"])
+@pytest.mark.parametrize(
+    "change", ["large put", "large append", "delete", "large change of an index"]
+)
 def test_a_power_cut_at_each_write_and_flush(on_disk, disk, change):
     random = np.random.default_rng(2)
     for turn, (writer, _) in enumerate(fail_each_call(on_disk, disk, change, KILL, 1)):

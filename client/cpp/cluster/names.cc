@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/request/indexes.h"
 #include "client/cpp/request/ops.h"
 #include "client/cpp/request/programs.h"
 #include "common/status_macros.h"
@@ -44,6 +45,17 @@ void DropRepeats(StoredRefs& found) {
   found.erase(std::ranges::unique(found, {}, key).begin(), found.end());
 }
 
+absl::StatusOr<std::shared_ptr<IndexRef>> FindIndex(Session& session,
+                                                    const std::string& name,
+                                                    Deadline deadline) {
+  REMUL_RETURN_IF_ERROR(CheckText("name", name));
+  MessageCall stat(deadline);
+  stat.message.mutable_stat_index()->set_name(name);
+  REMUL_RETURN_IF_ERROR(session.Run(stat));
+  return ReferTo(session.shared_from_this(),
+                 stat.response.stat_index().index());
+}
+
 // What `name` holds on each daemon that has it, or else NOT_FOUND.
 absl::StatusOr<StoredRefs> FindCopies(Cluster& cluster, NameKind kind,
                                       const std::string& name,
@@ -54,6 +66,8 @@ absl::StatusOr<StoredRefs> FindCopies(Cluster& cluster, NameKind kind,
     return found.status();
   };
   REMUL_RETURN_IF_ERROR(AskEach(cluster, deadline, [&](Session& session) {
+    if (kind == NameKind::kIndex)
+      return keep(FindIndex(session, name, deadline));
     return kind == NameKind::kTensor
                ? keep(session.Find(name, /*hold=*/false, deadline))
                : keep(session.FindProgram(name, deadline));
@@ -74,11 +88,13 @@ absl::Status ListNames(Session& session, NameKind kind,
   };
   do {
     MessageCall list(deadline);
-    kind == NameKind::kTensor ? ask(list.message.mutable_list_tensors())
-                              : ask(list.message.mutable_list_programs());
+    kind == NameKind::kTensor  ? ask(list.message.mutable_list_tensors())
+    : kind == NameKind::kIndex ? ask(list.message.mutable_list_indexes())
+                               : ask(list.message.mutable_list_programs());
     REMUL_RETURN_IF_ERROR(session.Run(list));
     const v1::ListTensorsResponse& tensors = list.response.list_tensors();
     const v1::ListProgramsResponse& programs = list.response.list_programs();
+    const v1::ListIndexesResponse& indexes = list.response.list_indexes();
     for (const v1::TensorInfo& info : tensors.tensors()) {
       REMUL_ASSIGN_OR_RETURN(found.emplace_back(), session.Refer(info));
     }
@@ -86,8 +102,11 @@ absl::Status ListNames(Session& session, NameKind kind,
       REMUL_ASSIGN_OR_RETURN(found.emplace_back(),
                              ReferTo(session.shared_from_this(), info));
     }
-    token = kind == NameKind::kTensor ? tensors.next_page_token()
-                                      : programs.next_page_token();
+    for (const v1::IndexInfo& info : indexes.indexes())
+      found.push_back(ReferTo(session.shared_from_this(), info));
+    token = kind == NameKind::kTensor  ? tensors.next_page_token()
+            : kind == NameKind::kIndex ? indexes.next_page_token()
+                                       : programs.next_page_token();
   } while (!token.empty());
   return absl::OkStatus();
 }
@@ -113,8 +132,10 @@ absl::StatusOr<std::shared_ptr<StoredRef>> FindName(Cluster& cluster,
   if (copies.size() == 1) return copies[0];
   return absl::FailedPreconditionError(absl::StrCat(
       "\"", name, "\" holds one ",
-      kind == NameKind::kTensor ? "tensor" : "program", " on ",
-      Daemon::Of(*copies[0]).endpoint().ToString(), " and another on ",
+      kind == NameKind::kTensor  ? "tensor"
+      : kind == NameKind::kIndex ? "index"
+                                 : "program",
+      " on ", Daemon::Of(*copies[0]).endpoint().ToString(), " and another on ",
       Daemon::Of(*copies[1]).endpoint().ToString(),
       "; store it again or delete it"));
 }

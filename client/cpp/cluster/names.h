@@ -1,7 +1,7 @@
 #ifndef REMUL_CLIENT_CPP_CLUSTER_NAMES_H_
 #define REMUL_CLIENT_CPP_CLUSTER_NAMES_H_
 
-// Named tensors and programs, on whichever of a client's daemons they are.
+// Names, on whichever of a client's daemons they are.
 // Daemons that cannot be reached are passed over, unless all are.
 
 #include <memory>
@@ -15,7 +15,7 @@
 namespace remul::internal {
 
 // Which a name is to hold. The references below are of that class.
-enum class NameKind : uint8_t { kTensor, kProgram };
+enum class NameKind : uint8_t { kTensor, kProgram, kIndex };
 
 using StoredRefs = std::vector<std::shared_ptr<StoredRef>>;
 

@@ -160,7 +160,10 @@ std::string WarningOf(const Request::Output& output) {
 }
 
 CallReport ReportOf(Request& request) {
-  const v1::Report& from = request.response().execute().report();
+  const v1::LocalResponse& reply = request.response();
+  const v1::Report& from = reply.has_search_index()
+                               ? reply.search_index().report()
+                               : reply.execute().report();
   CallReport report{.device = from.device(),
                     .queue_ns = from.queue_ns(),
                     .run_ns = from.run_ns(),

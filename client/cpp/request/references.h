@@ -14,6 +14,7 @@
 #include "client/cpp/base/threads.h"
 #include "client/cpp/base/view_steps.h"
 #include "remul/geometry.h"
+#include "remul/index_info.h"
 #include "remul/program_info.h"
 #include "remul/v1/tensor.pb.h"
 
@@ -142,6 +143,27 @@ class ProgramRef : public StoredRef {
  private:
   const int64_t serial_ = NextSerial();
   Info info_;
+};
+
+class IndexRef : public StoredRef {
+ public:
+  IndexRef(std::shared_ptr<Owner> owner, std::string name,
+           const IndexInfo& info)
+      : StoredRef(std::move(owner), "", std::move(name), /*preloaded=*/false,
+                  info.generation),
+        info_(info) {}
+
+  // As last seen.
+  IndexInfo info() const {
+    const auto lock = LockUnlessForked();
+    return info_;
+  }
+  void set_info(const IndexInfo& info) {
+    if (const auto lock = LockUnlessForked()) info_ = info;
+  }
+
+ private:
+  IndexInfo info_;
 };
 
 }  // namespace remul::internal

@@ -175,7 +175,8 @@ void Request::AddInput(const Source& source, v1::Tensor& message,
 
 bool Request::ChangesNames() {
   const auto& ops = message().execute().ops();
-  return message().has_append_rows() ||
+  return message().has_append_rows() || message().has_create_index() ||
+         message().has_update_index() ||
          std::any_of(ops.begin(), ops.end(),
                      std::mem_fn(&v1::Op::has_put_program)) ||
          message().delete_tensor().tensor().has_name() ||
@@ -219,11 +220,17 @@ const std::string& Request::NewTemporary() {
 }
 
 const v1::OutputResult& Request::ResultOf(const Output& output) {
-  const auto& results = response().execute().results();
-  if (output.op >= results.size() ||
-      output.number >= results[output.op].outputs_size())
-    return v1::OutputResult::default_instance();
-  return results[output.op].outputs(output.number);
+  const v1::LocalResponse& reply = response();
+  const auto& results = reply.execute().results();
+  const auto& outputs = reply.has_search_index()
+                            ? reply.search_index().outputs()
+                        : reply.has_fetch_rows() ? reply.fetch_rows().outputs()
+                        : reply.has_list_ids()   ? reply.list_ids().outputs()
+                        : output.op >= 0 && output.op < results.size()
+                            ? results[output.op].outputs()
+                            : v1::OpResult::default_instance().outputs();
+  return output.number < outputs.size() ? outputs[output.number]
+                                        : v1::OutputResult::default_instance();
 }
 
 absl::StatusOr<std::byte*> Request::Destination(Output& output) {

@@ -23,6 +23,7 @@ from remul.errors import (
     Unimplemented,
 )
 from remul.program import Program, Value
+from remul.remote_index import RemoteIndex
 from remul.remote_program import RemoteProgram
 from remul.tensor import RemoteTensor
 
@@ -38,6 +39,7 @@ __all__ = [
     "NotFound",
     "Pending",
     "Program",
+    "RemoteIndex",
     "RemoteProgram",
     "RemoteTensor",
     "ResourceExhausted",

@@ -16,7 +16,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 import numpy.typing as npt
 
 from remul import client as blocking
-from remul import remote_program
+from remul import remote_index, remote_program
 from remul._base import fork
 from remul._base.arrays import Array
 from remul._base.deadline import after
@@ -27,7 +27,7 @@ from remul.chain import Pending, Steps
 from remul.program import Program
 from remul.tensor import RemoteTensor
 
-__all__ = ["Chain", "Client", "RemoteProgram", "connect"]
+__all__ = ["Chain", "Client", "RemoteIndex", "RemoteProgram", "connect"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -97,6 +97,43 @@ class RemoteProgram:
         await _in_thread(self.blocking.delete, timeout=timeout)
 
 
+def _index_on_thread(
+    method: Callable[Concatenate[remote_index.RemoteIndex, _P], _T],
+) -> Callable[Concatenate[RemoteIndex, _P], Coroutine[Any, Any, _T]]:
+    return _on_thread(method)  # type: ignore[arg-type, return-value]
+
+
+class RemoteIndex:
+    """`remul.RemoteIndex` with calls to await."""
+
+    def __init__(self, index: remote_index.RemoteIndex) -> None:
+        # The same index, with its properties, and for code that may block.
+        self.blocking = index
+        self.name = index.name
+
+    async def search(
+        self,
+        queries: npt.ArrayLike,
+        k: int,
+        tags: remote_index.Integers | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> tuple[Array, Array]:
+        """As `remul.RemoteIndex.search`. Any number may be in flight."""
+        return await asyncio.wrap_future(self.blocking.submit(queries, k, tags, timeout=timeout))
+
+    async def count(self) -> int:
+        """As `len` of a `remul.RemoteIndex`."""
+        return await _in_thread(self.blocking.__len__)
+
+    upsert = _index_on_thread(remote_index.RemoteIndex.upsert)
+    remove = _index_on_thread(remote_index.RemoteIndex.remove)
+    fetch = _index_on_thread(remote_index.RemoteIndex.fetch)
+    tags = _index_on_thread(remote_index.RemoteIndex.tags)
+    ids = _index_on_thread(remote_index.RemoteIndex.ids)
+    delete = _index_on_thread(remote_index.RemoteIndex.delete)
+
+
 class Client:
     """`remul.Client` with methods to await. Progress callbacks run on other threads."""
 
@@ -151,11 +188,31 @@ class Client:
         found = await _in_thread(self.blocking.programs, prefix=prefix, timeout=timeout)
         return [RemoteProgram(each) for each in found]
 
+    async def create_index(self, name: str, *arguments: Any, **options: Any) -> RemoteIndex:
+        """As `remul.Client.create_index`."""
+        create = functools.partial(self.blocking.create_index, name, *arguments)
+        return RemoteIndex(await _in_thread(create, **options))
+
+    async def index(self, name: str, *, timeout: float | None = None) -> RemoteIndex:
+        """As `remul.Client.index`."""
+        return RemoteIndex(await _in_thread(self.blocking.index, name=name, timeout=timeout))
+
+    async def indexes(
+        self, prefix: str = "", *, timeout: float | None = None
+    ) -> builtins.list[RemoteIndex]:
+        """As `remul.Client.indexes`."""
+        found = await _in_thread(self.blocking.indexes, prefix=prefix, timeout=timeout)
+        return [RemoteIndex(each) for each in found]
+
     async def delete(
-        self, tensor: str | RemoteTensor | RemoteProgram, /, *, timeout: float | None = None
+        self,
+        tensor: str | RemoteTensor | RemoteProgram | RemoteIndex,
+        /,
+        *,
+        timeout: float | None = None,
     ) -> None:
         """As `remul.Client.delete`."""
-        target = tensor.blocking if isinstance(tensor, RemoteProgram) else tensor
+        target = tensor.blocking if isinstance(tensor, RemoteProgram | RemoteIndex) else tensor
         await _in_thread(functools.partial(self.blocking.delete, target), timeout=timeout)
 
     async def numpy(

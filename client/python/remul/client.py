@@ -25,7 +25,7 @@ from remul._cluster.call import PendingCall
 from remul._cluster.cluster import Cluster
 from remul._cluster.endpoints import Endpoint, Endpoints
 from remul._cluster.list_call import PendingList
-from remul._request import ops, programs
+from remul._request import indexes, ops, programs
 from remul._request import products as _products
 from remul._request.cache import Op
 from remul._request.options import (
@@ -42,9 +42,11 @@ from remul.chain import Chain
 from remul.credentials import Tls
 from remul.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, Unavailable
 from remul.program import Program
+from remul.remote_index import RemoteIndex
 from remul.remote_program import RemoteProgram
 from remul.tensor import RemoteTensor
 from remul.v1 import gemm_service_pb2 as messages
+from remul.v1.index_pb2 import IndexInfo
 from remul.v1.program_pb2 import ProgramInfo
 from remul.v1.tensor_pb2 import TensorInfo
 
@@ -416,14 +418,69 @@ class Client:
         found = names.listing(self._endpoints, prefix, after(timeout), names.PROGRAM)
         return [self._following_program(*each) for each in found]
 
+    def create_index(
+        self,
+        name: str,
+        dim: int,
+        metric: str = "dot",
+        dtype: npt.DTypeLike = np.float32,
+        *,
+        exist_ok: bool = False,
+        ttl: float | None = None,
+        durable: bool = True,
+        timeout: float | None = None,
+    ) -> RemoteIndex:
+        """Makes an index without rows, for exact searches among vectors of `dim` elements.
+
+        Args:
+            metric: "dot", "cosine", or "l2" for squared distances.
+            dtype: How vectors are kept: float32, float16, bfloat16, or int8 with a scale for each.
+            exist_ok: True returns the index that the name holds, if that is of the same kind.
+            ttl, durable: As for `put`.
+
+        Raises:
+            remul.FailedPrecondition: The name is in use.
+        """
+        arguments = {"name": name, "dim": dim, "metric": metric, "dtype": dtype}
+        op: Op = indexes.create, arguments | {"exist_ok": exist_ok, "ttl": ttl, "durable": durable}
+        call = PendingCall(self._cluster, [op], None, timeout)
+        try:
+            _, response = call.run()
+        except FailedPrecondition as error:
+            if "if_generation" not in str(error):
+                raise
+            remedy = "it holds no index" if exist_ok else "exist_ok=True opens an index"
+            raise FailedPrecondition(f"{name!r} is in use ({remedy}); delete it first") from None
+        return self._following_index(response.index, call.daemon)
+
+    def index(self, name: str, *, timeout: float | None = None) -> RemoteIndex:
+        """Returns an index that follows `name`."""
+        found = names.find(self._endpoints, checked_name(name), after(timeout), names.INDEX)
+        return self._following_index(*found)
+
+    def indexes(
+        self, prefix: str = "", *, timeout: float | None = None
+    ) -> builtins.list[RemoteIndex]:
+        """Returns the indexes whose names begin with `prefix`, in order of name."""
+        found = names.listing(self._endpoints, prefix, after(timeout), names.INDEX)
+        return [self._following_index(*each) for each in found]
+
     def delete(
-        self, tensor: str | RemoteTensor | RemoteProgram, /, *, timeout: float | None = None
+        self,
+        tensor: str | RemoteTensor | RemoteProgram | RemoteIndex,
+        /,
+        *,
+        timeout: float | None = None,
     ) -> None:
         """Deletes a name, or frees an unnamed tensor. Calls in flight are not affected."""
         if isinstance(tensor, RemoteTensor):
             self._cluster.delete(tensor._source, after(timeout))
         else:
-            name = tensor.name if isinstance(tensor, RemoteProgram) else checked_name(tensor)
+            name = (
+                tensor.name
+                if isinstance(tensor, RemoteProgram | RemoteIndex)
+                else checked_name(tensor)
+            )
             names.delete(self._endpoints, name, after(timeout))
 
     def empty(self, shape: int | Iterable[int], dtype: npt.DTypeLike = np.float64) -> Array:
@@ -469,7 +526,7 @@ class Client:
 
     @property
     def last_report(self) -> messages.Report | None:
-        """How this thread's last product, list, gradient, top-k, chain or program ran."""
+        """How this thread's last product, list, gradient, top-k, chain, program or search ran."""
         response, _ = getattr(self._cluster.last, "call", (None, ()))
         return None if response is None else response.report
 
@@ -496,6 +553,10 @@ class Client:
     def _following_program(self, info: ProgramInfo, daemon: Endpoint | None) -> RemoteProgram:
         assert daemon is not None
         return RemoteProgram(self._cluster, info, daemon)
+
+    def _following_index(self, info: IndexInfo, daemon: Endpoint | None) -> RemoteIndex:
+        assert daemon is not None
+        return RemoteIndex(self._cluster, info, daemon)
 
 
 def _product(index: int, product: Product) -> Op:

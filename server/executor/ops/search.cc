@@ -5,6 +5,7 @@
 #include "server/executor/ops/search.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -96,13 +97,17 @@ class SearchSteps final : public Steps {
     int64_t queries;
     int64_t rows;
     InputLayout inputs;
+    int64_t most_scratch;
   };
 
   SearchSteps(const Search& op, const Plan& plan) : op_(op), plan_(plan) {}
 
+  // Few sizes occur, so that the device's allocator can reuse its blocks.
   int64_t scratch_bytes() const override {
-    return plan_.inputs.end +
-           RoundUp(plan_.queries * capacity() * kCandidateBytes, 256);
+    const uint64_t needed =
+        plan_.inputs.end + plan_.queries * capacity() * kCandidateBytes;
+    return std::min(static_cast<int64_t>(std::bit_ceil(needed)),
+                    plan_.most_scratch);
   }
   bool done() const override { return queries_done_ == plan_.totals.queries; }
 
@@ -273,6 +278,8 @@ absl::StatusOr<std::unique_ptr<Steps>> CutIntoSteps(const Search& op,
   const Totals totals(op);
   const Tuning tuning = Tuning::For(traits);
   const IndexFormat& format = op.shard->format;
+  const int64_t most_scratch =
+      std::min(scratch_limit / 256 * 256, tuning.most_scratch);
   const int64_t all_rows = RoundUp(totals.rows, kRowMultiple);
   const int64_t least_rows = std::min(
       all_rows, RoundUp(std::max(tuning.first_rows, totals.k), kRowMultiple));
@@ -281,9 +288,8 @@ absl::StatusOr<std::unique_ptr<Steps>> CutIntoSteps(const Search& op,
        ; queries /= 2) {
     const InputLayout inputs(*op.shard, queries,
                              std::min(totals.tags, queries * totals.most_tags));
-    const int64_t room =
-        std::min(scratch_limit / 256 * 256 - inputs.end, tuning.most_scratch);
-    const int64_t fitting = room / kCandidateBytes / queries - totals.k;
+    const int64_t fitting =
+        (most_scratch - inputs.end) / kCandidateBytes / queries - totals.k;
     if (fitting >= least_rows) {
       const int64_t in_time =
           Whole(traits.step_seconds /
@@ -293,7 +299,8 @@ absl::StatusOr<std::unique_ptr<Steps>> CutIntoSteps(const Search& op,
           std::min({fitting, all_rows, std::max(in_time, least_rows)});
       return std::make_unique<SearchSteps>(
           op, SearchSteps::Plan{totals, tuning, queries,
-                                rows / kRowMultiple * kRowMultiple, inputs});
+                                rows / kRowMultiple * kRowMultiple, inputs,
+                                most_scratch});
     }
     if (queries == 1) {
       return TooLittleScratch(

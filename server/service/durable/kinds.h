@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/disk/record.h"
+#include "server/disk/data_folder.h"
 #include "server/service/durable/copier.h"
 #include "server/store/name_table.h"
 
@@ -54,6 +54,8 @@ struct Loading {
   Tenant tenant;
   const Record& record;
   RecordReader& reader;
+  // For a second reader.
+  DataFolder& folder;
 };
 
 // These read all of the parts. The entry has only what it holds, which is

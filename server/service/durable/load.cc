@@ -20,7 +20,8 @@ struct Kind {
 };
 // In the order of loading.
 constexpr Kind kKinds[] = {{kTensorKind, LoadTensor},
-                           {kProgramKind, LoadProgram}};
+                           {kProgramKind, LoadProgram},
+                           {kIndexKind, LoadIndex}};
 
 // Its index in kKinds, or their number.
 size_t KindOf(const Record& record) {
@@ -39,7 +40,8 @@ absl::Status Load(const Record& record, const Caller& caller,
                   DataFolder& folder, Store& store, Scheduler& scheduler) {
   REMUL_ASSIGN_OR_RETURN(RecordReader reader, folder.Read(record));
   Copier copier(store, scheduler, caller);
-  Loading loading{store, scheduler, copier, caller.tenant, record, reader};
+  Loading loading{store,  scheduler, copier, caller.tenant,
+                  record, reader,    folder};
   Swap swap;
   absl::StatusOr<NameEntry> entry = kKinds[KindOf(record)].load(loading);
   // Any error may come from bytes whose checksum has yet to be seen.

@@ -29,8 +29,13 @@ constexpr int kWindowBytes = 4 * kMiB;
 using Rpc = v1::GemmService;
 using ExecuteMethods = Rpc::WithCallbackMethod_ExecuteStream<
     Rpc::WithRawCallbackMethod_Carry<ExecuteQueue::Methods>>;
+using IndexMethods = Rpc::WithCallbackMethod_CreateIndex<
+    Rpc::WithCallbackMethod_StatIndex<Rpc::WithCallbackMethod_ListIndexes<
+        Rpc::WithCallbackMethod_UpdateIndex<Rpc::WithCallbackMethod_SearchIndex<
+            Rpc::WithCallbackMethod_FetchRows<
+                Rpc::WithCallbackMethod_ListIds<ExecuteMethods>>>>>>>;
 using ProgramMethods = Rpc::WithCallbackMethod_StatProgram<
-    Rpc::WithCallbackMethod_ListPrograms<ExecuteMethods>>;
+    Rpc::WithCallbackMethod_ListPrograms<IndexMethods>>;
 using InfoMethods = Rpc::WithCallbackMethod_GetServerInfo<
     Rpc::WithCallbackMethod_GetUsage<ProgramMethods>>;
 using Handlers =
@@ -75,6 +80,13 @@ class GemmHandlers final : public Handlers {
   REMUL_UNARY(ListPrograms)
   REMUL_UNARY(DeleteTensor)
   REMUL_UNARY(AppendRows)
+  REMUL_UNARY(CreateIndex)
+  REMUL_UNARY(StatIndex)
+  REMUL_UNARY(ListIndexes)
+  REMUL_UNARY(UpdateIndex)
+  REMUL_UNARY(SearchIndex)
+  REMUL_UNARY(FetchRows)
+  REMUL_UNARY(ListIds)
   REMUL_UNARY(BeginUpload)
   REMUL_UNARY(FinishUpload)
   REMUL_UNARY(AbortUpload)

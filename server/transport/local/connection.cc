@@ -52,6 +52,20 @@ const char* MethodOf(v1::LocalRequest::CallCase call) {
       return "DeleteTensor";
     case v1::LocalRequest::kAppendRows:
       return "AppendRows";
+    case v1::LocalRequest::kCreateIndex:
+      return "CreateIndex";
+    case v1::LocalRequest::kStatIndex:
+      return "StatIndex";
+    case v1::LocalRequest::kListIndexes:
+      return "ListIndexes";
+    case v1::LocalRequest::kUpdateIndex:
+      return "UpdateIndex";
+    case v1::LocalRequest::kSearchIndex:
+      return "SearchIndex";
+    case v1::LocalRequest::kFetchRows:
+      return "FetchRows";
+    case v1::LocalRequest::kListIds:
+      return "ListIds";
     case v1::LocalRequest::kCancel:
     case v1::LocalRequest::kNudge:
     case v1::LocalRequest::CALL_NOT_SET:
@@ -223,6 +237,27 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
     case v1::LocalRequest::kAppendRows:
       return unary(&Service::AppendRows, request.append_rows(),
                    response.mutable_append_rows());
+    case v1::LocalRequest::kCreateIndex:
+      return unary(&Service::CreateIndex, request.create_index(),
+                   response.mutable_create_index());
+    case v1::LocalRequest::kStatIndex:
+      return unary(&Service::StatIndex, request.stat_index(),
+                   response.mutable_stat_index());
+    case v1::LocalRequest::kListIndexes:
+      return unary(&Service::ListIndexes, request.list_indexes(),
+                   response.mutable_list_indexes());
+    case v1::LocalRequest::kUpdateIndex:
+      return unary(&Service::UpdateIndex, request.update_index(),
+                   response.mutable_update_index());
+    case v1::LocalRequest::kSearchIndex:
+      return unary(&Service::SearchIndex, request.search_index(),
+                   response.mutable_search_index());
+    case v1::LocalRequest::kFetchRows:
+      return unary(&Service::FetchRows, request.fetch_rows(),
+                   response.mutable_fetch_rows());
+    case v1::LocalRequest::kListIds:
+      return unary(&Service::ListIds, request.list_ids(),
+                   response.mutable_list_ids());
     case v1::LocalRequest::kReleaseRegion:
       return unary(&Service::ReleaseRegion, request.release_region(),
                    response.mutable_release_region());

@@ -1,5 +1,7 @@
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <numeric>
 #include <thread>
 
 #include "absl/strings/str_format.h"
@@ -225,6 +227,71 @@ TEST_P(RemoteTensorTest, EachOfSeveralAppendersIsToldItsRows) {
       client->AppendRows("w", row,
                          {.if_generation = client->Get("w")->generation()}));
   EXPECT_EQ(last.first_row, 101);
+}
+
+using IndexTest = LaneTest;
+REMUL_ON_BOTH_LANES(IndexTest);
+using Ids = std::vector<int64_t>;
+
+TEST_P(IndexTest, ChangesSearchesAndFetches) {
+  const IndexOptions kind{.metric = Metric::kL2, .dtype = DType::kF16};
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteIndex index,
+                             client->CreateIndex("docs", 2, kind));
+  const float vectors[] = {0, 0, 3, 4, 6, 8};
+  const View rows(vectors, {3, 2});
+  REMUL_ASSERT_OK(
+      client->Upsert(index, Ids{5, 6, 7}, rows, {.tags = Ids{1, 2, 2}}));
+  EXPECT_EQ(index.info().rows, 3);
+
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const SearchResult found,
+      client->Search(index, View(vectors, {2, 2}), 3, {.tags = Ids{2}}));
+  EXPECT_EQ(Values(found.scores), (Floats{25, 100, INFINITY, 0, 25, INFINITY}));
+  EXPECT_EQ(Elements<int64_t>(found.ids), (Ids{6, 7, -1, 6, 7, -1}));
+  EXPECT_EQ(found.report.generations.at(0).second, index.info().generation);
+
+  EXPECT_THAT(client->Remove(index, Ids{6}, {.if_generation = 1}),
+              FailsWith(Code::kFailedPrecondition, ""));
+  EXPECT_THAT(client->Upsert(index, Ids{1, 2, 1}, rows),
+              FailsWith(Code::kInvalidArgument, ""));
+  EXPECT_EQ(client->Remove(index, Ids{7, 100}).value_or(0), 1);
+  Ids nearest(3);
+  REMUL_ASSERT_OK(
+      client
+          ->Submit(index, rows, 1, {.ids = MutableView(nearest.data(), {3, 1})})
+          .get());
+  EXPECT_EQ(nearest, (Ids{5, 6, 6}));
+  EXPECT_EQ(
+      client->Search(index, rows, 1, {.tags = Ids{}})->ids.data<int64_t>()[0],
+      -1);
+
+  REMUL_ASSERT_OK_AND_ASSIGN(const FetchResult fetched,
+                             client->Fetch(index, Ids{6, 5}));
+  EXPECT_EQ(Values(fetched.vectors), (Floats{3, 4, 0, 0}));
+  EXPECT_EQ(Elements<int64_t>(fetched.tags), (Ids{2, 1}));
+  EXPECT_THAT(client->Fetch(index, Ids{7}), FailsWith(Code::kNotFound, ""));
+  EXPECT_EQ(client->ListIds(index, 0, 10).value(), (Ids{5, 6}));
+
+  EXPECT_THAT(client->CreateIndex("docs", 2, kind),
+              FailsWith(Code::kFailedPrecondition, ""));
+  EXPECT_EQ(client->GetIndex("docs")->info().metric, Metric::kL2);
+  EXPECT_EQ(client->ListIndexes("do")->size(), 1);
+  REMUL_ASSERT_OK(index.Delete());
+  EXPECT_THAT(client->Search(index, rows, 1), FailsWith(Code::kNotFound, ""));
+}
+
+TEST_P(IndexTest, TakesAndGivesLargeArrays) {
+  constexpr int64_t kRows = 300000;
+  Ids ids(kRows);
+  std::iota(ids.begin(), ids.end(), 0);
+  const Array vectors = Numbers({kRows, 4}, 1);
+  REMUL_ASSERT_OK_AND_ASSIGN(const RemoteIndex index,
+                             client->CreateIndex("docs", 4));
+  REMUL_ASSERT_OK(client->Upsert(index, ids, vectors, {.tags = ids}));
+  REMUL_ASSERT_OK_AND_ASSIGN(const FetchResult fetched,
+                             client->Fetch(index, ids));
+  EXPECT_TRUE(Values(fetched.vectors) == Values(vectors));
+  EXPECT_TRUE(Elements<int64_t>(fetched.tags) == ids);
 }
 
 }  // namespace

@@ -102,6 +102,28 @@ TEST_F(CommandTest, DrivesAStoredProgram) {
     EXPECT_EQ(RunLoad(daemon->address(), flags).status, 2) << flags;
 }
 
+TEST_F(CommandTest, SearchesAnIndex) {
+  const float vectors[] = {1, 2, 3, -4, -5, 6};
+  const int64_t ids[] = {7, 8, 9};
+  REMUL_ASSERT_OK_AND_ASSIGN(const Client client,
+                             Client::Connect(daemon->address()));
+  REMUL_ASSERT_OK_AND_ASSIGN(
+      const RemoteIndex index,
+      client.CreateIndex("Docs", 2,
+                         {.metric = Metric::kL2, .dtype = DType::kBF16}));
+  REMUL_ASSERT_OK(client.Upsert(index, ids, View(vectors, {3, 2})));
+  for (const std::string flags :
+       {"--lane local --memory shared --k 2", "--lane grpc"}) {
+    const json report =
+        Report(flags + " --index Docs --rows 3 --concurrency 8");
+    EXPECT_EQ(report["work"][0]["index"], "Docs");
+    EXPECT_GT(report["runs"][0]["checked"], 0);
+  }
+  for (const char* flags : {"--index absent", "--index Docs --dtype f32",
+                            "--index Docs --k 65537", "--k 2"})
+    EXPECT_EQ(RunLoad(daemon->address(), flags).status, 2) << flags;
+}
+
 TEST_F(CommandTest, AnOpenLoopAccountsForEveryArrival) {
   const json runs =
       Report("--shape 1x8x8 --rate 2000,1e8 --max-in-flight 4")["runs"];

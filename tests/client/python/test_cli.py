@@ -311,6 +311,28 @@ def test_export_names_what_it_leaves_out(daemon, capsys):
     )
 
 
+def test_an_index_is_listed_exported_and_removed(run, fail, daemon, monkeypatch):
+    monkeypatch.setattr(exporting, "_CHUNK_BYTES", 1000)
+    ids, vectors = 3 * np.arange(200), whole((200, 7))
+    with daemon.connect() as client:
+        index = client.create_index("docs", 7, "l2", np.float16)
+        index.upsert(ids[::-1], vectors[::-1], ids[::-1] % 5)
+        assert re.search(r"docs +index +\(200, 7\)", run("ls"))
+        run("export docs -o docs.safetensors")
+
+        def change_then_fetch(*arguments, fetch=remul.RemoteIndex.fetch, **options):
+            index.upsert(0, np.ones(7))
+            return fetch(*arguments, **options)
+
+        monkeypatch.setattr(remul.RemoteIndex, "fetch", change_then_fetch)
+        fail("export docs -o docs.safetensors", "changed during the export")
+        run("rm docs")
+        assert client.indexes() == []
+    found = load_file("docs.safetensors")
+    for key, values in ("ids", ids), ("tags", ids % 5), ("vectors", vectors):
+        assert_same(found[f"docs/{key}"], values)
+
+
 def test_export_is_of_one_generation_and_whole_or_absent(run, fail, daemon, monkeypatch):
     monkeypatch.setattr(exporting, "_CHUNK_BYTES", 1000)
     w, fetch = whole((70, 67)), remul.RemoteTensor.numpy

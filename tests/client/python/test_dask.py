@@ -1,4 +1,4 @@
-"""remul.dask.matmul, on Dask's threads and on a cluster of worker processes."""
+"""remul.dask, on Dask's threads and on a cluster of worker processes."""
 
 import collections
 import itertools
@@ -6,6 +6,7 @@ import itertools
 import extras
 import numpy as np
 import pytest
+from indexes import Model
 from reference import BF16, C64, F16, F32, F64, assert_same, whole, wide
 from remuld import PATIENCE, eventually, used_bytes
 
@@ -15,7 +16,7 @@ import dask.array as da
 import distributed
 
 import remul
-from remul.dask import matmul
+from remul.dask import ShardedIndex, matmul
 
 
 @pytest.fixture(scope="module")
@@ -187,3 +188,31 @@ def test_a_daemon_is_killed_midway(cluster, pair, lane):
     distributed.Event(f"killed-{lane}", cluster).set()
     assert_same(future.result(PATIENCE), a @ b)
     pair.assert_empty(1)
+
+
+@pytest.mark.parametrize("metric", ["dot", "l2"])
+def test_an_index_in_shards(pair, cluster, metric):
+    addresses, random = [each.address for each in pair], np.random.default_rng(0)
+    scheduler = cluster if metric == "dot" else "threads"
+    index = ShardedIndex("docs", addresses).create(12, metric, F16)
+    ids, vectors = 2 * np.arange(900), random.standard_normal((900, 12))
+    index.upsert(ids, da.from_array(vectors, (250, 5)), ids % 7).compute(scheduler=scheduler)
+    assert index.remove([0, 2, 4, 5]) == 3
+    model = Model(12, metric, F16).upsert(ids, vectors, ids % 7).remove([0, 2, 4])
+    assert len(index) == 897
+    for number, daemon in enumerate(pair):
+        with daemon.connect() as client:
+            assert 400 < len(client.index(f"docs/{number}-of-2")) < 500
+
+    queries = random.standard_normal((9, 12))
+    for k, tags in (5, None), (300, [1, 6]):
+        lazy = index.search(da.from_array(queries, 4), k, tags)
+        model.check_search(da.compute(*lazy, scheduler=scheduler), queries, k, tags)
+    vectors[1] = np.nan
+    with pytest.raises(remul.InvalidArgument, match="that of id 2 has a NaN"):
+        index.upsert(ids, vectors).compute(scheduler=scheduler)
+    for wrong in addresses[::-1], addresses[:1]:
+        with pytest.raises(remul.NotFound, match="in the number and order"):
+            len(ShardedIndex("docs", wrong))
+    index.delete()
+    pair.assert_empty()

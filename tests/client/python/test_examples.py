@@ -10,10 +10,10 @@ import pytest
 from reference import normal
 from remuld import PATIENCE, ROOT
 
-DOWNLOADING = {"embedding_service", "mlp_block", "nearest_tokens", "torch_generate"}
+DOWNLOADING = {"search_service", "mlp_block", "nearest_tokens", "torch_generate"}
 NEED_EXTRAS = {
     "dask_product": lambda: extras.need("dask"),
-    "embedding_service": lambda: extras.need_hub("tokenizers"),
+    "search_service": lambda: extras.need_hub("tokenizers"),
     "torch_generate": lambda: extras.need_hub("torch", "transformers"),
 }
 EXAMPLES = [

@@ -18,10 +18,12 @@
 #include "remul/call.h"
 #include "remul/chain.h"
 #include "remul/connect_options.h"
+#include "remul/index_call.h"
 #include "remul/matmul.h"
 #include "remul/operand.h"
 #include "remul/program.h"
 #include "remul/program_call.h"
+#include "remul/remote_index.h"
 #include "remul/remote_program.h"
 #include "remul/remote_tensor.h"
 #include "remul/server_info.h"
@@ -82,6 +84,7 @@ class Client {
  public:
   using Callback = std::function<void(absl::StatusOr<MatmulResult>)>;
   using ProgramCallback = std::function<void(absl::StatusOr<ProgramResult>)>;
+  using SearchCallback = std::function<void(absl::StatusOr<SearchResult>)>;
 
   // `address` is HOST:PORT, or several with commas between them. A name stands
   // for all its addresses, and one daemon that answers is enough.
@@ -146,7 +149,7 @@ class Client {
   absl::StatusOr<std::vector<RemoteTensor>> List(
       const std::string& prefix = "",
       absl::Duration timeout = kNoTimeout) const;
-  // Drops a name, whether it holds a tensor or a program.
+  // Drops a name, whatever it holds.
   absl::Status Delete(const std::string& name,
                       absl::Duration timeout = kNoTimeout) const;
   // Adds `rows` along the first axis of `name`, and sends only those.
@@ -180,6 +183,45 @@ class Client {
       ProgramOptions options = {}) const;
   void Submit(RemoteProgram program, ProgramInputs inputs,
               ProgramOptions options, ProgramCallback done) const;
+
+  // Makes an index without rows, for vectors of `dim` elements.
+  absl::StatusOr<RemoteIndex> CreateIndex(
+      const std::string& name, int dim, const IndexOptions& options = {}) const;
+  // As Get and List, for indexes.
+  absl::StatusOr<RemoteIndex> GetIndex(
+      const std::string& name, absl::Duration timeout = kNoTimeout) const;
+  absl::StatusOr<std::vector<RemoteIndex>> ListIndexes(
+      const std::string& prefix = "",
+      absl::Duration timeout = kNoTimeout) const;
+
+  // Adds rows, each in place of any with its id, as one atomic change.
+  // `vectors` has a row for each id, of any float type.
+  absl::Status Upsert(const RemoteIndex& index, std::span<const int64_t> ids,
+                      const Operand& vectors,
+                      const UpsertOptions& options = {}) const;
+  // Removes rows in the same way, and gives how many of the ids were there.
+  absl::StatusOr<int64_t> Remove(const RemoteIndex& index,
+                                 std::span<const int64_t> ids,
+                                 const ChangeOptions& options = {}) const;
+
+  // The `k` best rows for each row of `queries`. Over gRPC, the arrays of this
+  // and the next calls must fit the server's messages.
+  absl::StatusOr<SearchResult> Search(const RemoteIndex& index,
+                                      const View& queries, int k,
+                                      const SearchOptions& options = {}) const;
+  // Starts such a call, by the rules of the other Submit.
+  std::future<absl::StatusOr<SearchResult>> Submit(
+      RemoteIndex index, View queries, int k, SearchOptions options = {}) const;
+  void Submit(RemoteIndex index, View queries, int k, SearchOptions options,
+              SearchCallback done) const;
+  // An unknown id is NOT_FOUND.
+  absl::StatusOr<FetchResult> Fetch(const RemoteIndex& index,
+                                    std::span<const int64_t> ids,
+                                    absl::Duration timeout = kNoTimeout) const;
+  // Up to `count` of the lowest ids from `first` on, ascending.
+  absl::StatusOr<std::vector<int64_t>> ListIds(
+      const RemoteIndex& index, int64_t first, int64_t count,
+      absl::Duration timeout = kNoTimeout) const;
 
   // An array of unspecified values that this client's local lane reads and
   // writes in place, through any view. Making one is slow, so reuse it. Over

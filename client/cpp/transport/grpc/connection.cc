@@ -20,6 +20,19 @@ absl::StatusOr<StagingPool::Memory> Allocate(int64_t bytes, Deadline) {
   return StagingPool::Memory{{owner, owner->data()}};
 }
 
+const google::protobuf::Message& RequestOf(Exchange& exchange) {
+  const v1::LocalRequest& in = exchange.message();
+  return v1::LocalRequest::GetReflection()->GetMessage(
+      in, v1::LocalRequest::descriptor()->FindFieldByNumber(in.call_case()));
+}
+
+// A call and its answer have the same number in their envelopes.
+google::protobuf::Message& ResponseOf(Exchange& exchange) {
+  return *v1::LocalResponse::GetReflection()->MutableMessage(
+      &exchange.response(), v1::LocalResponse::descriptor()->FindFieldByNumber(
+                                exchange.message().call_case()));
+}
+
 struct StartedCall : GrpcCall {
   Exchange* exchange = nullptr;
   Done done;
@@ -101,16 +114,8 @@ absl::Status GrpcConnection::Call(const google::protobuf::Message& request,
 
 absl::Status GrpcConnection::Call(Exchange& exchange) {
   if (HasPassed(exchange.deadline())) return TimedOut();
-  // A call and its answer have the same number in their envelopes.
-  const v1::LocalRequest& in = exchange.message();
-  const int number = in.call_case();
   absl::Status status =
-      Call(v1::LocalRequest::GetReflection()->GetMessage(
-               in, v1::LocalRequest::descriptor()->FindFieldByNumber(number)),
-           v1::LocalResponse::GetReflection()->MutableMessage(
-               &exchange.response(),
-               v1::LocalResponse::descriptor()->FindFieldByNumber(number)),
-           exchange.deadline());
+      Call(RequestOf(exchange), &ResponseOf(exchange), exchange.deadline());
   exchange.set_outcome(OutcomeOf(status));
   return status;
 }
@@ -123,9 +128,8 @@ void GrpcConnection::Start(Exchange& exchange, Done done) {
   auto* const call = new StartedCall;
   call->exchange = &exchange;
   call->done = std::move(done);
-  Channel()->Start(*call, exchange.message().execute(),
-                   *exchange.response().mutable_execute(), exchange.deadline(),
-                   *queue_);
+  Channel()->Start(*call, RequestOf(exchange), ResponseOf(exchange),
+                   exchange.deadline(), *queue_);
 }
 
 void GrpcConnection::Read() {

@@ -269,29 +269,32 @@ absl::Status Execute(Transfer& transfer, const Arrays& arrays,
   return status;
 }
 
-// The rows pass through an unnamed tensor.
-absl::Status Append(Transfer& transfer) {
-  const Request::Input& rows = *transfer.inputs[0];
+// For a method other than Execute, whose inputs pass through unnamed tensors.
+absl::Status CallOnStored(Transfer& transfer) {
   v1::ExecuteStreamRequest request;
   request.mutable_execute()->set_lease(transfer.lease);
-  v1::Copy& copy = *request.mutable_execute()->add_ops()->mutable_copy();
-  copy.mutable_source()->set_array(
-      AddArray(request, rows.geometry.dtype(), rows.packing));
-  const std::string handle = transfer.request.NewTemporary();
-  copy.mutable_output()->mutable_store()->set_handle(handle);
+  Arrays arrays;
+  for (const Request::Input* input : transfer.inputs) {
+    v1::Copy& copy = *request.mutable_execute()->add_ops()->mutable_copy();
+    copy.mutable_source()->set_array(
+        AddArray(request, input->geometry.dtype(), input->packing));
+    const std::string handle = transfer.request.NewTemporary();
+    copy.mutable_output()->mutable_store()->set_handle(handle);
+    input->message->mutable_stored()->set_handle(handle);
+    arrays.inputs.push_back(input);
+    arrays.input_bytes += input->packing.bytes();
+  }
   v1::ExecuteResponse stored;
-  const absl::Status status =
-      Execute(transfer, {{&rows}, {}, rows.packing.bytes()}, request, stored);
+  const absl::Status status = Execute(transfer, arrays, request, stored);
   transfer.request.set_outcome(CallOutcome::kNotStarted);
   REMUL_RETURN_IF_ERROR(status);
-  rows.message->mutable_stored()->set_handle(handle);
   return transfer.grpc.Call(transfer.request);
 }
 
 }  // namespace
 
 absl::Status RunByCarriers(Transfer& transfer) {
-  if (transfer.request.message().has_append_rows()) return Append(transfer);
+  if (!transfer.request.message().has_execute()) return CallOnStored(transfer);
   v1::ExecuteStreamRequest request;
   Arrays arrays{.targets = transfer.targets};
   absl::flat_hash_map<int, int> by_original;

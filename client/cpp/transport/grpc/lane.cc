@@ -66,7 +66,11 @@ Streamed BindInline(Request& request, int64_t max_message_bytes,
           ? kMaxSmallBytes
           : free_bytes;
   int64_t room = std::min(most, free_bytes - id_bytes);
-  const auto fits = [&room](int64_t bytes) {
+  // Only Execute can stream its outputs, and only a change reads stored inputs.
+  const bool all_inline =
+      !request.message().has_execute() && !request.ChangesNames();
+  const auto fits = [&room, all_inline](int64_t bytes) {
+    if (all_inline) return true;
     if (bytes > 0 && bytes > std::min(room, kMaxInlineBytes)) return false;
     room -= bytes;
     return true;

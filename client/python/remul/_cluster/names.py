@@ -9,30 +9,37 @@ from remul._base.deadline import Deadline
 from remul._cluster.endpoints import Endpoint, Endpoints
 from remul.errors import FailedPrecondition, NotFound, Unimplemented
 from remul.v1 import gemm_service_pb2 as messages
+from remul.v1.index_pb2 import ListIndexesRequest, StatIndexRequest
 from remul.v1.tensor_pb2 import StoredTensor, TensorInfo
 
 
 class Kind(NamedTuple):
-    """What a name may hold. The protocol's calls and fields are named after `noun`."""
+    """What a name may hold. The protocol's calls and fields are named after it."""
 
     noun: str
+    plural: str
     stat_request: Callable[[str], Message]
     list_request: Callable[..., Any]
 
 
 TENSOR = Kind(
     "tensor",
+    "tensors",
     lambda name: messages.StatTensorRequest(tensor=StoredTensor(name=name)),
     messages.ListTensorsRequest,
 )
 PROGRAM = Kind(
-    "program", lambda name: messages.StatProgramRequest(name=name), messages.ListProgramsRequest
+    "program",
+    "programs",
+    lambda name: messages.StatProgramRequest(name=name),
+    messages.ListProgramsRequest,
 )
-_KINDS = TENSOR, PROGRAM
+INDEX = Kind("index", "indexes", lambda name: StatIndexRequest(name=name), ListIndexesRequest)
+_KINDS = TENSOR, PROGRAM, INDEX
 
 
 class Found(NamedTuple):
-    info: Any  # A TensorInfo or a ProgramInfo.
+    info: Any  # A TensorInfo, a ProgramInfo or an IndexInfo.
     daemon: Endpoint | None  # None if every daemon has preloaded it.
 
 
@@ -41,9 +48,9 @@ def find(endpoints: Endpoints, name: str, deadline: Deadline, kind: Kind | None 
     holders, asked = _holders(endpoints, name, deadline, kind)
     if len(holders) > 1 and not _alike(holders):
         where = " and ".join(daemon.address for daemon in holders)
-        noun = (kind or TENSOR).noun
+        plural = (kind or TENSOR).plural
         raise FailedPrecondition(
-            f"{name!r} names different {noun}s on {where}; delete it and store it again"
+            f"{name!r} names different {plural} on {where}; delete it and store it again"
         )
     return _merged(holders, asked)[0]
 
@@ -97,13 +104,13 @@ def _holders(
 
     def stat(daemon: Endpoint) -> Any:
         reasons = []
-        for noun, request, _ in _KINDS if kind is None else [kind]:
+        for noun, plural, request, _ in _KINDS if kind is None else [kind]:
             try:
                 return getattr(daemon.call(f"stat_{noun}", request(name), deadline), noun)
             except NotFound as error:
                 reasons.append(str(error))
             except Unimplemented:
-                reasons.append(f"remuld at {daemon.address} is too old to hold {noun}s")
+                reasons.append(f"remuld at {daemon.address} is too old to hold {plural}")
         return reasons[0]
 
     for last in False, True:
@@ -123,10 +130,10 @@ def _pages(daemon: Endpoint, kind: Kind, prefix: str, deadline: Deadline) -> Ite
     request = kind.list_request(prefix=prefix)
     while True:
         try:
-            page = daemon.call(f"list_{kind.noun}s", request, deadline)
+            page = daemon.call(f"list_{kind.plural}", request, deadline)
         except Unimplemented:  # An older daemon holds none of this kind.
             return
-        yield from getattr(page, f"{kind.noun}s")
+        yield from getattr(page, kind.plural)
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token

@@ -18,7 +18,8 @@ from remul.v1.tensor_pb2 import Store
 TENSOR_PREFIXES = "inputs.", "constants."
 OUT_ARGUMENTS = frozenset({"out", "da.out", "db.out"})
 TENSOR_ARGUMENTS = OUT_ARGUMENTS.union(
-    ("a", "b", "c", "bias", "scale_a", "scale_b", "grad", "da.c", "db.c", "tensor", "rows")
+    ("a", "b", "c", "bias", "scale_a", "scale_b", "grad", "da.c", "db.c", "tensor", "rows"),
+    ("ids", "vectors", "tags", "remove", "queries"),
 )
 
 

@@ -216,6 +216,8 @@ class PreparedCall:
     sequences: int = 0
     # The inputs that the server reads on the host, so that they cannot be uploaded ahead.
     ids: set[Packing] = dataclasses.field(default_factory=set)
+    # Over gRPC, all of its arrays have to travel in its messages.
+    in_messages: bool = False
     # What the lanes have worked out from it, and how that is counted in the cache's bytes.
     derived: dict[object, Any] = dataclasses.field(default_factory=dict)
     charge: Callable[[int], None] | None = None

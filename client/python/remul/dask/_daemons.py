@@ -16,7 +16,14 @@ from dask.base import tokenize
 from remul._request.operands import as_array
 from remul._request.options import Precision
 from remul.client import Client, connect
-from remul.errors import DeadlineExceeded, Error, FailedPrecondition, NotFound, Unavailable
+from remul.errors import (
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    Unavailable,
+)
 from remul.tensor import RemoteTensor
 
 Array = npt.NDArray[Any]
@@ -33,12 +40,34 @@ _clients: dict[tuple[str, str], Client] = {}
 _lost_in: dict[str, str] = {}
 
 
+def checked_addresses(addresses: Sequence[str]) -> list[str]:
+    if isinstance(addresses, str):
+        raise TypeError(f"addresses is a str; give a list, such as {addresses.split(',')}")
+    if not addresses:
+        raise InvalidArgument("addresses is empty; give the HOST:PORT of each daemon")
+    return list(dict.fromkeys(addresses))
+
+
+class Connections:
+    """The options of `connect`, and the clients that each process keeps for them."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._key: str = tokenize(options)
+
+    def client(self, address: str) -> Client:
+        key = address, self._key
+        if key not in _clients:
+            _clients.setdefault(key, connect(address, **self._options))
+        return _clients[key]
+
+
 class Daemons:
     """The daemons of one product. It travels in the graph, so it holds no connection."""
 
     def __init__(
         self,
-        addresses: Sequence[str],
+        addresses: list[str],
         connection: dict[str, Any],
         dtype: np.dtype[Any],
         device: int,
@@ -46,10 +75,9 @@ class Daemons:
         ttl: float,
         precision: Precision | None,
     ) -> None:
-        self.addresses = list(dict.fromkeys(addresses))
+        self.addresses = addresses
         self.dtype = dtype
-        self._connection = connection
-        self._connection_key: str = tokenize(connection)
+        self._connections = Connections(connection)
         self._device = device
         self._timeout = timeout
         self._ttl = ttl
@@ -64,7 +92,9 @@ class Daemons:
         try:
             for address in sorted(ring, key=lambda each: _lost_in.get(each) == run):
                 try:
-                    return self._sum(self._client(address), f"{run}/{a}", row, f"{run}/{b}", column)
+                    return self._sum(
+                        self._connections.client(address), f"{run}/{a}", row, f"{run}/{b}", column
+                    )
                 except _LOST as error:
                     _lost_in[address] = run
                     reasons.append(f"{address}: {error}")
@@ -127,15 +157,9 @@ class Daemons:
             if _lost_in.get(address) == run:
                 continue
             try:
-                client = self._client(address)
+                client = self._connections.client(address)
                 for tensor in client.list(prefix, timeout=self._timeout):
                     with contextlib.suppress(NotFound):
                         tensor.delete(timeout=self._timeout)
             except _LOST:
                 _lost_in[address] = run
-
-    def _client(self, address: str) -> Client:
-        key = address, self._connection_key
-        if key not in _clients:
-            _clients.setdefault(key, connect(address, **self._connection))
-        return _clients[key]

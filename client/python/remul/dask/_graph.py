@@ -14,7 +14,7 @@ from dask.task_spec import List, Task, TaskRef
 from remul._base.deadline import after
 from remul._request.operands import check_labels, check_plain
 from remul._request.options import is_emulated
-from remul.dask._daemons import Daemons
+from remul.dask._daemons import Daemons, checked_addresses
 from remul.errors import InvalidArgument
 
 _OFFERED = [
@@ -53,10 +53,7 @@ def matmul(
         remul.InvalidArgument: The shapes do not fit together, or there is no address.
         TypeError: The result would not be of a float or complex type.
     """
-    if isinstance(addresses, str):
-        raise TypeError(f"addresses is a str; give a list, such as {addresses.split(',')}")
-    if not addresses:
-        raise InvalidArgument("addresses is empty; give the HOST:PORT of each daemon")
+    addresses = checked_addresses(addresses)
     if not ttl >= 1:
         raise InvalidArgument(f"ttl is {ttl}; give 1 second or more")
     check_labels({"a": a, "b": b})

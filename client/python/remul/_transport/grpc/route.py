@@ -45,8 +45,13 @@ class Route:
         if carriers and max(sum(inputs.values()), sum(outputs.values())) > _MESSAGE_BYTES:
             most = _SMALL_BYTES
         # The inputs, and the indices of the outputs, that travel outside the messages.
-        self.sent: list[Packing] = _overflow(inputs, min(most, room - ids))
-        self.received: list[int] = _overflow(outputs, min(most, room))
+        self.sent: list[Packing] = []
+        self.received: list[int] = []
+        if not call.in_messages:
+            self.sent = _overflow(inputs, min(most, room - ids))
+            self.received = _overflow(outputs, min(most, room))
+        elif max(sum(inputs.values()), sum(outputs.values())) > room:
+            raise TooLarge(f"the call does not fit a message of {max_message_bytes} bytes")
         self.streamed = bool(self.sent or self.received)
         numbers = {packing: number for number, packing in enumerate(self.sent)}
         self.inline = [each for each in call.inputs if each.packing not in numbers]

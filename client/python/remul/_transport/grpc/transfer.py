@@ -76,26 +76,34 @@ class Transfer:
             mover = ExecuteStream(self.link, inputs, outputs, self.deadline)
             if call.method == "execute":
                 return mover.run(message, meter)
-            return self._append(mover, message, inputs[0], meter)
+            return self._call_on_stored(mover, message, inputs, meter)
         except Error as error:
             if direct and mover.touched:
                 raise type(error)(f"{error}; out may be partly written") from None
             raise
 
-    def _append(self, stream: ExecuteStream, message: Any, rows: HostArray, meter: Meter) -> Any:
-        """The rows pass through an unnamed tensor."""
-        store = ExecuteStreamRequest()
-        store.execute.lease, op = self.lease, store.execute.ops.add().copy
-        op.source.array = add_array(store, rows.dtype, rows.array.shape)
-        write_layout(op.source.layout, rows.dtype, rows.array.shape)
+    def _call_on_stored(
+        self, stream: ExecuteStream, message: Any, inputs: list[HostArray], meter: Meter
+    ) -> Any:
+        """For a method other than Execute, whose large inputs pass through unnamed tensors."""
+        upload, stores = ExecuteStreamRequest(), {}
+        upload.execute.lease = self.lease
+        for packing, values in zip(self.route.sent, inputs, strict=True):
+            op = upload.execute.ops.add().copy
+            op.source.array = add_array(upload, values.dtype, values.array.shape)
+            write_layout(op.source.layout, values.dtype, values.array.shape)
+            stores[packing] = op.output.store
 
-        def append() -> Any:
-            stream.run(store, meter)
-            message.rows.stored.handle = op.output.store.handle
+        def call() -> Any:
+            stream.run(upload, meter)
+            for path, packing, _ in self.call.inputs:
+                if packing in stores:
+                    follow(message, path).stored.handle = stores[packing].handle
             return self.link.channels.call(self.call.method, message, self.deadline)
 
-        response = self.releases.guard(self.link.channels, [op.output.store], append)
-        self.releases.post(self.link.channels, *deletion(op.output.store.handle))
+        response = self.releases.guard(self.link.channels, list(stores.values()), call)
+        for store in stores.values():
+            self.releases.post(self.link.channels, *deletion(store.handle))
         return response
 
     def _targets(self) -> tuple[dict[int, Array], bool]:
@@ -124,7 +132,8 @@ class Transfer:
         for index, output in enumerate(self.call.outputs):
             out = None if output.out is None else self.arrays[output.out.number]
             if (result := targets.get(index)) is None:
-                data = response.results[output.op].outputs[output.number].data
+                of_op = response.results[output.op] if self.call.method == "execute" else response
+                data = of_op.outputs[output.number].data
                 values = np.frombuffer(data, output.wire_dtype).reshape(output.shape)
                 result = self.results.empty(output.shape, output.dtype) if out is None else out
                 copy(result, values)
