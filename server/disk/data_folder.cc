@@ -267,6 +267,34 @@ absl::Status DataFolder::Remove(Edit& edit) {
   return manifest_.Run("DELETE FROM names WHERE id = ?", {id});
 }
 
+absl::Status DataFolder::RemoveLastParts(Edit& edit, Record& record) {
+  REMUL_ASSIGN_OR_RETURN(
+      const int64_t first,
+      manifest_.Integer("SELECT id FROM parts WHERE name_id = ? "
+                        "ORDER BY id DESC LIMIT 1 OFFSET ?",
+                        {record.id, edit.replaced_parts - 1}));
+  if (first == 0) return absl::InternalError("the manifest lacks some parts");
+  REMUL_ASSIGN_OR_RETURN(
+      Database::Rows rows,
+      manifest_.Query("SELECT id, checksum, bytes, file FROM parts "
+                      "WHERE name_id = ? ORDER BY id",
+                      {record.id}));
+  record.parts_checksum = 0;
+  while (true) {
+    REMUL_ASSIGN_OR_RETURN(const bool found, rows.Next());
+    if (!found) break;
+    if (rows.Integer(0) < first) {
+      record.parts_checksum =
+          ChainChecksum(record.parts_checksum, rows.Integer(1));
+    } else {
+      edit.obsolete.push_back(
+          std::make_unique<Part>(parts_, rows.Integer(2), rows.Integer(3)));
+    }
+  }
+  return manifest_.Run("DELETE FROM parts WHERE name_id = ? AND id >= ?",
+                       {record.id, first});
+}
+
 absl::Status DataFolder::AddPart(Edit& edit) {
   Record record = edit.record;
   if (edit.action == Edit::Action::kAppend) {
@@ -280,6 +308,8 @@ absl::Status DataFolder::AddPart(Edit& edit) {
     record.generation = edit.record.generation;
     record.description = edit.record.description;
   }
+  if (edit.replaced_parts > 0)
+    REMUL_RETURN_IF_ERROR(RemoveLastParts(edit, record));
   const Part& part = *edit.part;
   const Database::Parameter null;
   record.parts_checksum = ChainChecksum(record.parts_checksum, part.checksum);

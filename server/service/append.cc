@@ -50,9 +50,11 @@ absl::StatusOr<std::unique_ptr<Job>> Prepare(
   REMUL_ASSIGN_OR_RETURN(const View rows,
                          In("rows", decoder.Decode(request.rows())));
   Swap& swap = appended.swap;
-  swap = {
-      {.name = found.name, .expiry = found.expiry, .on_disk = found.on_disk},
-      found.generation};
+  swap = {{.name = found.name,
+           .expiry = found.expiry,
+           .on_disk = found.on_disk,
+           .small_parts = found.small_parts},
+          found.generation};
   if (found.preloaded)
     return In("tensor", store.names.Check(caller.tenant, swap));
   const StoredTensor& old = *found.tensor;

@@ -4,6 +4,7 @@ Each writer has three names. Whatever happens, they hold what was last acknowled
 of the one change that got no answer. $REMUL_KILLS sets the number of kills.
 """
 
+import contextlib
 import errno
 import itertools
 import os
@@ -281,6 +282,25 @@ def test_a_failed_write_or_flush_keeps_the_old_values(on_disk, disk, change, fau
             writer.check(client, restarted=False)
         disk.mend()
     assert len(list((disk.folder / "files").iterdir())) <= 2
+    on_disk.kill()
+    disk.mend()
+    disk.cut_power()
+    restart_and_check(on_disk, writer)
+
+
+def test_a_merge_of_small_parts_that_fails_at_each_write_loses_none(on_disk, disk):
+    writer = Writer(0)
+    with Grpc(on_disk) as wire:
+        writer.put(wire, FEW)
+        for _ in range(64):
+            writer.append(wire, 10)
+        for after in itertools.count():
+            disk.spoil(errno.EIO, after, 1)
+            with contextlib.suppress(grpc.RpcError):
+                writer.append(wire, FEW)
+                break
+    # The parts were in the manifest, and are now one file.
+    assert (after >= 3, len(list((disk.folder / "files").iterdir()))) == (True, 1)
     on_disk.kill()
     disk.mend()
     disk.cut_power()

@@ -17,6 +17,7 @@ from safetensors.numpy import load, load_file, save_file
 from wire import Grpc
 
 import remul
+import remul.cli
 
 ANN, BOB = "ann-0123456789abcdef", "bob-0123456789abcdef"
 
@@ -223,6 +224,56 @@ def test_an_append_writes_only_its_rows_and_parts_are_safetensors(start_daemon, 
     parts = [*map(load_file, files(folder)), load(sql(folder, "SELECT max(data) FROM parts")[0][0])]
     assert_same(np.concatenate([part["values"] for part in parts]), w)
     assert all(path.stat().st_mode & 0o077 == 0 for path in [folder, *folder.rglob("*")])
+
+
+@pytest.mark.parametrize(
+    ("first", "width", "parts"),
+    [
+        pytest.param(3, 4, 1 + 1 + 11, id="merged again"),
+        pytest.param(0, 4, 1 + 1 + 11, id="from empty"),
+        pytest.param(3, 1000, 1 + 1 + 11, id="a file is merged again"),
+        pytest.param(3, 5000, 1 + 2 + 10, id="large enough"),
+    ],
+)
+def test_small_appends_are_merged(start_daemon, folder, first, width, parts):
+    daemon, w = start_daemon("--data-dir", folder), whole((first + 140, width))
+    with daemon.connect() as client:
+        client.put(w[:first], "w")
+        for row in w[first:]:
+            client.append("w", row[None])
+        counted = daemon.metric("remul_disk_bytes")
+        daemon.kill()
+        [(count, size, filed)] = sql(folder, "SELECT count(*), sum(bytes), count(file) FROM parts")
+        assert (count, size, filed) == (parts, counted, len(files(folder)))
+        daemon.start()
+        assert_same(client.get("w").numpy(), w)
+
+
+def test_an_append_goes_on_without_room_to_merge(start_daemon, folder):
+    daemon, w = start_daemon("--data-dir", folder, "--disk-limit", "1MiB"), whole((80, 2500))
+    with daemon.connect() as client:
+        client.put(w[:1], "w")
+        for row in w[1:]:
+            client.append("w", row[None])
+        daemon.kill()
+        assert sql(folder, "SELECT count(*) FROM parts") == [(80,)]
+        daemon.start()
+        assert_same(client.get("w").numpy(), w)
+
+
+@pytest.mark.parametrize("daemons", [1, 2])
+def test_rm_drops_a_damaged_name(start_daemon, folder, daemons):
+    daemon = start_daemon("--data-dir", folder)
+    with daemon.connect() as client:
+        client.put(whole((300, 300)), "bad")
+    daemon.kill()
+    files(folder)[0].write_text("damaged")
+    daemon.start()
+    addresses = [daemon.address, *(start_daemon().address for _ in range(daemons - 1))]
+    command = ["rm", "bad", "--address", ",".join(addresses)]
+    assert remul.cli.main(command) == 0
+    assert (files(folder), daemon.metric("remul_disk_bytes")) == ([], 0)
+    assert remul.cli.main(command) == 1
 
 
 def test_saving_and_loading_take_little_memory(start_daemon, folder):

@@ -18,6 +18,10 @@ namespace {
 // They are in memory until they have been committed.
 constexpr int64_t kSmallPartBytes = 128 * kKiB;
 constexpr int64_t kSmallPartsBytes = 4 * kMiB;
+// After this many small parts, an append writes their rows again with its own.
+// The result is merged once more while it has less than kMergedPartBytes.
+constexpr int64_t kMostSmallParts = 64;
+constexpr int64_t kMergedPartBytes = kMiB;
 
 int64_t WallMicroseconds(Time expiry) {
   if (expiry == Time::max()) return 0;
@@ -103,10 +107,32 @@ absl::Status NameWriter::Commit(const Caller& caller, std::span<Swap> swaps) {
 
 absl::Status NameWriter::Append(const Caller& caller, Swap& swap,
                                 int64_t old_rows) {
-  return Write(caller, {&swap, 1}, /*append=*/true,
-               [&](const Swap& longer, Record& record) {
-                 return SaveTensor(longer.entry.tensor, old_rows, record);
-               });
+  const auto write_from = [&](int64_t row) {
+    return Write(caller, {&swap, 1}, /*append=*/true,
+                 [&](const Swap& longer, Record& record) {
+                   return SaveTensor(longer.entry.tensor, row, record);
+                 });
+  };
+  const Layout& layout = swap.entry.tensor->layout();
+  const int64_t rows = layout.shape()[0];
+  const auto bytes_from = [&](int64_t row) {
+    return layout.bytes() / std::max<int64_t>(rows, 1) * (rows - row);
+  };
+  SmallParts& small = swap.entry.small_parts;
+  if (!swap.entry.on_disk || bytes_from(old_rows) > kSmallPartBytes) {
+    small = {};
+  } else if (small.count < kMostSmallParts) {
+    if (small.count++ == 0) small.first_row = old_rows;
+  } else {
+    swap.replaced_parts = small.count;
+    small.count = bytes_from(small.first_row) < kMergedPartBytes ? 1 : 0;
+    absl::Status merged = write_from(small.first_row);
+    if (!absl::IsResourceExhausted(merged)) return merged;
+    // The new rows alone may still fit.
+    swap.replaced_parts = 0;
+    small = {};
+  }
+  return write_from(old_rows);
 }
 
 absl::Status NameWriter::Write(const Caller& caller, std::span<Swap> swaps,
@@ -126,6 +152,7 @@ absl::Status NameWriter::Write(const Caller& caller, std::span<Swap> swaps,
     edit.record = {tenant, swap.entry.name};
     if (!swap.entry.on_disk) continue;
     edit.action = append ? Edit::Action::kAppend : Edit::Action::kReplace;
+    edit.replaced_parts = swap.replaced_parts;
     const absl::Status saved = Save(swap, save, std::min(room, kSmallPartBytes),
                                     disk_->folder->parts(), copier, edit);
     if (!saved.ok()) return NotWritten(swap.entry.name, saved);
