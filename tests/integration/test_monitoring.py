@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import socket
+import string
 import subprocess
 import urllib.parse
 
@@ -17,13 +18,14 @@ from wire import Grpc
 
 import remul
 
+ANN = "ann-0123456789abcdef"
 NASTY = 'w"} 1 {x="\\ %s%n {} \u202e \u2028'
 
 
-def test_metrics_count_what_was_done(start_daemon, lane, tmp_path):
-    daemon, a, b = start_daemon("--data-dir", tmp_path / "data"), whole((16, 64)), whole((64, 32))
+def test_metrics_count_what_was_done(start_daemon, lane):
+    daemon, a, b = start_daemon(), whole((16, 64)), whole((64, 32))
     with daemon.connect(lane) as client:
-        w = client.put(b, "w", durable=False)
+        w = client.put(b, "w")
         for _ in range(5):
             client.matmul(a, w)
         with pytest.raises(remul.NotFound):
@@ -41,18 +43,47 @@ def test_metrics_count_what_was_done(start_daemon, lane, tmp_path):
     assert daemon.metric("remul_plan_lookups_total", result="hit") >= 4
     assert daemon.page("/")[0] == 404
 
+
+def test_the_bytes_of_a_bias_count(start_daemon, lane):
+    daemon, a, bias = start_daemon(), whole((1, 8)), whole(200_000)
+    with daemon.connect(lane) as client:
+        w = client.put(whole((8, len(bias))))
+        before = daemon.metric("remul_bytes_total", direction="in")
+        client.matmul(a, w, bias=bias)
+    assert daemon.metric("remul_bytes_total", direction="in") - before == a.nbytes + bias.nbytes
+
+
+@pytest.fixture
+def full_daemon(start_daemon, tmp_path):
+    """One that has every metric."""
+    tokens = tmp_path / "tokens.toml"
+    tokens.write_text(f'[ann]\ntoken = "{ANN}"\ndevice_memory = "1MiB"\ndescriptors = 64\n')
+    daemon = start_daemon("--tokens", tokens, "--data-dir", tmp_path / "data")
+    with daemon.connect(token=ANN) as client:
+        client.matmul(whole((2, 3)), whole((3, 4)))
+        with pytest.raises(remul.NotFound):
+            client.get("absent")
+    return daemon
+
+
+def test_the_manual_lists_every_metric(full_daemon):
     manual = (ROOT / "docs/monitoring.md").read_text()
-    names = {re.sub("_(bucket|sum|count)$", "", name) for name, _, _ in daemon.series()}
+    names = {re.sub("_(bucket|sum|count)$", "", name) for name, _, _ in full_daemon.series()}
     assert names == set(re.findall(r"`(remul_\w+)`", manual))
 
 
 @pytest.mark.skipif(
     not shutil.which("prometheus"), reason="needs prometheus, as from ./dev test --all"
 )
-def test_prometheus_scrapes_it(start_daemon, tmp_path):
-    daemon, config = start_daemon(), tmp_path / "prometheus.yml"
-    with daemon.connect() as client:
-        client.matmul(whole((2, 3)), whole((3, 4)))
+def test_prometheus_scrapes_it_and_fills_the_dashboard(full_daemon, tmp_path):
+    daemon, config = full_daemon, tmp_path / "prometheus.yml"
+    panels = json.loads((ROOT / "docker/grafana.json").read_text())["panels"]
+    variables = {"instance": ".*", "tenant": ".*", "__rate_interval": "1m"}
+    queries = [
+        string.Template(target["expr"]).substitute(variables)
+        for panel in panels
+        for target in panel["targets"]
+    ]
     shipped = (ROOT / "docker/prometheus.yml").read_text()
     config.write_text(shipped.replace("remuld:9365", daemon.metrics_address).replace("15s", "1s"))
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -79,6 +110,7 @@ def test_prometheus_scrapes_it(start_daemon, tmp_path):
             eventually(lambda: ask("sum(remul_flops_total)"), equals=[48])
             assert ask("up") == [1]
             assert ask('histogram_quantile(0.5, remul_stage_seconds_bucket{stage="run"})')[0] > 0
+            eventually(lambda: [query for query in queries if not ask(query)], equals=[])
         finally:
             prometheus.kill()
     subprocess.run(

@@ -69,6 +69,24 @@ def test_the_manuals_example(run):
     assert "weights" not in run("ls")
 
 
+def test_ls_as_json(run, daemon):
+    program = remul.Program()
+    program.output("y", program.matmul(program.input("x", F32, 4), whole((4, 2))))
+    with daemon.connect() as client:
+        w, p = client.put(whole((4, 5), BF16), "m/w\u202e"), client.put_program(program, "m/p")
+        client.put(whole(1), "other")
+        listed = json.loads(run("ls m/ --json"))
+        p.delete()
+    assert [each.pop("daemon") for each in listed] == [daemon.address] * 2
+    assert [each.pop("generation") for each in listed] == [p.generation, w.generation]
+    assert listed == [
+        {"name": "m/p", "kind": "program", "bytes": p.nbytes},
+        {"name": w.name, "kind": "tensor", "bytes": 40}
+        | {"dtype": "bfloat16", "shape": [4, 5], "preloaded": False},
+    ]
+    assert json.loads(run("ls absent --json")) == []
+
+
 def test_files_as_the_libraries_write_them(run, lane):
     a, b = whole((3, 4)), whole((4, 5))
     np.save("fortran.npy", np.asfortranarray(a))

@@ -83,6 +83,11 @@ def test_failures_stand_out(report):
     assert {"Wrong results: 2. Failed calls: 7.", "500/s offered"} <= set(page.texts)
 
 
+def test_refusals_are_shown(report):
+    page = report(document(run_entry(1, 100, 10, refused=200_000)))
+    assert {"Refused calls: 200,000.", "Refused", "200,000"} <= set(page.texts)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

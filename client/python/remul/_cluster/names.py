@@ -1,5 +1,6 @@
 """Names across a client's daemons: finds and lists what they hold, and places new ones."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -68,9 +69,26 @@ def listing(endpoints: Endpoints, prefix: str, deadline: Deadline, kind: Kind) -
 def delete(endpoints: Endpoints, name: str, deadline: Deadline) -> None:
     """Deletes it wherever it is, and whatever it holds."""
     request = messages.DeleteTensorRequest(tensor=StoredTensor(name=name))
-    holders = endpoints.members if endpoints.fixed else _holders(endpoints, name, deadline, None)[0]
-    for daemon in holders:
-        endpoints.on(daemon, lambda each: each.call("delete_tensor", request, deadline))
+
+    def drop(daemon: Endpoint) -> None:
+        daemon.call("delete_tensor", request, deadline)
+
+    def drop_unserved(daemon: Endpoint) -> bool:
+        with contextlib.suppress(NotFound):
+            drop(daemon)
+            return True
+        return False
+
+    try:
+        found = (
+            endpoints.members if endpoints.fixed else _holders(endpoints, name, deadline, None)[0]
+        )
+    except NotFound:  # A data folder may have it damaged.
+        if any(endpoints.on_all(deadline, drop_unserved).values()):
+            return
+        raise
+    for daemon in found:
+        endpoints.on(daemon, drop)
 
 
 def place(endpoints: Endpoints, deadline: Deadline, *, named: bool) -> Endpoint:

@@ -1,6 +1,7 @@
 """The `remul` command: its arguments, and how it ends."""
 
 import argparse
+import contextlib
 import io
 import os
 import sys
@@ -17,6 +18,13 @@ from remul.errors import Error
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}; see {self.prog} --help\n")
+
+
+def _interval(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0.01 <= float(text) <= 86400:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0.01 to 86400")
 
 
 def _connection_options() -> _Parser:
@@ -54,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(commands.ls, "list the named tensors and the programs", connection)
     add("prefix", nargs="?", default="", metavar="PREFIX")
+    add("--json", action="store_true", help="print a list, as JSON")
+
+    add = command(commands.top, "show who uses each daemon's memory and time", connection)
+    add("--once", action="store_true", help="print one sample, and end")
+    add("--json", action="store_true", help="print each sample as a line of JSON")
+    add("--interval", type=_interval, default=2.0, metavar="SECONDS", help="default: 2")
 
     add = command(
         commands.put, "store the tensors of a file or a checkpoint under names", connection

@@ -12,8 +12,8 @@ from google.protobuf.json_format import MessageToDict
 from remul._base.deadline import after
 from remul._cluster import names
 from remul._request.options import checked_name
-from remul.cli import exporting, files
-from remul.cli.terminal import print_table, printable, progress_bar, size
+from remul.cli import exporting, files, usage
+from remul.cli.terminal import memory_use, print_table, printable, progress_bar, size
 from remul.client import Client, connect
 from remul.credentials import Tls
 from remul.errors import InvalidArgument, NotFound
@@ -45,7 +45,8 @@ def _describe(server: GetServerInfoResponse) -> list[tuple[str, str]]:
     limits = server.limits
     rows = [("version", server.version), ("tenant", server.tenant or "(none)")]
     for index, device in enumerate(server.devices):
-        memory = f"{size(device.used_bytes)} of {size(device.memory_bytes)}"
+        quota = device.quota_bytes if device.HasField("quota_bytes") else None
+        memory = memory_use(device.used_bytes, device.memory_bytes, quota)
         rows.append(
             (f"device {index}", f"{device.kind}, {device.name}, {device.library}: {memory}")
         )
@@ -60,15 +61,38 @@ def ls(arguments: Namespace) -> None:
     with _connect(arguments) as client:
         tensors = client.list(arguments.prefix, timeout=arguments.timeout)
         programs = client.programs(arguments.prefix, timeout=arguments.timeout)
-    rows = [(each.name, "program", "-", size(each.nbytes), each.address) for each in programs]
+    entries = [_entry(each, "program", each.nbytes) for each in programs]
     for tensor in tensors:
         listed = tensor._view()  # Its `shape` would ask the server again.
         nbytes = math.prod(listed.shape) * listed.dtype.itemsize
-        where = f"{tensor.address or 'all'}{' (preloaded)' * tensor.preloaded}"
-        rows.append((str(tensor.name), str(listed.dtype), str(listed.shape), size(nbytes), where))
-    print_table(
-        [("NAME", "TYPE", "SHAPE", "SIZE", "DAEMON"), *sorted(rows, key=lambda row: row[0])]
-    )
+        fields = {"dtype": str(listed.dtype), "shape": listed.shape, "preloaded": tensor.preloaded}
+        entries.append(_entry(tensor, "tensor", nbytes) | fields)
+    entries.sort(key=lambda entry: entry["name"])
+    if arguments.json:
+        print(json.dumps(entries, indent=2))
+    else:
+        print_table([("NAME", "TYPE", "SHAPE", "SIZE", "DAEMON"), *map(_cells, entries)])
+
+
+def _entry(named: Any, kind: str, nbytes: int) -> dict[str, Any]:
+    return {
+        "name": named.name,
+        "kind": kind,
+        "bytes": nbytes,
+        "generation": named.generation,
+        "daemon": named.address,
+    }
+
+
+def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
+    where = f"{entry['daemon'] or 'all'}{' (preloaded)' * entry.get('preloaded', False)}"
+    what = entry.get("dtype", entry["kind"]), str(entry.get("shape", "-"))
+    return entry["name"], *what, size(entry["bytes"]), where
+
+
+def top(arguments: Namespace) -> None:
+    with _connect(arguments) as client:
+        usage.watch(client, arguments)
 
 
 def put(arguments: Namespace) -> None:
@@ -117,9 +141,14 @@ def export(arguments: Namespace) -> None:
 
 def rm(arguments: Namespace) -> None:
     with _connect(arguments) as client:
-        # A slip in one name deletes none.
+        # A slip in one name deletes none. A lone one may be in the data folder, and not served.
         for name in map(checked_name, arguments.names):
-            found = names.find(client._endpoints, name, after(arguments.timeout), None)
+            try:
+                found = names.find(client._endpoints, name, after(arguments.timeout), None)
+            except NotFound:
+                if len(arguments.names) > 1:
+                    raise
+                continue
             if names.is_preloaded(found.info):
                 raise InvalidArgument(f"{name!r} is preloaded, so it cannot be deleted")
         for name in dict.fromkeys(arguments.names):

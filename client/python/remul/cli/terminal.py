@@ -27,11 +27,20 @@ def size(nbytes: int) -> str:
     )
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def memory_use(used: int, whole: int, quota: int | None) -> str:
+    """Cites the lower of the two bounds."""
+    bound = size(whole) if quota is None or quota > whole else f"a quota of {size(quota)}"
+    return f"{size(used)} of {bound}"
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    print(*table_lines(rows), sep="\n")
 
 
 @contextlib.contextmanager

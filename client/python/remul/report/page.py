@@ -37,6 +37,7 @@ _COLUMNS: dict[str, Callable[[Run], str]] = {
     "Run": lambda run: duration(run.run),
     "Rest": lambda run: duration(run.rest),
     "Missed": lambda run: figure(run.missed),
+    "Refused": lambda run: figure(run.refused),
     "Errors": lambda run: figure(run.errors),
     "Wrong": lambda run: f"{figure(run.wrong)} of {figure(run.checked)}",
 }
@@ -44,8 +45,12 @@ _COLUMNS: dict[str, Callable[[Run], str]] = {
 
 def render(files: Sequence[Results]) -> str:
     runs = [run for results in files for run in results.runs]
-    wrong, errors = sum(run.wrong for run in runs), sum(run.errors for run in runs)
-    warning = f'<p class="bad">Wrong results: {figure(wrong)}. Failed calls: {figure(errors)}.</p>'
+    faults = {
+        "Wrong results": sum(run.wrong for run in runs),
+        "Failed calls": sum(run.errors for run in runs),
+        "Refused calls": sum(run.refused for run in runs),
+    }
+    warning = " ".join(f"{what}: {figure(count)}." for what, count in faults.items() if count)
     names = [
         f'<i style="background:{colour(index)}"></i>{html.escape(results.name)}'
         for index, results in enumerate(files)
@@ -57,7 +62,7 @@ def render(files: Sequence[Results]) -> str:
 <title>remul: latency against throughput</title>
 <style>{_STYLE}</style>
 <h1>Latency against throughput</h1>
-{warning if wrong or errors else ""}
+{f'<p class="bad">{warning}</p>' if warning else ""}
 <p>Solid lines are medians and dashed ones 99th percentiles. Both axes are logarithmic.</p>
 <ul>{"".join(f"<li>{name}</li>" for name in names)}</ul>
 <div class="scroll">{draw(files)}</div>
@@ -79,5 +84,5 @@ def _section(heading: str, results: Results) -> str:
 
 def _row(run: Run) -> str:
     cells = "".join(f"<td>{cell(run)}</td>" for cell in _COLUMNS.values())
-    start = '<tr class="bad">' if run.wrong or run.errors else "<tr>"
+    start = '<tr class="bad">' if run.wrong or run.errors or run.refused else "<tr>"
     return f"{start}{cells}</tr>\n"

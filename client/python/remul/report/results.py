@@ -27,6 +27,7 @@ class Run:
     gb_per_s: float
     mean_merged: float
     errors: float
+    refused: float
     missed: float
     checked: float
     wrong: float
@@ -63,7 +64,7 @@ def load(path: Path) -> Results:
 
 def _run(entry: dict[str, Any]) -> Run:
     open_loop = entry["mode"] == "open"
-    values = entry | entry["latency_us"] | entry["time_us"]
+    values = {"refused": 0} | entry | entry["latency_us"] | entry["time_us"]
     values["load"] = entry["rate" if open_loop else "concurrency"]
     names = [field.name for field in dataclasses.fields(Run)[1:]]
     for name in names:
