@@ -11,6 +11,9 @@ import numpy as np
 from .figures import median_seconds
 from .operands import WrongResult, check_product, random_array, require_close, times_vector
 
+# No further run starts once the runs have taken this long.
+ENOUGH_SECONDS = 1.5
+
 
 def scatter_times(x, vector):
     """Returns `c.T @ c @ vector`, where c is `x` less the means of its columns."""
@@ -86,11 +89,16 @@ def mlp(x):
 
 def main(name, rows, columns):
     analysis = {each.__name__: each for each in (gram, cov, ridge, pca, kmeans, mlp)}[name]
-    work, check = analysis(random_array((int(rows), int(columns)), "f32", seed=1))
-    first, _ = median_seconds(work, warm_ups=1, runs=1)
-    second, result = median_seconds(work, warm_ups=0, runs=1)
+    x = random_array((int(rows), int(columns)), "f32", seed=1)
+    warm_up, _ = analysis(x[: len(x) // 5, : x.shape[1] // 2].copy())
+    warm_up()
+    work, check = analysis(x)
+    times = []
+    while len(times) < 3 and sum(times) < ENOUGH_SECONDS:
+        seconds, result = median_seconds(work, warm_ups=0, runs=1)
+        times.append(seconds)
     check(result)
-    print(min(first, second))
+    print(min(times))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""NumPy with and without libremul_blas.so. Run as a module, this is the unchanged program."""
+"""NumPy with libremul_blas.so, NVBLAS or neither. Run as a module, it is the unchanged program."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ import timeit
 
 from remuld import BIN_DIR
 
-from . import analyses
+from . import analyses, nvblas
 from .figures import Figure, median_seconds
 from .operands import check_product, random_array
 from .programs import daemon
@@ -18,29 +18,40 @@ def environment(preloaded):
     return os.environ | {"REMUL_ADDRESS": daemon.address()} | preload
 
 
-def seconds_of(n, preloaded):
-    program = [sys.executable, "-m", __name__, str(n)]
+def square_program(n):
+    return sys.executable, "-m", __name__, str(n)
+
+
+def analysis_program(name, rows=100_000, columns=4096):
+    return sys.executable, "-m", analyses.__name__, name, str(rows), str(columns)
+
+
+def with_nvblas(program):
+    return Figure(float(nvblas.output_of(program)) * 1e3)
+
+
+def seconds_of(program, preloaded):
     return float(subprocess.check_output(program, env=environment(preloaded)))
 
 
 def large(n, preloaded):
-    return Figure(seconds_of(n, preloaded) * 1e3)
+    return Figure(seconds_of(square_program(n), preloaded) * 1e3)
 
 
 def small(n):
     """Processes differ by their layout in memory, so each side has several."""
-    times = [[seconds_of(n, preloaded) for preloaded in (False, True)] for _ in range(7)]
+    program = square_program(n)
+    times = [[seconds_of(program, preloaded) for preloaded in (False, True)] for _ in range(7)]
     own, preloaded = (Figure(min(side) * 1e9) for side in zip(*times, strict=True))
     return {"own": own, "preloaded": preloaded}
 
 
-def analysis(name, preloaded, rows=100_000, columns=4096):
+def analysis(name, preloaded):
     def calls():
         return daemon.start().metric("remul_calls_total", method="Execute", status="OK")
 
-    program = [sys.executable, "-m", analyses.__name__, name, str(rows), str(columns)]
     before = calls()
-    seconds = float(subprocess.check_output(program, env=environment(preloaded)))
+    seconds = seconds_of(analysis_program(name), preloaded)
     return Figure(seconds * 1e3, f"{calls() - before:.0f} calls to the daemon in all" * preloaded)
 
 

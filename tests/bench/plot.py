@@ -11,10 +11,10 @@ AHEAD, BEHIND, RULE = "#1f6fb2", "#c8401e", "#555555"
 STYLE = {"svg.hashsalt": "remul", "svg.fonttype": "none", "font.size": 9}
 
 
-def draw(path, factors):
+def draw(path, factors, line_inches=0.19):
     """`factors` says, by a row's name, how many times better remul did."""
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(8, 1 + 0.19 * len(factors)), layout="constrained")
+        figure = Figure(figsize=(8, 1 + line_inches * len(factors)), layout="constrained")
         axes = figure.subplots()
         colors = [AHEAD if factor >= 1 else BEHIND for factor in factors.values()]
         lengths = [factor - 1 for factor in factors.values()]

@@ -189,6 +189,14 @@ def factors(rows, results):
             yield row.name, advantage(row.unit, ours["value"], baselines[rival.title]["value"])
 
 
+def headline_factors(rows, remote, results):
+    """As `factors`, but by labels that say what is compared."""
+    for row in rows:
+        for _, factor in factors([row], results):
+            work = row.work.replace("`", "") + ", remote" * (row in remote)
+            yield f"{work}\nagainst {strongest(row, results[row.name]).title}", factor
+
+
 def rewrite_docs(root, measured, groups, headlines):
     """Puts the rows that succeeded in place of their earlier results."""
     from . import plot  # Matplotlib is slow to import, and only this step needs it.
@@ -201,6 +209,9 @@ def rewrite_docs(root, measured, groups, headlines):
     for page, text in pages(root, results, groups, headlines).items():
         write_whole(page, text)
     plot.draw(root / "docs/performance.svg", dict(factors(rows, results)))
+    front = [row for name in headlines for row in rows if row.name == name]
+    labelled = dict(headline_factors(front, groups.get("remote", ()), results))
+    plot.draw(root / "docs/headlines.svg", labelled, line_inches=0.3)
     if "sweep-worst" in results:
         plot.draw_sweep(root / "docs/sweep.svg", results["sweep-worst"]["ours"]["shapes"])
     save(store, list(results.values()))

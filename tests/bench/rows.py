@@ -336,8 +336,12 @@ def network_rows():
 
 
 def blas_rows():
+    def nvblas(program):
+        return best("NVBLAS", side(blas.with_nvblas, program))
+
     yield Row("blas-large", "Unchanged NumPy, f64 8192", side(blas.large, 8192, True), "ms",
               [best("Rewritten for PyTorch, staged", side(pytorch.square_staged, "f64", 8192)),
+               nvblas(blas.square_program(8192)),
                ordinary("Its own BLAS", side(blas.large, 8192, False), as_fast(8))])
     for n in (4, 32):
         both = side(blas.small, n)
@@ -352,7 +356,8 @@ def blas_rows():
             ("mlp", "scikit-learn's MLP", at_most(1.05))):
         yield Row(f"blas-{name}", f"Unchanged {title}, f32 100,000 x 4096",
                   side(blas.analysis, name, True), "ms",
-                  [ordinary("Its own BLAS", side(blas.analysis, name, False), target)])
+                  [*[nvblas(blas.analysis_program(name))] * (name not in ("kmeans", "mlp")),
+                   ordinary("Its own BLAS", side(blas.analysis, name, False), target)])
 
 
 def sharing_rows():

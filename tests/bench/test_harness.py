@@ -188,6 +188,10 @@ def test_docs_change_only_in_the_rows_that_were_measured_and_show_losses(tmp_pat
         "| Work b | remote | Old | 4 ms | Usual (ordinary): 8 ms | 2.00x faster |",
     ]
     assert ">0.50<" in (tmp_path / "docs/performance.svg").read_text()
+    picture = (tmp_path / "docs/headlines.svg").read_text()
+    assert re.findall(r">(Work [^<]+|against \w+|0\.50|2\.00)<", picture) == [
+        *("Work a", "against Careful", "Work b, remote", "against Usual", "0.50", "2.00")
+    ]
 
 
 def test_the_published_tables_are_those_of_the_saved_results():
