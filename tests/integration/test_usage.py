@@ -187,7 +187,8 @@ def test_many_connections_come_in_pages(start_daemon, sample):
 
 def test_top_goes_on_with_rates_until_it_is_interrupted(daemon):
     program = sys.executable, "-c", "import sys, remul.cli; sys.exit(remul.cli.main())"
-    command = [*program, "top", "--interval", "0.05"]
+    # A shell's background job inherits an ignored SIGINT.
+    command = ["env", "--default-signal=INT", *program, "top", "--interval", "0.05"]
     with (
         subprocess.Popen(
             command, env=daemon.environment(), stdout=subprocess.PIPE, text=True

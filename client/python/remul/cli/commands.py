@@ -61,7 +61,11 @@ def ls(arguments: Namespace) -> None:
     with _connect(arguments) as client:
         tensors = client.list(arguments.prefix, timeout=arguments.timeout)
         programs = client.programs(arguments.prefix, timeout=arguments.timeout)
+        indexes = client.indexes(arguments.prefix, timeout=arguments.timeout)
     entries = [_entry(each, "program", each.nbytes) for each in programs]
+    for index in indexes:
+        fields = {"dtype": str(index.dtype), "shape": index.shape, "metric": index.metric}
+        entries.append(_entry(index, "index", index.nbytes) | fields)
     for tensor in tensors:
         listed = tensor._view()  # Its `shape` would ask the server again.
         nbytes = math.prod(listed.shape) * listed.dtype.itemsize
@@ -86,8 +90,8 @@ def _entry(named: Any, kind: str, nbytes: int) -> dict[str, Any]:
 
 def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
     where = f"{entry['daemon'] or 'all'}{' (preloaded)' * entry.get('preloaded', False)}"
-    what = entry.get("dtype", entry["kind"]), str(entry.get("shape", "-"))
-    return entry["name"], *what, size(entry["bytes"]), where
+    what = entry["dtype" if entry["kind"] == "tensor" else "kind"]
+    return entry["name"], what, str(entry.get("shape", "-")), size(entry["bytes"]), where
 
 
 def top(arguments: Namespace) -> None:
