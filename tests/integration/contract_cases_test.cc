@@ -364,6 +364,24 @@ TEST_P(ContractTest, SeventyThousandTinyProducts) {
   }
 }
 
+// For these, cuBLASLt first suggests algorithms that lose the smaller part.
+TEST_P(ContractTest, HugeComplexProductsKeepTheirSmallerPart) {
+  if (GetParam().tiny || GetParam().kind != DeviceKind::kCuda)
+    GTEST_SKIP() << "needs a GPU, and whole steps";
+  constexpr int64_t kSide = 2048;
+  constexpr int64_t kDepth = 1024;
+  Values a = Filled({kSide, kDepth}, 1);
+  Values b = Filled({kDepth, kSide}, 1);
+  a.imag.assign(a.data.size(), 0x1p-60);
+  b.imag.assign(b.data.size(), 0);
+  const DType type =
+      GetParam().lane == Transport::kLocal ? DType::kC64 : DType::kC128;
+  const Values d = Multiply(Input(a, type, Order::kRows, Home::kStored),
+                            Input(b, type, Order::kRows, Home::kStored));
+  EXPECT_EQ(std::ranges::count(d.data, kDepth), kSide * kSide);
+  EXPECT_EQ(std::ranges::count(d.imag, kDepth * 0x1p-60), kSide * kSide);
+}
+
 TEST_P(ContractTest, HugeOperandPastTwoToThe31Elements) {
   if (GetParam().tiny || GetParam().kind == DeviceKind::kFake ||
       GetParam().kind == DeviceKind::kLimited)

@@ -3,6 +3,7 @@
 
 #include "server/backend/cuda/lt_plan.h"
 
+#include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "server/backend/cuda/kernels.h"
 
@@ -212,6 +213,9 @@ absl::Status LtPlan::ChooseAlgorithms(cublasLtHandle_t handle, int most) {
     REMUL_RETURN_IF_ERROR(
         prefer(alignment, static_cast<uint32_t>(shape_.alignment)));
   }
+  // Else all of its first choices for a large complex product may be Gauss's.
+  REMUL_RETURN_IF_ERROR(
+      prefer(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~InexactFlags(shape_)));
   // Some may be unfit.
   constexpr int kSpare = 2;
   std::vector<cublasLtMatmulHeuristicResult_t> found(most + kSpare);
@@ -228,8 +232,11 @@ absl::Status LtPlan::ChooseAlgorithms(cublasLtHandle_t handle, int most) {
     }
   }
   if (!algorithms_.empty()) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat(
-      "cuBLASLt has no exact enough algorithm among the ", count, " it found"));
+  return absl::InternalError(
+      absl::StrFormat("cuBLASLt has no exact enough algorithm among the %d it "
+                      "found for %d of %d x %d x %d in %s",
+                      count, shape_.batch, shape_.m, shape_.n, shape_.k,
+                      DTypeName(shape_.types.a)));
 }
 
 absl::Status LtPlan::Run(cublasLtHandle_t handle, const GemmArgs& args,
