@@ -14,7 +14,7 @@ namespace {
 
 // Tensor cores truncate as they sum, so k is cut into runs that are added
 // outside them. Longer ones would be less exact than plain f32.
-constexpr int64_t kLongestRun = 1024;
+constexpr int64_t kLongestRun = 832;
 // The products' m and n are multiples of this, so that plans are reused.
 constexpr int64_t kLineMultiple = 64;
 constexpr double kLeastSpeedup = 1.15;

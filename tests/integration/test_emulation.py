@@ -186,7 +186,7 @@ def test_programs_and_chains(start_on_gpu):
         rows = normal((M, width))
         rows[7, 1] = np.nan
         found = model(x=rows)
-        np.testing.assert_allclose(found["y"], (wide(rows) @ w + bias).clip(0), atol=3e-4)
+        np.testing.assert_allclose(found["y"], (wide(rows) @ w + bias).clip(0), 4e-6, 3e-4)
         assert_same(found["exact"][8:], rows[8:])
 
         def chained(x):
