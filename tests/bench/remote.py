@@ -14,7 +14,7 @@ from .operands import DTYPES
 from .programs import daemon, run
 
 # How many each client uses each way, at most.
-CONNECTIONS = {"cpp": 5, "python": 8}
+CONNECTIONS = {"cpp": 5, "python": 5}
 
 
 @contextlib.contextmanager

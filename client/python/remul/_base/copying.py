@@ -15,8 +15,9 @@ from remul._base.threads import Pool
 CORES = usable_cores()
 
 _THREADS = min(CORES, 8)
-# Waking a thread for less costs more than it saves.
-_THREAD_BYTES = 512 << 10
+# For less, a thread costs more than it saves: it must wake, and a GPU is slow to read what lies in
+# the cache of a core that has gone to sleep.
+_THREAD_BYTES = 2 << 20
 _MOST_PART_BYTES = 64 << 20
 
 _pool = Pool("remul-copy", _THREADS)

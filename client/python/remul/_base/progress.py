@@ -10,6 +10,7 @@ class Meter:
 
     def __init__(self, progress: Progress | None, total: int) -> None:
         self._progress = progress
+        self.watched = progress is not None
         self._total = total
         self._done = 0
         self.add(0)

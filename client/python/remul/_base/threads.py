@@ -164,7 +164,7 @@ class Pool:
         self,
         work: Callable[[int, Callable[[int], None]], None],
         count: int,
-        progress: Callable[[int], object],
+        progress: Callable[[int], object] | None,
         cancel: Callable[[], object] | None = None,
     ) -> None:
         """Runs `work(index, report)` for each index. What it reports goes to `progress`, here.
@@ -178,7 +178,7 @@ class Pool:
         def task() -> None:
             running.add(thread := threading.get_ident())
             try:
-                _run_next(waiting, events.put)
+                _run_next(waiting, _ignore if progress is None else events.put)
                 events.put(_DONE)
             except BaseException as error:
                 events.put(error)
@@ -193,7 +193,7 @@ class Pool:
                     raise event
                 if event is _DONE:
                     count -= 1
-                elif event is not None:
+                elif event is not None and progress is not None:
                     progress(event)
         except BaseException:
             waiting.clear()
@@ -259,6 +259,10 @@ class Pool:
             if len(self._idle) < self._size:
                 self._idle.append(None)
         self._tasks.put(None)
+
+
+def _ignore(_: int) -> None:
+    pass
 
 
 def _work_on_next(work: Callable[[_T], int], items: list[_T]) -> int | None:

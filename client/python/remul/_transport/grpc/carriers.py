@@ -18,6 +18,8 @@ _PREFACE = b"remul bulk connection, form 1\n\n\n"
 _GREETING_SECONDS = 2.0
 _PAUSE_SECONDS = 600.0
 _MOST_IDLE = 32
+# Each system call ends with a wait for the GIL, so one brings a frame's size and its header.
+_READ_AHEAD_BYTES = 4096
 # A host that has vanished is noticed after 50 s, as by gRPC's pings.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 # A program that embeds Python may not ignore SIGPIPE.
@@ -46,6 +48,7 @@ class BulkCarrier:
     def __init__(self, owner: "BulkConnections", connection: socket.socket) -> None:
         self._owner = owner
         self._socket = connection
+        self._unread = memoryview(b"")
 
     def begin(self, ticket: str) -> None:
         self._socket.sendall(ticket.encode(), _NO_SIGNAL)
@@ -56,7 +59,11 @@ class BulkCarrier:
 
     def receive(self, into: memoryview) -> None:
         while into:
-            if not (count := self._socket.recv_into(into, 0, socket.MSG_WAITALL)):
+            if not self._unread and len(into) < _READ_AHEAD_BYTES:
+                self._unread = memoryview(self._socket.recv(_READ_AHEAD_BYTES))
+            if count := min(len(into), len(self._unread)):
+                into[:count], self._unread = self._unread[:count], self._unread[count:]
+            elif not (count := self._socket.recv_into(into, 0, socket.MSG_WAITALL)):
                 raise ConnectionError("the server closed a bulk connection")
             into = into[count:]
 

@@ -99,7 +99,7 @@ class Streams:
             self._cancel()
 
         count = len(responses)
-        stream_pool.run_all(lambda *_: call_with_retries(self._deadline, attempt), 1, int, cancel)
+        stream_pool.run_all(lambda *_: call_with_retries(self._deadline, attempt), 1, None, cancel)
 
     def _open(self, stub: Any, request: Any) -> Any:
         try:

@@ -21,8 +21,8 @@ from remul.errors import Cancelled, DeadlineExceeded, Error, Internal, Unavailab
 from remul.v1.gemm_service_pb2 import ExecuteResponse, ExecuteStreamRequest, ExecuteStreamResponse
 from remul.v1.transfer_pb2 import Frame, Piece
 
-# In each direction.
-_BULK_CARRIERS = 8
+# In each direction. More only wait longer for the GIL.
+_BULK_CARRIERS = 5
 _LEAST_CARRIER_BYTES = 2 << 20
 # When a carrier breaks, the call itself is about to say why.
 _GRACE_SECONDS = 1.0
@@ -81,9 +81,11 @@ class ExecuteStream:
                 left -= nbytes
                 meter.add(nbytes)
 
-        return call_with_retries(self._deadline, self._attempt, request, count)
+        return call_with_retries(
+            self._deadline, self._attempt, request, count if meter.watched else None
+        )
 
-    def _attempt(self, request: ExecuteStreamRequest, count: _Report) -> ExecuteResponse:
+    def _attempt(self, request: ExecuteStreamRequest, count: _Report | None) -> ExecuteResponse:
         if remaining(self._deadline) == 0:  # gRPC would round it up, and might run the call.
             raise DeadlineExceeded("the timeout passed before the call could be sent")
         attempt = _Attempt(self, request)
