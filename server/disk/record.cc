@@ -95,7 +95,14 @@ absl::Status RecordReader::Read(std::span<char> bytes) {
     if (count < 0) return Damaged(std::generic_category().message(errno));
     done += count;
   }
+  const int64_t begin = offset_;
   offset_ += std::ssize(bytes);
+  // Nothing is read twice, so the kernel had better fill the same pages again.
+  constexpr int64_t kDropBytes = 16 * kMiB;
+  if (file_ != 0 && begin / kDropBytes != offset_ / kDropBytes) {
+    posix_fadvise(fd_.get(), 0, offset_ / kDropBytes * kDropBytes,
+                  POSIX_FADV_DONTNEED);
+  }
   checksum_.Add({bytes.data(), bytes.size()});
   return absl::OkStatus();
 }
