@@ -13,7 +13,11 @@ if ((${#cpp[@]} == 0)); then
   exit 1
 fi
 
+# In a template, nvcc 13.0 drops the designators of `x = {.b = 1}`, and so sets the first member.
+assigns_no_designators() { ! grep -Pzl '=\s*\{\s*\.\w+ =' server/backend/cuda/*.{cu,h}; }
+
 step clang-format clang-format-16 --dry-run --Werror "${cpp[@]}"
+step "designators" assigns_no_designators
 step "include rules" "$PYTHON" tools/check_includes.py "${cpp[@]}"
 step "import layers" "${PYTHON%/*}/lint-imports" --no-cache
 step "ruff check" "$PYTHON" -m ruff check .

@@ -77,6 +77,8 @@ struct DeviceTraits {
   bool has_fp8 = false;
   // Gemm can add a bias and apply an activation.
   bool fuses = false;
+  // Gemm takes GemmShape::selected_cols.
+  bool selects = false;
   // Host memory is pinned in pieces that end at addresses which are multiples
   // of this, and no Transfer crosses such an address.
   int64_t pin_piece_bytes = 0;
@@ -176,7 +178,8 @@ class Device {
   // Slow: cache the result.
   virtual absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) = 0;
-  // On kCompute or kExpress. d may also be in pinned memory.
+  // On kCompute or kExpress. d may also be in pinned memory, and so may a and b
+  // if they are tiny.
   virtual absl::Status Gemm(Stream stream, const GemmPlan& plan,
                             const GemmArgs& args) = 0;
 

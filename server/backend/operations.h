@@ -118,9 +118,19 @@ constexpr bool AreTiny(DType input, int64_t m, int64_t n, int64_t k) {
          k <= kTinySide;
 }
 
+// On a long batch of larger ones than these, a GPU's library catches up.
+constexpr bool AreVeryTiny(DType input, int64_t m, int64_t n, int64_t k) {
+  constexpr int64_t kMostElements = 350;
+  return AreTiny(input, m, n, k) && m * k <= kMostElements &&
+         k * n <= kMostElements && m * n <= kMostElements;
+}
+
+// Many of cuBLASLt's kernels take no more.
+inline constexpr int64_t kLargestBatch = 65535;
+
 // Everything that decides a product's algorithms. Sizes are from 1 to 2^31 - 1.
-// The batch is at most 32768, unless the matrices are tiny and have no bias or
-// activation.
+// The batch is at most kLargestBatch, unless the matrices are very tiny and
+// have no bias or activation.
 //
 // d has the accumulator's type, or that of 16-bit operands, or is f16 or bf16
 // for fp8 ones. DeviceTraits has further rules.
@@ -166,7 +176,22 @@ struct GemmShape {
   // What the addresses of a, b and d are multiples of: a power of two, from the
   // size of an element of a to 16.
   int64_t alignment = 16;
+  // Above 0, d is not the result but m Shortlists of one entry, which get the
+  // best of each row's first so many columns. Only where CanSelect.
+  int64_t selected_cols = 0;
 };
+
+inline constexpr int kMostSelectingDepth = 256;
+
+// Whether a device with DeviceTraits::selects takes `shape` with selected_cols.
+inline bool CanSelect(const GemmShape& shape) {
+  const int64_t sizes = shape.k | shape.a.leading | shape.b.leading |
+                        (shape.b.column_major ? 0 : shape.n);
+  return SizeOf(shape.types.a) == 2 && shape.batch == 1 &&
+         shape.k <= kMostSelectingDepth && !shape.a.column_major &&
+         shape.alignment == 16 && sizes % 8 == 0 &&
+         shape.activation == Activation::kNone;
+}
 
 // d = activation(alpha * a @ b + beta * d + bias). alpha is not 0; with
 // beta = 0, d is not read. beta is 0 unless d has the accumulator's type,

@@ -55,6 +55,8 @@ class TranslatingDevice final : public Device {
   absl::Status Gemm(Stream stream, const GemmPlan& plan,
                     const GemmArgs& args) override {
     GemmArgs own = args;
+    own.a = Translated(const_cast<std::byte*>(own.a));
+    own.b = Translated(const_cast<std::byte*>(own.b));
     own.d = Translated(own.d);
     return gpu_->Gemm(stream, plan, own);
   }

@@ -387,6 +387,13 @@ int ContractTest::FakeLaunches() {
   return launches;
 }
 
+int ContractTest::FakeSelectingLaunches() {
+  int launches = 0;
+  for (server::FakeDevice* fake : running->fakes)
+    launches += fake->counts().selecting_gemms;
+  return launches;
+}
+
 bool ContractTest::TakesTurn() {
   return (turns_() % 2 == 0) == (GetParam().lane == Transport::kLocal);
 }

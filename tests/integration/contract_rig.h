@@ -158,6 +158,8 @@ class ContractTest : public ::testing::TestWithParam<Rig> {
   static void StallFakes(bool stalled);
   // How many products the fake devices have launched.
   static int FakeLaunches();
+  // How many of those have selected as well.
+  static int FakeSelectingLaunches();
 
   std::mt19937& random() { return random_; }
   int Draw(int choices) { return static_cast<int>(random_() % choices); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "tests/integration/contract_rig.h"
@@ -179,6 +180,41 @@ TEST_P(ContractTest, TopKAfterAProductIsThatOfItsRoundedResult) {
           << "top " << k << " of " << problem.ToString();
       ReleaseArrays();
     }
+  }
+}
+
+// A GPU finds these without storing a score.
+TEST_P(ContractTest, TopOneOfManyShortRowsOfHalves) {
+  if (GetParam().tiny) GTEST_SKIP() << "needs whole steps";
+  constexpr int64_t kRows = 17'003;
+  const int before = FakeSelectingLaunches();
+  const std::tuple<Types, int64_t, int64_t, Order> cases[] = {
+      {{DType::kF16, DType::kF16, DType::kF16}, 75, 24, Order::kColumns},
+      {{DType::kF16, DType::kF16, DType::kF32}, 72, 40, Order::kRows},
+      {{DType::kBF16, DType::kBF16, DType::kBF16}, 40, 136, Order::kRows},
+      {{DType::kBF16, DType::kBF16, DType::kF32}, 9, 256, Order::kColumns}};
+  int turn = GetParam().lane == Transport::kLocal ? 1 : 0;
+  for (const auto& [types, n, k, order] : cases) {
+    if (++turn % 2 == 0) continue;
+    Problem problem = RandomProblem(types, Mnk(kRows, n, k), {.exact = true});
+    if (order == Order::kColumns) {
+      problem.bias = RandomIntegers({n}, -200, 200, random(), 1.0 / 64);
+      problem.bias_type = types.d;
+    }
+    problem.a.data[3 * k] = std::nan("");
+    problem.a.data[5 * k] = -HUGE_VAL;
+    MatmulOptions options = OptionsOf(problem);
+    options.top_k = 1;
+    EXPECT_TRUE(AreLargest(
+        client().Matmul(Input(problem.a, types.a, Order::kRows, Home::kStored),
+                        Input(problem.b, types.b, order, Home::kStored),
+                        options),
+        Evaluate(ExpectedOf(problem)), 1))
+        << problem.ToString();
+    ReleaseArrays();
+  }
+  if (GetParam().kind == DeviceKind::kFake) {
+    EXPECT_EQ(FakeSelectingLaunches() - before, 2);
   }
 }
 

@@ -213,10 +213,12 @@ void ExpectValid(const GemmShape& shape, const DeviceTraits& traits) {
     EXPECT_TRUE(size >= 1 && size <= INT32_MAX) << size;
   const bool plain = !shape.bias && shape.activation == Activation::kNone;
   EXPECT_TRUE(shape.batch >= 1 &&
-              (shape.batch <= 32768 ||
-               (plain && AreTiny(a, shape.m, shape.n, shape.k))))
+              (shape.batch <= kLargestBatch ||
+               (plain && AreVeryTiny(a, shape.m, shape.n, shape.k))))
       << shape.batch;
   EXPECT_GE(shape.alignment, SizeOf(a));
+  EXPECT_TRUE(shape.selected_cols == 0 ||
+              (CanSelect(shape) && shape.selected_cols <= shape.n));
   EXPECT_TRUE(IsOffered(shape.types) && traits.Takes(a, b) &&
               (a != DType::kI8 || d == DType::kI32))
       << DTypeName(a) << " by " << DTypeName(b) << " to " << DTypeName(d);
@@ -321,6 +323,21 @@ void FusedGemm(const GemmShape& shape, const GemmArgs& args,
                .activation = shape.activation});
 }
 
+void SelectingGemm(GemmShape shape, GemmArgs args, const Shortlists& best,
+                   std::vector<float>& workspace) {
+  EXPECT_EQ(args.beta, 0.0);
+  std::vector<std::byte> scores(shape.m * shape.n * SizeOf(shape.types.d));
+  shape.d = {false, shape.n, 0};
+  args.d = scores.data();
+  FusedGemm(shape, args, workspace);
+  HostSelect({{.data = scores.data(),
+               .dtype = shape.types.d,
+               .size = {1, shape.m, shape.selected_cols},
+               .stride = {0, shape.n, 1}},
+              0,
+              best});
+}
+
 // Whether `count` rows of `width` elements, from row `first` on, are in device
 // memory.
 bool Reachable(const RowOperand& operand, int64_t first, int64_t count,
@@ -374,6 +391,7 @@ FakeDevice::FakeDevice(Faults* faults)
                       .alignment = 16,
                       .has_fp8 = true,
                       .fuses = true,
+                      .selects = true,
                       .pin_piece_bytes = 4 * kMiB,
                       .page_bytes = 256 * kKiB,
                       .f64_flops = 50e12,
@@ -613,14 +631,23 @@ absl::Status FakeDevice::Gemm(Stream stream, const GemmPlan& plan,
   ExpectValid(shape, args);
   EXPECT_TRUE(args.algorithm >= 0 && args.algorithm < plan.algorithms());
   EXPECT_TRUE(stream == Stream::kCompute || stream == Stream::kExpress);
+  if (shape.selected_cols > 0) ++counts_.selecting_gemms;
   return Launch(stream, [this, shape, args] {
     const auto [a, b, d] = shape.types;
-    if (FitsGemm(shape, args.a, a, shape.batch, shape.m, shape.k, shape.a) &&
-        FitsGemm(shape, args.b, b, shape.batch, shape.k, shape.n, shape.b) &&
-        FitsGemm(shape, args.d, d, shape.batch, shape.m, shape.n, shape.d,
-                 Need::kAny) &&
+    const Shortlists best{args.d, shape.m, 1, 1};
+    const bool selects = shape.selected_cols > 0;
+    const Need inputs =
+        AreTiny(a, shape.m, shape.n, shape.k) ? Need::kAny : Need::kDevice;
+    if (FitsGemm(shape, args.a, a, shape.batch, shape.m, shape.k, shape.a,
+                 inputs) &&
+        FitsGemm(shape, args.b, b, shape.batch, shape.k, shape.n, shape.b,
+                 inputs) &&
+        (selects ? Reachable(best, {.size = {1, shape.m, 1}})
+                 : FitsGemm(shape, args.d, d, shape.batch, shape.m, shape.n,
+                            shape.d, Need::kAny)) &&
         (!shape.bias ||
          FitsGemm(shape, args.bias, d, 1, 1, shape.n, {false, shape.n, 0}))) {
+      if (selects) return SelectingGemm(shape, args, best, workspace_);
       FusedGemm(shape, args, workspace_);
       if (faults_.wrong && a == DType::kF16)
         args.d[SizeOf(d) - 1] ^= std::byte{0x40};

@@ -31,6 +31,7 @@ class FakeDevice final : public Device {
     std::atomic<int> copies = 0;
     // A group counts as one.
     std::atomic<int> gemms = 0;
+    std::atomic<int> selecting_gemms = 0;
     std::atomic<int64_t> split_lines = 0;
     std::atomic<int> row_passes = 0;
     std::atomic<int> captures = 0;

@@ -14,6 +14,7 @@
 #include "server/backend/cuda/memory_pool.h"
 #include "server/backend/cuda/row_kernels.h"
 #include "server/backend/cuda/search.h"
+#include "server/backend/cuda/selecting_gemm.h"
 #include "server/backend/cuda/thin_gemm.h"
 #include "server/backend/cuda/virtual_memory.h"
 #include "server/backend/cuda_module.h"
@@ -22,10 +23,6 @@
 
 namespace remul::server {
 namespace {
-
-// With false, every product is padded and goes to cuBLASLt, in tiles that take
-// no account of the multiprocessors.
-constexpr bool kFitsShapes = true;
 
 DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes,
                       const CudaOptions& options) {
@@ -45,6 +42,7 @@ DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes,
       .alignment = kCudaAlignment,
       .has_fp8 = 10 * properties.major + properties.minor >= 89,
       .fuses = true,
+      .selects = HasSelectingGemm(),
       .pin_piece_bytes = 32 * kMiB,
       .f64_flops = units * (data_centre ? (hopper ? 450e9 : 160e9) : 7e9),
       .f32_flops = units * (hopper ? 390e9 : 200e9),
@@ -54,12 +52,13 @@ DeviceTraits TraitsOf(const cudaDeviceProp& properties, int64_t free_bytes,
           units * (data_centre ? (hopper ? 24e9 : 14e9) : 7e9),
       .launch_seconds = 1e-5,
       .step_seconds = 2e-3,
-      .multiprocessors = kFitsShapes ? properties.multiProcessorCount : 1,
+      .multiprocessors = properties.multiProcessorCount,
   };
 }
 
-struct ThinPlan final : GemmPlan {
-  explicit ThinPlan(const GemmShape& shape) : shape(shape) {}
+// For one of our own kernels.
+struct OwnPlan final : GemmPlan {
+  explicit OwnPlan(const GemmShape& shape) : shape(shape) {}
   GemmShape shape;
 };
 
@@ -201,17 +200,20 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<GemmPlan>> Plan(
       const GemmShape& shape) override {
-    if (kFitsShapes && SuitsThinGemm(shape))
-      return std::make_unique<ThinPlan>(shape);
+    if (shape.selected_cols > 0 || SuitsThinGemm(shape))
+      return std::make_unique<OwnPlan>(shape);
     Enter();
     return LtPlan::Create(lt_.get(), shape, traits().algorithms);
   }
 
   absl::Status Gemm(Stream stream, const GemmPlan& plan,
                     const GemmArgs& args) override {
-    if (const auto* thin = dynamic_cast<const ThinPlan*>(&plan)) {
-      return Check(LaunchThinGemm(thin->shape, args, traits().multiprocessors,
-                                  Use(stream).get()),
+    if (const auto* own = dynamic_cast<const OwnPlan*>(&plan)) {
+      cudaStream_t queue = Use(stream).get();
+      return Check(own->shape.selected_cols > 0
+                       ? LaunchSelectingGemm(own->shape, args, queue)
+                       : LaunchThinGemm(own->shape, args,
+                                        traits().multiprocessors, queue),
                    "launch a product");
     }
     std::byte* workspace =

@@ -7,14 +7,6 @@
 #include "server/backend/cuda/row_access.h"
 #include "server/backend/emulation.h"
 
-#ifndef __CUDACC__
-// CUDA's headers declare these to nvcc alone.
-unsigned atomicMax(unsigned* largest, unsigned value);
-unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lanes);
-int __popcll(uint64_t bits);
-int __ffsll(int64_t bits);
-#endif
-
 namespace remul::server {
 namespace {
 

@@ -15,14 +15,31 @@
 void __syncthreads();
 int __syncthreads_and(int predicate);
 int __syncthreads_or(int predicate);
+int __syncthreads_count(int predicate);
+int __clz(int bits);
 int __ffs(int bits);
-int atomicAdd(int* sum, int term);
+int __ffsll(int64_t bits);
+int __popcll(uint64_t bits);
+template <typename T>
+T atomicAdd(T* sum, T term);
+template <typename T>
+T atomicMax(T* largest, T value);
+template <typename T>
+T atomicMin(T* least, T value);
+template <typename T>
+T __shfl_sync(unsigned mask, T value, int lane);
+template <typename T>
+T __shfl_up_sync(unsigned mask, T value, int distance);
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int lanes);
 #endif
 
 namespace remul::server {
 
 // The most threads in a block.
 inline constexpr int kThreads = 256;
+inline constexpr int kWarpLanes = 32;
+inline constexpr unsigned kAllLanes = ~0U;
 
 template <typename Args>
 cudaError_t Launch(void (*kernel)(Args), Args args, dim3 grid, dim3 block,

@@ -20,6 +20,8 @@ dim3 GridFor(const StridedCopy& copy, int64_t wanted, int64_t most) {
 template <int kParts>
 struct RepackArgs {
   int64_t units;
+  // How many bytes a row's last unit has, if not all.
+  int tail;
   Axis outer;
   Axis middle;
   Axis inner;
@@ -37,14 +39,23 @@ __global__ void Repack(const RepackArgs<kParts> args) {
     const int64_t unit = Peel(i, args.units);
     const int64_t l = Peel(i, args.inner.size);
     const int64_t j = Peel(i, args.middle.size);
-    Unit value{};
-    if (part.from != nullptr) {
-      value = reinterpret_cast<const Unit*>(part.from + i * args.outer.from +
-                                            j * args.middle.from +
-                                            l * args.inner.from)[unit];
+    const int64_t at = unit * int64_t{sizeof(Unit)};
+    const int64_t from =
+        at + i * args.outer.from + j * args.middle.from + l * args.inner.from;
+    auto* const to = part.to + at + i * args.outer.to + j * args.middle.to +
+                     l * args.inner.to;
+    if (sizeof(Unit) == 16 && args.tail > 0 && unit == args.units - 1) {
+      using Bytes = Pack<std::byte, 16>;
+      const uint32_t mask = FirstLanes(args.tail, 16);
+      (part.from == nullptr ? Bytes{}
+                            : Bytes::Gather(part.from + from, 1, mask))
+          .Scatter(to, 1, mask);
+    } else {
+      *reinterpret_cast<Unit*>(to) =
+          part.from == nullptr
+              ? Unit{}
+              : *reinterpret_cast<const Unit*>(part.from + from);
     }
-    reinterpret_cast<Unit*>(part.to + i * args.outer.to + j * args.middle.to +
-                            l * args.inner.to)[unit] = value;
   }
 }
 
@@ -214,7 +225,8 @@ cudaError_t LaunchTranspose(const StridedCopy& copy, int x, int y,
 
 template <typename Unit, int kParts>
 cudaError_t LaunchRepackBy(const StridedCopy& copy, cudaStream_t stream) {
-  const int64_t units = copy.width / int64_t{sizeof(Unit)};
+  const int64_t units = DivideUp(copy.width, sizeof(Unit));
+  const auto tail = static_cast<int>(copy.width % int64_t{sizeof(Unit)});
   const int x = TiledAxis(copy, &Axis::from);
   const int y = TiledAxis(copy, &Axis::to);
   if (units == 1 && x >= 0 && y >= 0 && x != y &&
@@ -223,7 +235,7 @@ cudaError_t LaunchRepackBy(const StridedCopy& copy, cudaStream_t stream) {
     return LaunchTranspose<Unit, kParts>(copy, x, y, stream);
   }
   const auto& [outer, middle, inner] = copy.axes;
-  RepackArgs<kParts> args{units, outer, middle, inner, {}};
+  RepackArgs<kParts> args{units, tail, outer, middle, inner, {}};
   std::copy(copy.parts.begin(), copy.parts.end(), args.parts);
   const int64_t items = units * outer.size * middle.size * inner.size;
   return Launch(Repack<Unit, kParts>, args,
@@ -234,12 +246,17 @@ cudaError_t LaunchRepackBy(const StridedCopy& copy, cudaStream_t stream) {
 // Moves the widest units that every address is a multiple of.
 template <int kParts>
 cudaError_t LaunchRepackOf(const StridedCopy& copy, cudaStream_t stream) {
-  uint64_t bits = copy.width;
+  uint64_t bits = 0;
   for (const Axis& axis : copy.axes) bits |= axis.from | axis.to;
   for (const StridedCopy::Part& part : copy.parts) {
     bits |= reinterpret_cast<uintptr_t>(part.from) |
             reinterpret_cast<uintptr_t>(part.to);
   }
+  // Many long rows that are aligned may end anywhere.
+  const auto& [outer, middle, inner] = copy.axes;
+  if (bits % 16 != 0 || copy.width < 128 ||
+      outer.size * middle.size * inner.size < 1024)
+    bits |= copy.width;
   if (bits % 16 == 0) return LaunchRepackBy<uint4, kParts>(copy, stream);
   if (bits % 8 == 0) return LaunchRepackBy<uint64_t, kParts>(copy, stream);
   if (bits % 4 == 0) return LaunchRepackBy<uint32_t, kParts>(copy, stream);

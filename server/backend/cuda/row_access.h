@@ -11,16 +11,7 @@
 #include "server/backend/cuda/launch.h"
 #include "server/backend/row_operations.h"
 
-#ifndef __CUDACC__
-// CUDA's headers declare these to nvcc alone.
-float __shfl_sync(unsigned mask, float value, int lane);
-float __shfl_xor_sync(unsigned mask, float value, int lanes);
-#endif
-
 namespace remul::server {
-
-inline constexpr int kWarpLanes = 32;
-inline constexpr unsigned kAllLanes = ~0U;
 
 // Calls `use` with a null pointer to the type of elements that `dtype` names.
 #ifdef __CUDACC__

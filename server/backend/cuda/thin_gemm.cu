@@ -409,8 +409,6 @@ class Launcher {
   const bool tall_;
 };
 
-}  // namespace
-
 bool FitsThinGemm(const GemmShape& shape) {
   const int64_t elements = int64_t{MovesOf(SizeOf(shape.types.a))} * kThreads;
   const int64_t breadth = std::min(shape.m, shape.n);
@@ -427,14 +425,20 @@ bool FitsThinGemm(const GemmShape& shape) {
          spans(shape.d, shape.m, shape.n);
 }
 
+}  // namespace
+
 bool SuitsThinGemm(const GemmShape& shape) {
   if (!FitsThinGemm(shape)) return false;
-  if (AreTiny(shape.types.a, shape.m, shape.n, shape.k)) return true;
-  // cuBLASLt is quick on a long matrix whose short lines are aligned.
-  const int64_t bits = (shape.a.leading | shape.b.leading | shape.d.leading) *
-                       SizeOf(shape.types.a);
-  return !shape.deterministic && bits % 16 != 0 && shape.k <= kTinySide &&
-         std::min(shape.m, shape.n) <= kTinySide;
+  const DType type = shape.types.a;
+  if (AreTiny(type, shape.m, shape.n, shape.k))
+    return shape.batch < 4096 || AreVeryTiny(type, shape.m, shape.n, shape.k);
+  // On a long matrix, cuBLASLt is quick if the short lines are aligned. Else it
+  // takes as long for one of them as this kernel for 64 bytes.
+  const int64_t bits =
+      (shape.a.leading | shape.b.leading | shape.d.leading) * SizeOf(type);
+  const int64_t line = std::max(shape.k, std::min(shape.m, shape.n));
+  return !shape.deterministic && bits % 16 != 0 &&
+         line * std::max<int64_t>(SizeOf(type), 4) <= 64;
 }
 
 cudaError_t LaunchThinGemm(const GemmShape& shape, const GemmArgs& args,

@@ -9,10 +9,7 @@
 
 namespace remul::server {
 
-// Whether the kernel can do it.
-bool FitsThinGemm(const GemmShape& shape);
-
-// Whether it can, and is quicker than cuBLASLt.
+// Whether the kernel can do it, and is quicker than cuBLASLt.
 bool SuitsThinGemm(const GemmShape& shape);
 
 // One launch or two.

@@ -19,9 +19,14 @@
 namespace remul::server {
 namespace {
 
-// The scores that a selection has at one time. They fit a GPU's cache.
-constexpr int64_t kScoreBytes = 32 * kMiB;
-// It wants this many workers, each with a run of scores that is worth a list.
+// The most scores that a selection has at one time. On a GPU, fewer launches
+// gain more than tiles that fit its cache.
+int64_t ScoreBytes(const DeviceTraits& traits) {
+  return (traits.is_host ? 32 : 256) * kMiB;
+}
+
+// A selection wants this many workers, each with a run of scores that is worth
+// a list.
 constexpr int64_t kSelectors = 1024;
 constexpr int64_t kLeastScoresForAList = 4096;
 constexpr int64_t kMostEntriesInARow = 8192;
@@ -37,8 +42,10 @@ std::array<int64_t, 3> SizeOfScores(const TopK& op) {
 
 // How many lists each of `rows` rows has for `cols` columns.
 int ListsFor(int64_t rows, int64_t cols, int k) {
+  // For k = 1 a worker is an eighth as large.
+  const int64_t selectors = k == 1 ? 8 * kSelectors : kSelectors;
   return static_cast<int>(std::max<int64_t>(
-      std::min({kSelectors / rows, cols / kLeastScoresForAList,
+      std::min({selectors / rows, kSelectors, cols / kLeastScoresForAList,
                 kMostEntriesInARow / k}),
       1));
 }
@@ -54,10 +61,13 @@ struct SelectionTimes {
     const double workers =
         traits.is_host ? 1
                        : std::min(Real(batch * rows) * lists, kBusySelectors);
-    // The host keeps a heap. A GPU sorts its list again for each few entries.
-    const double entry =
-        traits.is_host ? 8e-9 * (1 + std::log2(k)) : 40e-12 * std::max(k, 16.0);
-    const double row = traits.is_host ? 30e-9 + k * entry : 2e-9 + k * 0.15e-9;
+    // The host keeps a heap. A GPU gathers candidates, and sorts only the best.
+    const double entry = traits.is_host ? 8e-9 * (1 + std::log2(k))
+                         : k == 1       ? 0.1e-9
+                                        : 1.5e-9;
+    const double row = traits.is_host ? 30e-9 + k * entry
+                       : k == 1       ? 0.1e-9
+                                      : 1e-9 + k * 0.05e-9;
 
     double scan = traits.is_host ? 1e-9 : 0;
     if (const auto* scores = std::get_if<MatrixBatch>(&op.scores)) {
@@ -123,27 +133,37 @@ class TopKSteps final : public TiledSteps {
 
  private:
   absl::Status Issue(const Tile& tile, StepContext& context) override {
+    Shortlists lists{Scratch(context), tiling().rows, op_.k(), windows_.lists};
+    lists.data += (tile.rows.begin - tile.block_rows.begin) * lists.row_bytes();
     const auto* inputs = std::get_if<MatmulInputs>(&op_.scores);
-    if (inputs == nullptr)
-      return Select(PartOf(std::get<MatrixBatch>(op_.scores), kC, tile), tile,
-                    context);
-    REMUL_ASSIGN_OR_RETURN(const MatrixBatch scores,
-                           IssueTile({*inputs, nullptr, op_.loops}, tiling(),
-                                     tile, choice_, context));
+    if (inputs == nullptr) {
+      return Select(PartOf(std::get<MatrixBatch>(op_.scores), kC, tile), lists,
+                    tile, context);
+    }
+    const bool one_each = lists.k * lists.lists == 1 && tile.cols.size == cols_;
+    REMUL_ASSIGN_OR_RETURN(
+        const MatrixBatch scores,
+        IssueTile({*inputs, nullptr, op_.loops}, tiling(), tile, choice_,
+                  context, one_each ? lists.data : nullptr));
     if (tile.depth.end() < inputs->k()) return absl::OkStatus();
-    return Select(scores, tile, context);
+    return Select(scores, lists, tile, context);
   }
 
-  // Enters the tile's scores, and gives out the best once its rows have ended.
-  absl::Status Select(const MatrixBatch& scores, const Tile& tile,
-                      StepContext& context) const {
+  std::byte* Scratch(const StepContext& context) const {
+    return context.scratch + tiling().scratch_bytes;
+  }
+
+  // Enters the tile's scores, unless its product has done so. Gives out the
+  // best once its rows have ended.
+  absl::Status Select(const MatrixBatch& scores, const Shortlists& lists,
+                      const Tile& tile, StepContext& context) const {
     Device& device = context.device;
-    std::byte* const scratch = context.scratch + tiling().scratch_bytes;
+    std::byte* const scratch = Scratch(context);
     REMUL_ASSIGN_OR_RETURN(const Stream stream, context.stages.Compute());
-    Shortlists lists{scratch, tiling().rows, op_.k(), windows_.lists};
-    lists.data += (tile.rows.begin - tile.block_rows.begin) * lists.row_bytes();
-    REMUL_RETURN_IF_ERROR(
-        device.Select(stream, {scores, tile.cols.begin, lists}));
+    if (scores.data != nullptr) {
+      REMUL_RETURN_IF_ERROR(
+          device.Select(stream, {scores, tile.cols.begin, lists}));
+    }
     if (tile.cols.end() < cols_) return absl::OkStatus();
 
     const Range best{0, lists.k};
@@ -173,7 +193,7 @@ absl::StatusOr<Tiling> CutScores(const TopK& op, const SelectionTimes& times,
   const auto size = SizeOfScores(op);
   Tiling tiling = SingleTileBlocks(
       size, Whole(traits.step_seconds / times.worst), times.most_cols);
-  scratch_limit = std::min(scratch_limit, 2 * kScoreBytes);
+  scratch_limit = std::min(scratch_limit, 2 * ScoreBytes(traits));
   while (SelectionWindows(op, tiling).bytes > scratch_limit) {
     int64_t& part = tiling.batch > 1  ? tiling.batch
                     : tiling.rows > 1 ? tiling.rows
@@ -194,6 +214,11 @@ Cost CostOf(const TopK& op, const DeviceTraits& traits) {
   Cost cost;
   if (const auto* inputs = std::get_if<MatmulInputs>(&op.scores)) {
     cost = CostOfProduct({*inputs, nullptr, op.loops}, traits);
+    // The express track's scratch would cut these into many small tiles.
+    constexpr double kMostExpressBytes = 16 * kMiB;
+    const double bytes =
+        Real(batch * rows * cols) * Real(SizeOf(op.values.dtype));
+    cost.bulk_only |= !traits.is_host && bytes > kMostExpressBytes;
   } else if (const auto& scores = std::get<MatrixBatch>(op.scores);
              scores.space == Space::kHost) {
     cost.bytes_in = repeats * DistinctBytes(scores);
@@ -239,7 +264,7 @@ absl::StatusOr<std::unique_ptr<Steps>> CutIntoSteps(const TopK& op,
   const auto window_bytes = [&](const Tiling& tiling) {
     return SelectionWindows(op, tiling).bytes;
   };
-  const TileConsumer consumer{kScoreBytes / SizeOf(inputs->result_type),
+  const TileConsumer consumer{ScoreBytes(traits) / SizeOf(inputs->result_type),
                               times.most_cols, times.worst, window_bytes};
   const MatmulProblem problem{*inputs, nullptr, op.loops};
   REMUL_ASSIGN_OR_RETURN(

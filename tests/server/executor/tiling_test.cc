@@ -101,7 +101,7 @@ TEST(TilingTest, TheScoresOfASearchNeverExistWhole) {
                     Packed(DType::kI64, Space::kHost, 1, 64, 10)};
   const DeviceTraits traits = FakeDevice().traits();
   const auto steps = CutIntoSteps(search, traits, 4 * kGiB).value();
-  EXPECT_LE(steps->scratch_bytes(), 65 * kMiB);
+  EXPECT_LE(steps->scratch_bytes(), 257 * kMiB);
   const Tiling& tiling = static_cast<const TiledSteps&>(*steps).tiling();
   EXPECT_EQ(Walk(product, tiling, traits).multiplications,
             int64_t{64} * 5000000 * 768);

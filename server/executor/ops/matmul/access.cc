@@ -80,20 +80,31 @@ class Chooser {
     const bool b_by_columns =
         b.conjugate || along_k || (as_laid_out && IsColumnMajor(b));
 
-    const int64_t multiple = accesses_.depth_multiple = MultipleOf(a_type);
+    const int64_t multiple = MultipleOf(a_type);
+    // Only sizes along which an operand is contiguous must be aligned.
+    accesses_.depth_multiple = a_by_columns && !b_by_columns ? 1 : multiple;
     accesses_.col_multiple =
         along_k ? std::max<int64_t>(MultipleOf(inputs_.result_type), 4)
                 : multiple;
     accesses_.row_multiple = a_by_columns ? multiple : 1;
     if (a.stack != nullptr && a.stack->axis == kRows && !traits_.is_host)
       accesses_.row_multiple = RowBucket(a.size[kRows]);
+    // The kernel for tiny matrices reads each element once, so it needs no
+    // copy.
+    const auto read_once = [&](const MatrixBatch& matrices) {
+      return !accesses_.aligned && AreTiny(inputs_) &&
+             !inputs_.has_epilogue() && matrices.space == Space::kHost &&
+             !WorthACopyEngine(
+                 Real(matrices.elements() * SizeOf(matrices.dtype)), traits_);
+    };
     // What pads k is summed, so it must be zero; what pads m or n only reaches
     // the padding of d.
     accesses_.a = Reach(a, {a_type, a_by_columns, accesses_.row_multiple,
-                            multiple, &Margin::readable, &Margin::zero});
-    accesses_.b =
-        Reach(b, {b_type, b_by_columns, multiple, accesses_.col_multiple,
-                  &Margin::zero, &Margin::readable});
+                            accesses_.depth_multiple, &Margin::readable,
+                            &Margin::zero, read_once(a)});
+    accesses_.b = Reach(b, {b_type, b_by_columns, accesses_.depth_multiple,
+                            accesses_.col_multiple, &Margin::zero,
+                            &Margin::readable, read_once(b)});
   }
 
   // Whether Gemm alone gives d, if k is not cut.
@@ -212,7 +223,7 @@ Accesses ChooseAccesses(const MatmulProblem& problem,
   const MatmulInputs& inputs = problem.inputs;
   const Accesses aligned =
       Chooser(problem, traits, all_windowed, /*aligned=*/true).Choose();
-  if (!FitsShapes(traits) || SizeOf(inputs.a.dtype) == 1 ||
+  if (traits.is_host || SizeOf(inputs.a.dtype) == 1 ||
       inputs.options.deterministic ||
       (inputs.options.emulated && !AreTiny(inputs)))
     return aligned;

@@ -85,7 +85,7 @@ void Tiler::ChooseBlock() {
   const double element = Real(SizeOf(inputs_.a.dtype));
   // With nothing to send, a tile had better fill a GPU than span all of k.
   const bool resident =
-      FitsShapes(traits_) && consumer_ == nullptr && times_.link == 0;
+      !traits_.is_host && consumer_ == nullptr && times_.link == 0;
   const double side =
       std::min({resident ? 2048.0 : 512.0, std::cbrt(step_flops_ / 2),
                 std::sqrt(step_link_bytes_ / element)});
@@ -125,7 +125,9 @@ void Tiler::ChooseBlock() {
       std::max(seconds / traits_.step_seconds,
                Real(std::min(PanelsFor(link_steps), kBatchBlocks)));
   const int64_t most =
-      !tiling_.aligned && AreTiny(inputs_) ? kLongestSide : kLargestBatch;
+      !tiling_.aligned && AreVeryTiny(inputs_.a.dtype, m_, n_, k_)
+          ? kLongestSide
+          : kLargestBatch;
   tiling_.batch = EvenCut(batch_,
                           std::min({Whole(std::ceil(Real(batch_) / steps)),
                                     most, area / rows / tiling_.cols}),

@@ -44,7 +44,7 @@ Slowdown SlowdownOf(const MatmulInputs& inputs, const Accesses& accesses) {
   }
   if (accesses.aligned) return {};
   const bool tensor_cores = SizeOf(inputs.a.dtype) < 4 || inputs.options.tf32;
-  return tensor_cores ? Slowdown{5, 2} : Slowdown{1.1, 1.1};
+  return tensor_cores ? Slowdown{5, 2} : Slowdown{1.1, 1};
 }
 
 }  // namespace
@@ -53,10 +53,9 @@ MatmulTimes MatmulTimes::Of(const MatmulProblem& problem,
                             const Accesses& accesses,
                             const DeviceTraits& traits) {
   const MatmulInputs& inputs = problem.inputs;
-  const Overheads& overheads = traits.is_host ? kHost
-                               : FitsShapes(traits) && AreTiny(inputs)
-                                   ? kTinyOnGpu
-                                   : kGpu;
+  const Overheads& overheads = traits.is_host    ? kHost
+                               : AreTiny(inputs) ? kTinyOnGpu
+                                                 : kGpu;
   const double memory_rate = traits.memory_bytes_per_second;
   const double widening =
       SizeOf(inputs.a.dtype) < 4 ? overheads.widening_seconds : 0;
@@ -84,7 +83,7 @@ MatmulTimes MatmulTimes::Of(const MatmulProblem& problem,
   } else {
     times.memory += elements * Real(SizeOf(inputs.result_type)) / memory_rate;
   }
-  if (FitsShapes(traits)) {
+  if (!traits.is_host) {
     const Slowdown slowdown = SlowdownOf(inputs, accesses);
     times.arithmetic *= slowdown.arithmetic;
     times.memory *= slowdown.memory;

@@ -24,11 +24,12 @@ int64_t AlignmentOf(const GemmShape& shape, const GemmArgs& args) {
 class TileWork {
  public:
   TileWork(const MatmulProblem& problem, const Tiling& tiling, const Tile& tile,
-           StepContext& context)
+           StepContext& context, std::byte* best)
       : inputs_(problem.inputs),
         tiling_(tiling),
         tile_(tile),
         scratch_(context.scratch),
+        best_(best),
         device_(context.device),
         emulator_(context.emulator),
         a_(inputs_.a, kA, tile),
@@ -65,7 +66,7 @@ class TileWork {
         REMUL_RETURN_IF_ERROR(Combine(
             compute, sums, LoadsC() ? d : PartOf(inputs_.c, kC, tile_), d));
     }
-    if (!stores_) return d;
+    if (!stores_) return selected_ ? MatrixBatch() : d;
     REMUL_ASSIGN_OR_RETURN(const Stream store, d_.space() == Space::kHost
                                                    ? stages.Download()
                                                    : compute);
@@ -163,12 +164,28 @@ class TileWork {
           LoadVector(stream, inputs_.bias, kBias, tiling_.bias, kRows));
       args.bias = bias.data;
     }
+    selected_ = Selects(shape);
+    if (selected_) {
+      shape.m = tile_.rows.size;
+      shape.selected_cols = tile_.cols.size;
+      args.d = best_;
+    }
     if (tiling_.emulated && tile_.depth.size >= EmulatedBlock::kLeastDepth)
       return Emulate(plans, stream, args, shape.activation, to);
     REMUL_ASSIGN_OR_RETURN(const PlanCache::Planned planned,
                            plans.Get(shape, options, choice));
     args.algorithm = planned.algorithm;
     return device_.Gemm(stream, *planned.plan, args);
+  }
+
+  // With fewer rows, the kernel that selects would leave most of a GPU idle.
+  bool Selects(const GemmShape& shape) const {
+    constexpr int64_t kLeastRowsEach = 128;
+    const DeviceTraits& traits = device_.traits();
+    return best_ != nullptr && traits.selects && first_ && last_ &&
+           !tiling_.sums.windowed && !inputs_.c &&
+           inputs_.options.may_be_joined() && CanSelect(shape) &&
+           shape.m >= kLeastRowsEach * traits.multiprocessors;
   }
 
   absl::Status Emulate(PlanCache& plans, Stream stream, const GemmArgs& args,
@@ -218,6 +235,7 @@ class TileWork {
   const Tiling& tiling_;
   const Tile& tile_;
   std::byte* const scratch_;
+  std::byte* const best_;
   Device& device_;
   Emulator& emulator_;
   TileOperand a_;
@@ -228,6 +246,7 @@ class TileWork {
   const bool last_;
   // Whether it moves its result out of a window.
   const bool stores_;
+  bool selected_ = false;
 };
 
 }  // namespace
@@ -235,8 +254,8 @@ class TileWork {
 absl::StatusOr<MatrixBatch> IssueTile(const MatmulProblem& problem,
                                       const Tiling& tiling, const Tile& tile,
                                       AlgorithmChoice& choice,
-                                      StepContext& context) {
-  return TileWork(problem, tiling, tile, context)
+                                      StepContext& context, std::byte* best) {
+  return TileWork(problem, tiling, tile, context, best)
       .Multiply(context.plans, choice, context.stages);
 }
 

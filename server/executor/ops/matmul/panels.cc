@@ -107,7 +107,7 @@ void Tiler::ChoosePanels() {
         std::ceil(area / Real(std::min(panels, kBalanced.col_panels))));
   tiling_.tile_area = Whole(tile_area);
   tiling_.tile_side = Whole(step_memory_bytes_ / line_bytes);
-  if (sent == 0 && FitsShapes(traits_) && consumer_ == nullptr &&
+  if (sent == 0 && !traits_.is_host && consumer_ == nullptr &&
       tiling_.batch == 1 && tiling_.panel_rows == tiling_.rows &&
       tiling_.panel_cols == tiling_.cols)
     FitToWaves(tiling_, traits_.multiprocessors);

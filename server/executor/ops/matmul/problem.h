@@ -7,13 +7,6 @@
 
 namespace remul::server {
 
-// Whether it is a GPU whose products follow their shapes: it takes unaligned
-// operands, has its own kernel for tiny ones, and gets tiles that fill it. Only
-// such a GPU tells its multiprocessors.
-inline bool FitsShapes(const DeviceTraits& traits) {
-  return traits.multiprocessors > 1;
-}
-
 inline bool AreTiny(const MatmulInputs& inputs) {
   return AreTiny(inputs.a.dtype, inputs.a.size[kRows], inputs.b.size[kCols],
                  inputs.k());

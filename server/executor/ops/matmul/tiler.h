@@ -37,7 +37,6 @@ class Tiler {
 
  private:
   static constexpr int64_t kLongestSide = int64_t{1} << 30;
-  static constexpr int64_t kLargestBatch = 32768;
 
   // choose_tiling.cc
   // The largest block that can still be cut into tiles of a useful size.

@@ -42,8 +42,10 @@ double Tiler::LayOutWindows() {
           loops || (cut_batch && batched_a) || cut_rows || cut_depth);
   lay_out(tiling_.b, batched_b, depth, cols,
           loops || (cut_batch && batched_b) || cut_cols || cut_depth);
+  // A consumer is on the product's own stream, so no copy overlaps it.
+  const bool moves_d = problem_.d != nullptr || inputs_.c;
   lay_out(tiling_.d, batch_ > 1, rows, cols,
-          loops || cut_batch || cut_rows || cut_cols);
+          moves_d && (loops || cut_batch || cut_rows || cut_cols));
   lay_out(tiling_.sums, batch_ > 1, rows, cols);
   lay_out(tiling_.bias, batched(inputs_.bias), 1, cols);
   lay_out(tiling_.row_scale, batched(inputs_.row_scale), rows, 1);
