@@ -18,7 +18,7 @@ from remul._cluster.endpoints import Endpoint
 from remul._cluster.index_call import IndexCall, IndexSource
 from remul._request import indexes
 from remul._request.cache import Op
-from remul._request.operands import as_array
+from remul._request.operands import as_array, check_rows
 from remul._request.prepared import TooLarge
 from remul._request.references import TensorRef
 from remul.errors import InvalidArgument, NotFound
@@ -114,6 +114,7 @@ class RemoteIndex:
             remul.InvalidArgument: A row is unfit. The message names it, and nothing has changed.
             remul.ResourceExhausted: The rows do not fit the devices, the quota or the disk.
         """
+        check_rows(ids=ids, vectors=vectors, tags=tags)
         arguments: dict[str, Any] = {"ids": indexes.integers("ids", ids)}
         arguments["vectors"] = (
             vectors if isinstance(vectors, TensorRef) else as_array("vectors", vectors)

@@ -96,6 +96,23 @@ def check_labels(arguments: Mapping[str, Any]) -> None:
                 )
 
 
+def check_rows(**columns: Any) -> None:
+    """Raises unless pairing their rows by place is what their owner means."""
+    labelled = None
+    for name, value in columns.items():
+        if isinstance(value, set | frozenset) and len(value) > 1:
+            _refuse(name, value, "which has no order", "give a list, in the order of the rows")
+        if not (labels := _labels(value)) or (name == "vectors" and len(labels) == 1):
+            continue
+        if (index := labels[0][1]) is not None:
+            labelled = labelled or (name, index)
+            if not index.equals(labelled[1]):
+                raise InvalidArgument(
+                    f"{name} is a {_kind(value)} whose labels do not match those of {labelled[0]} "
+                    "place by place; align them first, or give .to_numpy() of each"
+                )
+
+
 def _labels(value: Any) -> list[tuple[Any, Any]]:
     """Returns the name and the index of each axis, either of which may be None."""
     if _is(value, "pandas.core.generic", "NDFrame"):

@@ -12,7 +12,7 @@ from dask.delayed import Delayed, delayed
 
 from remul._base.arrays import Array
 from remul._request.indexes import checked_k, integers
-from remul._request.operands import as_array, check_plain
+from remul._request.operands import as_array, check_plain, check_rows
 from remul.dask._daemons import Connections, checked_addresses
 from remul.errors import FailedPrecondition, InvalidArgument, NotFound
 from remul.remote_index import Integers, RemoteIndex
@@ -67,6 +67,7 @@ class ShardedIndex:
             ids, vectors, tags: Dask or NumPy arrays, as for `RemoteIndex.upsert`. Each chunk of
                 rows goes from its worker straight to the daemons, in no set order.
         """
+        check_rows(ids=ids, vectors=vectors, tags=tags)
         rows = _matrix("vectors", vectors)
         columns = [_column("ids", ids, rows)]
         if tags is not None:

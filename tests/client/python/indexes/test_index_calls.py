@@ -5,6 +5,7 @@ import pickle
 import re
 import time
 
+import extras
 import numpy as np
 import pytest
 from indexes import DTYPES, METRICS, Model, filled
@@ -182,6 +183,21 @@ def test_a_refused_call_names_the_row_and_changes_nothing(client, random):
     index.remove(49, if_generation=generation)
     queries = random.standard_normal((2, 400))
     model.remove([49]).check_search(index.search(queries, 60), queries, 60)
+
+
+def test_rows_that_do_not_pair_by_place_are_refused(local):
+    index, vectors = local.create_index("index", 2), np.eye(2)
+    with pytest.raises(TypeError, match=r"ids is .* set, which has no order"):
+        index.upsert({9, 3}, vectors)
+    extras.need("pandas")
+    import pandas as pd
+
+    ids = pd.Series([9, 3], index=["a", "b"])
+    with pytest.raises(remul.InvalidArgument, match=r"vectors .* labels do not match those of ids"):
+        index.upsert(ids, pd.DataFrame(vectors, index=["b", "a"]))
+    assert len(index) == 0
+    index.upsert(ids, pd.DataFrame(vectors, index=["a", "b"]), ids % 2)
+    assert index.fetch([3]).tolist() == [[0, 1]]
 
 
 def test_names(client):
