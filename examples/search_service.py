@@ -160,8 +160,8 @@ def main() -> int:
             workers.append(worker)
             pipes.append(pipe)
         for pipe in pipes:
-            if error := pipe.recv():
-                sys.exit(f"search_service: {error}")
+            if failure := pipe.recv():
+                sys.exit(f"search_service: {failure}")
         port = listener.getsockname()[1]
         print(f"{len(workers)} workers on http://127.0.0.1:{port}", flush=True)
         if arguments.port is None:

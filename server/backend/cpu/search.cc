@@ -77,7 +77,8 @@ void MultiplyOne(const TileRows& rows, int64_t width, const float* query,
     const Floats y = *reinterpret_cast<const Floats*>(query + i);
 #pragma GCC unroll 8
     for (int r = 0; r < kTileRows; ++r) {
-      if (r % 2 == 0) __builtin_prefetch(next + kTileRows * i + r * kLanes);
+      if (r % 2 == 0)
+        __builtin_prefetch(next + kTileRows * i + int64_t{r} * kLanes);
       partial[r] += *reinterpret_cast<const Floats*>(rows[r] + i) * y;
     }
   }

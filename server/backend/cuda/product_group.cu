@@ -132,8 +132,9 @@ class PlainSums {
       for (int i = 0; i < 4; ++i) {
 #pragma unroll
         for (int j = 0; j < 8; ++j) {
-          sums_[i][j] =
-              std::fma(Widen(x[i * x_line]), Widen(y[j * y_line]), sums_[i][j]);
+          const int in_x = i * x_line;
+          const int in_y = j * y_line;
+          sums_[i][j] = std::fma(Widen(x[in_x]), Widen(y[in_y]), sums_[i][j]);
         }
       }
       x += a_along_k ? 1 : Slab<T>::Pitch(false);

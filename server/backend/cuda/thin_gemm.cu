@@ -268,6 +268,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 16 ? 3 : 2)
     from_b.Load(item, first, next_count);
   };
   load(blockIdx.x);
+  // NOLINTNEXTLINE(bugprone-infinite-loop): `load` sets next_count.
   for (int64_t item = blockIdx.x; next_count > 0;) {
     const int64_t start = next_start;
     const int count = next_count;

@@ -18,7 +18,7 @@ Matmul Product(int64_t batch, int64_t m, int64_t n, int64_t k) {
   return {{Packed(batch, m, k), Packed(batch, k, n)}, Packed(batch, m, n)};
 }
 
-TopK Best(decltype(TopK::scores) scores, int64_t rows, int64_t k) {
+TopK Best(const decltype(TopK::scores)& scores, int64_t rows, int64_t k) {
   return {scores, Packed(1, rows, k), Packed(1, rows, k, DType::kI64)};
 }
 

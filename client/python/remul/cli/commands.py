@@ -63,6 +63,7 @@ def ls(arguments: Namespace) -> None:
         programs = client.programs(arguments.prefix, timeout=arguments.timeout)
         indexes = client.indexes(arguments.prefix, timeout=arguments.timeout)
     entries = [_entry(each, "program", each.nbytes) for each in programs]
+    fields: dict[str, Any]
     for index in indexes:
         fields = {"dtype": str(index.dtype), "shape": index.shape, "metric": index.metric}
         entries.append(_entry(index, "index", index.nbytes) | fields)
