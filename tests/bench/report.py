@@ -154,7 +154,8 @@ def machines(results):
     """Lists where the rows were measured. The setting that has the most names none of them."""
     rows = {}
     for name, result in results.items():
-        rows.setdefault(f"{result['device']}; {result['host']}; {result['date']}", []).append(name)
+        setting = "; ".join(filter(None, (result["device"], result["host"], result["date"])))
+        rows.setdefault(setting, []).append(name)
     lines = []
     for setting in sorted(rows, key=lambda setting: -len(rows[setting])):
         names = ", ".join(f"`{name}`" for name in rows[setting]) if lines else "Unless named below"
