@@ -44,6 +44,9 @@ void FuzzRig::Reset() {
   while (true) {
     v1::ListTensorsResponse listed;
     Require(service.ListTensors(context, {}, listed).ok(), "names are listed");
+    v1::ListProgramsResponse programs;
+    Require(service.ListPrograms(context, {}, programs).ok(),
+            "programs are listed");
     v1::ListIndexesResponse indexes;
     Require(service.ListIndexes(context, {}, indexes).ok(),
             "indexes are listed");
@@ -56,6 +59,7 @@ void FuzzRig::Reset() {
                            [](const absl::Status&) {});
     };
     for (const v1::TensorInfo& tensor : listed.tensors()) drop(tensor);
+    for (const v1::ProgramInfo& program : programs.programs()) drop(program);
     for (const v1::IndexInfo& index : indexes.indexes()) drop(index);
     context.queued = {};  // It counts the list.
     int64_t held = 0;
