@@ -65,7 +65,10 @@ absl::StatusOr<Tiling> Tiler::Cut(int64_t scratch_limit) {
     tiling_.emulated = Emulates();
     const double bytes = ScratchBytes();
     if (bytes <= Real(scratch_limit)) break;
-    if (!HalveBlock()) return TooLittleScratch(Whole(bytes), scratch_limit);
+    // How often the inputs are sent depends on a block's rows and columns
+    // alone, so its depth goes first, for as long as products stay efficient.
+    if (!HalveBlock(4 * tiling_.depth > std::max(tiling_.rows, tiling_.cols)))
+      return TooLittleScratch(Whole(bytes), scratch_limit);
   }
   ChoosePanels();
   return tiling_;
@@ -134,9 +137,7 @@ void Tiler::ChooseBlock() {
                           1);
 }
 
-// How often the inputs are sent depends on a block's rows and columns alone,
-// so its depth goes first, for as long as products stay efficient.
-bool Tiler::HalveBlock() {
+bool Tiler::HalveBlock(bool depth_first) {
   const auto halve = [](int64_t& part, int64_t size, int64_t multiple) {
     if (part <= multiple) return false;
     part = EvenCut(size, RoundUp(CeilDiv(part, 2), multiple), multiple);
@@ -151,9 +152,7 @@ bool Tiler::HalveBlock() {
   const auto depth = [&] {
     return halve(tiling_.depth, k_, tiling_.depth_multiple);
   };
-  return halve(tiling_.batch, batch_, 1) ||
-         (4 * tiling_.depth > std::max(tiling_.rows, tiling_.cols) &&
-          depth()) ||
+  return halve(tiling_.batch, batch_, 1) || (depth_first && depth()) ||
          (tiling_.cols >= tiling_.rows && cols()) || rows() || cols() ||
          depth();
 }

@@ -15,13 +15,6 @@ namespace {
 // The windows of one tile.
 constexpr int64_t kMostTileBytes = 128 * kMiB;
 
-// Halves `part` of `size`, in units of `multiple`, if it has more than one.
-bool Halve(int64_t& part, int64_t size, int64_t multiple) {
-  if (part <= multiple) return false;
-  part = EvenCut(size, RoundUp(CeilDiv(part, 2), multiple), multiple);
-  return true;
-}
-
 }  // namespace
 
 Tiling Tiler::ChooseGrid() {
@@ -33,15 +26,6 @@ Tiling Tiler::ChooseGrid() {
       std::min(consumer_ != nullptr ? consumer_->most_cols : n_, kLongestSide),
       tiling_.col_multiple);
   tiling_.depth = EvenCut(k_, kLongestSide, tiling_.depth_multiple);
-  const auto rows = [&] {
-    return Halve(tiling_.rows, m_, tiling_.row_multiple);
-  };
-  const auto cols = [&] {
-    return Halve(tiling_.cols, n_, tiling_.col_multiple);
-  };
-  const auto depth = [&] {
-    return Halve(tiling_.depth, k_, tiling_.depth_multiple);
-  };
   // A cut of k costs more where it takes a second pass over the result.
   const int64_t deepest =
       inputs_.result_type == tiling_.sums.dtype && !inputs_.has_epilogue() ? 2
@@ -63,10 +47,7 @@ Tiling Tiler::ChooseGrid() {
     const bool deep =
         !too_many &&
         tiling_.depth > deepest * std::max(tiling_.rows, tiling_.cols);
-    if (!(Halve(tiling_.batch, batch_, 1) || (deep && depth()) ||
-          (tiling_.cols >= tiling_.rows && cols()) || rows() || cols() ||
-          depth()))
-      break;
+    if (!HalveBlock(deep)) break;
   }
   return tiling_;
 }

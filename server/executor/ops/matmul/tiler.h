@@ -41,7 +41,9 @@ class Tiler {
   // choose_tiling.cc
   // The largest block that can still be cut into tiles of a useful size.
   void ChooseBlock();
-  bool HalveBlock();
+  // Halves the batch, or else the depth if `depth_first`, or else the longer
+  // side. Returns false if the block is as small as it can be.
+  bool HalveBlock(bool depth_first);
   // Bytes of an operand that one step may touch.
   double StepBytes(const MatrixBatch& matrices, const Access& access) const;
 
