@@ -11,6 +11,7 @@
 #include "common/wire.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
+#include "server/service/list_page.h"
 #include "server/service/service.h"
 
 namespace remul::server {
@@ -132,12 +133,9 @@ absl::Status Service::StatProgram(const CallContext& context,
 absl::Status Service::ListPrograms(const CallContext& context,
                                    const v1::ListProgramsRequest& request,
                                    v1::ListProgramsResponse& response) {
-  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
-  REMUL_RETURN_IF_ERROR(CountQueued(store_, context, 1, kMostPageBytes));
-  std::vector<NameEntry> page = store_.names.List(
-      context.caller.tenant, request.prefix(), request.page_token(),
-      kPageSize + 1, NameKind::kProgram);
-  response.set_next_page_token(CutPage(page, kPageSize));
+  REMUL_ASSIGN_OR_RETURN(const std::vector<NameEntry> page,
+                         ListPage(store_, context, request, NameKind::kProgram,
+                                  kPageSize, kMostPageBytes, response));
   for (const NameEntry& entry : page) Describe(entry, *response.add_programs());
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #include "common/status_macros.h"
 #include "server/core/field.h"
 #include "server/service/decoder.h"
+#include "server/service/list_page.h"
 #include "server/service/output_store.h"
 #include "server/service/service.h"
 
@@ -40,14 +41,11 @@ absl::Status Service::StatTensor(const CallContext& context,
 absl::Status Service::ListTensors(const CallContext& context,
                                   const v1::ListTensorsRequest& request,
                                   v1::ListTensorsResponse& response) {
-  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
-  REMUL_RETURN_IF_ERROR(
-      CountQueued(store_, context, 1,
-                  static_cast<int64_t>(kPageSize) * limits().name_bytes));
-  std::vector<NameEntry> page =
-      store_.names.List(context.caller.tenant, request.prefix(),
-                        request.page_token(), kPageSize + 1, NameKind::kTensor);
-  response.set_next_page_token(CutPage(page, kPageSize));
+  REMUL_ASSIGN_OR_RETURN(
+      const std::vector<NameEntry> page,
+      ListPage(store_, context, request, NameKind::kTensor, kPageSize,
+               static_cast<int64_t>(kPageSize) * limits().name_bytes,
+               response));
   for (const NameEntry& entry : page) Describe(entry, *response.add_tensors());
   return absl::OkStatus();
 }

@@ -13,6 +13,7 @@
 #include "server/service/index/arguments.h"
 #include "server/service/index/table.h"
 #include "server/service/index/update.h"
+#include "server/service/list_page.h"
 #include "server/service/output_store.h"
 #include "server/service/service.h"
 
@@ -244,14 +245,11 @@ absl::Status Service::StatIndex(const CallContext& context,
 absl::Status Service::ListIndexes(const CallContext& context,
                                   const v1::ListIndexesRequest& request,
                                   v1::ListIndexesResponse& response) {
-  REMUL_RETURN_IF_ERROR(In("request", CheckKnown(request)));
-  REMUL_RETURN_IF_ERROR(
-      CountQueued(store_, context, 1,
-                  static_cast<int64_t>(kPageSize) * limits().name_bytes));
-  std::vector<NameEntry> page =
-      store_.names.List(context.caller.tenant, request.prefix(),
-                        request.page_token(), kPageSize + 1, NameKind::kIndex);
-  response.set_next_page_token(CutPage(page, kPageSize));
+  REMUL_ASSIGN_OR_RETURN(
+      const std::vector<NameEntry> page,
+      ListPage(store_, context, request, NameKind::kIndex, kPageSize,
+               static_cast<int64_t>(kPageSize) * limits().name_bytes,
+               response));
   for (const NameEntry& entry : page) Describe(entry, *response.add_indexes());
   return absl::OkStatus();
 }
