@@ -221,15 +221,16 @@ double SecondsWith(const Accesses& accesses, const MatmulProblem& problem,
 Accesses ChooseAccesses(const MatmulProblem& problem,
                         const DeviceTraits& traits, bool all_windowed) {
   const MatmulInputs& inputs = problem.inputs;
-  const Accesses aligned =
-      Chooser(problem, traits, all_windowed, /*aligned=*/true).Choose();
+  const auto choose = [&](bool aligned) {
+    return Chooser(problem, traits, all_windowed, aligned).Choose();
+  };
   if (traits.is_host || SizeOf(inputs.a.dtype) == 1 ||
       inputs.options.deterministic ||
       (inputs.options.emulated && !AreTiny(inputs)))
-    return aligned;
-  const Accesses exact =
-      Chooser(problem, traits, all_windowed, /*aligned=*/false).Choose();
+    return choose(/*aligned=*/true);
+  const Accesses exact = choose(/*aligned=*/false);
   if (AreTiny(inputs) && !inputs.has_epilogue()) return exact;
+  const Accesses aligned = choose(/*aligned=*/true);
   return SecondsWith(exact, problem, traits) <
                  SecondsWith(aligned, problem, traits)
              ? exact
