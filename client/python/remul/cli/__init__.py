@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(commands.info, "describe each daemon", connection)
     add("--json", action="store_true", help="print every field, as JSON")
 
-    add = command(commands.ls, "list the named tensors and the programs", connection)
+    add = command(commands.ls, "list the named tensors, programs and indexes", connection)
     add("prefix", nargs="?", default="", metavar="PREFIX")
     add("--json", action="store_true", help="print a list, as JSON")
 
