@@ -15,6 +15,9 @@ inline constexpr int64_t kGiB = 1024 * kMiB;
 // The smallest --workspace, and what deterministic products always have.
 inline constexpr int64_t kLeastWorkspaceBytes = 4 * kMiB;
 
+// The express track's scratch, on all but small devices.
+inline constexpr int64_t kMostExpressScratch = 16 * kMiB;
+
 // How many calls a connection may have in flight.
 inline constexpr int kCallsPerConnection = 1024;
 // How many connections that have yet to make a call each lane keeps.

@@ -15,7 +15,6 @@ namespace {
 
 // Tiles larger than fit in this gain nothing.
 constexpr int64_t kMostScratch = 4 * kGiB;
-constexpr int64_t kMostExpressScratch = 16 * kMiB;
 constexpr int64_t kLeastUsable = kMiB;
 // A tensor is mapped from this size on. Until it is appended to, it must also
 // have so many pages that little is lost by rounding up.

@@ -92,23 +92,26 @@ struct SelectionTimes {
   int64_t most_cols;
 };
 
-// The scratch for the rows of one block: their lists, and then their results.
+// The scratch for the rows of one block: their lists, and then those results
+// that cannot be written in place.
 struct SelectionWindows {
   SelectionWindows(const TopK& op, const Tiling& tiling)
       : lists(ListsFor(tiling.batch * tiling.rows, tiling.cols, op.k())) {
     const int64_t rows = tiling.batch * tiling.rows;
     bytes = RoundUp(rows * Shortlists{.k = op.k(), .lists = lists}.row_bytes(),
                     256);
-    const auto add = [&](DType dtype) {
+    const auto add = [&](const MatrixBatch& result) {
+      if (result.space == Space::kDevice && result.stack == nullptr)
+        return Access{};
       const Access window{.windowed = true,
-                          .dtype = dtype,
+                          .dtype = result.dtype,
                           .matrix = {false, op.k(), tiling.rows * op.k()},
                           .offset = bytes};
-      bytes += RoundUp(rows * op.k() * SizeOf(dtype), 256);
+      bytes += RoundUp(rows * op.k() * SizeOf(result.dtype), 256);
       return window;
     };
-    values = add(op.values.dtype);
-    indices = add(op.indices.dtype);
+    values = add(op.values);
+    indices = add(op.indices);
   }
 
   int lists;
@@ -174,8 +177,11 @@ class TopKSteps final : public TiledSteps {
     const Ranking ranking{lists, values.OnDevice(tile.rows, best),
                           indices.OnDevice(tile.rows, best)};
     REMUL_RETURN_IF_ERROR(device.Rank(stream, ranking));
-    REMUL_RETURN_IF_ERROR(
-        Move(device, stream, ranking.values, values.Source(tile.rows, best)));
+    if (windows_.values.windowed) {
+      REMUL_RETURN_IF_ERROR(
+          Move(device, stream, ranking.values, values.Source(tile.rows, best)));
+    }
+    if (!windows_.indices.windowed) return absl::OkStatus();
     return Move(device, stream, ranking.indices,
                 indices.Source(tile.rows, best));
   }
@@ -215,10 +221,9 @@ Cost CostOf(const TopK& op, const DeviceTraits& traits) {
   if (const auto* inputs = std::get_if<MatmulInputs>(&op.scores)) {
     cost = CostOfProduct({*inputs, nullptr, op.loops}, traits);
     // The express track's scratch would cut these into many small tiles.
-    constexpr double kMostExpressBytes = 16 * kMiB;
     const double bytes =
         Real(batch * rows * cols) * Real(SizeOf(op.values.dtype));
-    cost.bulk_only |= !traits.is_host && bytes > kMostExpressBytes;
+    cost.bulk_only |= !traits.is_host && bytes > Real(kMostExpressScratch);
   } else if (const auto& scores = std::get<MatrixBatch>(op.scores);
              scores.space == Space::kHost) {
     cost.bytes_in = repeats * DistinctBytes(scores);
