@@ -12,6 +12,7 @@
 
 #include "server/backend/cuda/row_access.h"
 #include "server/backend/cuda/search.h"
+#include "server/backend/cuda/tensor_cores.h"
 
 namespace remul::server {
 
@@ -107,26 +108,6 @@ __device__ void MultiplyByLanes(const Units& rows, QueryAt query_at,
   }
 }
 
-#if __CUDA_ARCH__ >= 800
-
-template <typename T>
-__device__ void MultiplyAdd(uint4 a, uint2 b, float (&upper)[2],
-                            float (&lower)[2]) {
-#define REMUL_MMA(type)                                                \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type           \
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"     \
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) \
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
-  if constexpr (std::is_same_v<T, __half>) {
-    REMUL_MMA("f16");
-  } else {
-    REMUL_MMA("bf16");
-  }
-#undef REMUL_MMA
-}
-
-#endif
-
 // sums += rows . queries, over one unit of each lane. `query_at` gives a
 // query's unit for lane 0, and those for the next lanes are kSpacing apart.
 template <typename T, int kGroups, int kSpacing, typename QueryAt>
@@ -139,14 +120,17 @@ __device__ void Multiply(const Units& rows, QueryAt query_at,
     for (int group = 0; group < kGroups; ++group) {
       const uint4 y =
           query_at(group * kGroupQueries + lane / 4)[kSpacing * (lane % 4)];
+      const uint32_t b[] = {y.x, y.y, y.z, y.w};
 #pragma unroll
       for (int r = 0; r < kLaneRows; r += 2) {
         const uint4& upper = rows[r];
         const uint4& lower = rows[r + 1];
-        MultiplyAdd<T>({upper.x, lower.x, upper.y, lower.y}, {y.x, y.y},
-                       sums[group][r], sums[group][r + 1]);
-        MultiplyAdd<T>({upper.z, lower.z, upper.w, lower.w}, {y.z, y.w},
-                       sums[group][r], sums[group][r + 1]);
+        Sums& own = sums[group];
+        float d[] = {own[r][0], own[r][1], own[r + 1][0], own[r + 1][1]};
+        MultiplyAdd<T>({upper.x, lower.x, upper.y, lower.y}, b, d);
+        MultiplyAdd<T>({upper.z, lower.z, upper.w, lower.w}, b + 2, d);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) own[r + i / 2][i % 2] = d[i];
       }
     }
   } else
