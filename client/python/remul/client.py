@@ -444,13 +444,7 @@ class Client:
         arguments = {"name": name, "dim": dim, "metric": metric, "dtype": dtype}
         op: Op = indexes.create, arguments | {"exist_ok": exist_ok, "ttl": ttl, "durable": durable}
         call = PendingCall(self._cluster, [op], None, timeout)
-        try:
-            _, response = call.run()
-        except FailedPrecondition as error:
-            if "if_generation" not in str(error):
-                raise
-            remedy = "it holds no index" if exist_ok else "exist_ok=True opens an index"
-            raise FailedPrecondition(f"{name!r} is in use ({remedy}); delete it first") from None
+        _, response = call.run()
         return self._following_index(response.index, call.daemon)
 
     def index(self, name: str, *, timeout: float | None = None) -> RemoteIndex:

@@ -56,9 +56,15 @@ absl::Status Create(const v1::CreateIndexRequest& request, const Caller& caller,
         Quoted(name), info.dim(), v1::Metric_Name(info.metric()),
         DTypeName(found->index->format.dtype)));
   }
-  REMUL_ASSIGN_OR_RETURN(
-      Swap swap, In("store", CheckSwap(request.store(), {.name = name}, store,
-                                       caller.tenant)));
+  absl::StatusOr<Swap> checked =
+      CheckSwap(request.store(), {.name = name}, store, caller.tenant);
+  if (absl::IsFailedPrecondition(checked.status()) &&
+      request.store().if_generation() == 0) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "store.name is %s, which is in use (%s); choose another", Quoted(name),
+        found.ok() ? "exist_ok opens an index" : "it holds no index"));
+  }
+  REMUL_ASSIGN_OR_RETURN(Swap swap, In("store", std::move(checked)));
   REMUL_ASSIGN_OR_RETURN(swap.entry.index,
                          NewIndex(format, store, caller.tenant));
   if (request.store().ttl_ms() != 0)

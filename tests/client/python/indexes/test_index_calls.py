@@ -206,7 +206,7 @@ def test_names(client):
     client.put(np.ones(2), "a/tensor")
     assert len(client.create_index("a/index", 3, "cosine", I8, exist_ok=True)) == 1
     for message, arguments, exist_ok in (
-        ("exist_ok=True opens an index", ("a/index", 3, "cosine", I8), False),
+        ("exist_ok opens an index", ("a/index", 3, "cosine", I8), False),
         ("holds an index of dim 3", ("a/index", 4, "cosine", I8), True),
         ("holds no index", ("a/tensor", 3), True),
     ):
