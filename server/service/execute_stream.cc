@@ -62,6 +62,8 @@ class StreamedCall {
     REMUL_RETURN_IF_ERROR(response_.MakeHandles());
     options_.device = checked_.device;
     options_.progress = std::make_shared<Wakeup>();
+    options_.up.bytes = arrays_.input_bytes();
+    options_.down.bytes = arrays_.output_bytes();
     for (int i = 0; i < request_.up_carriers(); ++i)
       tickets.add_up(AddCarrier(Carrier::Direction::kUp, options_.up));
     for (int i = 0; i < request_.down_carriers(); ++i)
@@ -146,7 +148,8 @@ class StreamedCall {
   }
 
   const std::string& AddCarrier(Carrier::Direction direction,
-                                Carriers& carriers) {
+                                Pipeline::Way& way) {
+    Carriers& carriers = way.carriers;
     carriers.push_back(std::make_shared<Carrier>(direction, context_.caller,
                                                  options_.progress));
     return tickets_.emplace_back(table_.Add(carriers.back()));

@@ -1,5 +1,6 @@
 // Stores a tensor over gRPC and reads it back: first a quarter of it, then all.
 // Gives the times for all, and how far each size raised the client's memory.
+#include <algorithm>
 #include <cstdint>
 #include <fstream>
 #include <string>
@@ -14,7 +15,6 @@ namespace remul::bench {
 namespace {
 
 constexpr int64_t kColumns = 4096;
-constexpr int kRuns = 3;
 
 double PeakResidentBytes() {
   std::ifstream status("/proc/self/status");
@@ -48,7 +48,9 @@ void Run(const char* address, int64_t bytes) {
   const double after_quarter = PeakResidentBytes();
   up.clear();
   down.clear();
-  for (int i = 0; i < kRuns; ++i) there_and_back({rows, kColumns});
+  // A short transfer is the first to use some connections, so it runs often.
+  const int64_t runs = std::clamp<int64_t>((64 << 20) / bytes, 3, 15);
+  for (int i = 0; i < runs; ++i) there_and_back({rows, kColumns});
   if (target != source) Fail("wrong result: the tensor changed on its way");
   PrintFigures({{"up_seconds", Median(up)},
                 {"down_seconds", Median(down)},

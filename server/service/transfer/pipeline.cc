@@ -9,7 +9,8 @@
 namespace remul::server {
 namespace {
 
-constexpr int64_t kFrameBytes = kMiB;
+constexpr int64_t kLeastFrameBytes = 512 * kKiB;
+constexpr int64_t kMostFrameBytes = 2 * kMiB;
 constexpr int kFramePieces = 256;
 constexpr int64_t kAlignment = 256;
 // So that stages without bytes are bounded too.
@@ -25,6 +26,14 @@ int64_t BytesOf(const std::vector<Stage::Part>& parts) {
   for (const Stage::Part& part : parts)
     bytes += RoundUp(part.bytes, kAlignment);
   return bytes;
+}
+
+// Each frame costs the caller some time, but a short transfer needs several on
+// each carrier, or its copies and its encryption would not overlap.
+int64_t FrameBytes(const Pipeline::Way& way) {
+  const int64_t share = way.bytes / std::ssize(way.carriers);
+  return std::clamp(RoundUp(share / 4, kAlignment), kLeastFrameBytes,
+                    kMostFrameBytes);
 }
 
 // The first that is about to run out of frames, or else the one with the
@@ -49,11 +58,12 @@ Pipeline::Pipeline(Store& store, Scheduler& scheduler, const Caller& caller,
       scheduler_(scheduler),
       caller_(caller),
       options_(std::move(options)),
-      carriers_(options_.up),
-      pushed_up_(options_.up.size()),
-      pushed_down_(options_.down.size()),
+      carriers_(options_.up.carriers),
+      pushed_up_(options_.up.carriers.size()),
+      pushed_down_(options_.down.carriers.size()),
       total_{.device = options_.device} {
-  carriers_.insert(carriers_.end(), options_.down.begin(), options_.down.end());
+  carriers_.insert(carriers_.end(), options_.down.carriers.begin(),
+                   options_.down.carriers.end());
 }
 
 Pipeline::~Pipeline() {
@@ -96,9 +106,9 @@ absl::Status Pipeline::TakeMemory(absl::FunctionRef<absl::Status()> take) {
 }
 
 absl::StatusOr<Result> Pipeline::Finish() {
-  for (const auto& carrier : options_.up) carrier->Push({}, {});
+  for (const auto& carrier : options_.up.carriers) carrier->Push({}, {});
   REMUL_RETURN_IF_ERROR(WaitUntil([this] { return ended_ == added_; }));
-  for (const auto& carrier : options_.down) carrier->Push({}, {});
+  for (const auto& carrier : options_.down.carriers) carrier->Push({}, {});
   REMUL_RETURN_IF_ERROR(WaitUntil([this] {
     return absl::c_all_of(carriers_, [](const auto& carrier) {
       return carrier->state() == Carrier::State::kFinished;
@@ -122,17 +132,20 @@ absl::Status Pipeline::TakeStaging(std::vector<Stage::Part>& parts) {
 }
 
 Pipeline::Marks Pipeline::Push(const std::vector<Stage::Part>& parts,
-                               const Carriers& carriers, Marks& pushed) {
+                               const Way& way, Marks& pushed) {
+  const Carriers& carriers = way.carriers;
   Marks marks(carriers.size());
+  if (carriers.empty()) return marks;
+  const int64_t frame_bytes = FrameBytes(way);
   v1::Frame frame;
   std::vector<HostMemory> memory;
-  int64_t room = kFrameBytes;
+  int64_t room = frame_bytes;
   const auto send = [&] {
     const size_t next = ChooseCarrier(carriers, pushed);
     marks[next] = pushed[next] =
         carriers[next]->Push(frame, std::exchange(memory, {}));
     frame.Clear();
-    room = kFrameBytes;
+    room = frame_bytes;
   };
   for (const auto& [array, box, bytes, data] : parts) {
     for (int64_t at = 0; at < bytes;) {
@@ -178,8 +191,8 @@ absl::Status Pipeline::WaitUntil(absl::FunctionRef<bool()> condition) {
   while (true) {
     const Time now = Clock::now();
     REMUL_RETURN_IF_ERROR(caller_.Check(now));
-    if (round_trip_.count() == 0 && !options_.up.empty() &&
-        options_.up[0]->activity() > 0)
+    if (round_trip_.count() == 0 && !options_.up.carriers.empty() &&
+        options_.up.carriers[0]->activity() > 0)
       round_trip_ = now - begun_;
     REMUL_RETURN_IF_ERROR(Advance());
     if (condition()) return absl::OkStatus();
@@ -199,9 +212,10 @@ absl::Status Pipeline::Advance() {
     active_ = Clock::now();
   }
   while (submitted_ < added_ && At(submitted_).after <= ended_ &&
-         Reached(At(submitted_).arrived, options_.up))
+         Reached(At(submitted_).arrived, options_.up.carriers))
     REMUL_RETURN_IF_ERROR(Submit(At(submitted_)));
-  while (retired_ < ended_ && Reached(entries_.front().sent, options_.down)) {
+  while (retired_ < ended_ &&
+         Reached(entries_.front().sent, options_.down.carriers)) {
     held_bytes_ -= entries_.front().bytes;
     entries_.pop_front();
     ++retired_;

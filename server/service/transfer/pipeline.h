@@ -47,12 +47,18 @@ struct Stage {
 // by one thread, which it blocks. After an error, drop it.
 class Pipeline {
  public:
+  // One direction of the call.
+  struct Way {
+    Carriers carriers;
+    // The bytes of all its arrays.
+    int64_t bytes = 0;
+  };
   struct Options {
     int device;
     // The most pinned memory that its stages hold, unless one alone is larger.
     int64_t window_bytes;
-    Carriers up;
-    Carriers down;
+    Way up;
+    Way down;
     // The one that those notify.
     std::shared_ptr<Wakeup> progress;
   };
@@ -99,9 +105,9 @@ class Pipeline {
 
   Entry& At(int64_t index) { return entries_[index - retired_]; }
   absl::Status TakeStaging(std::vector<Stage::Part>& parts);
-  // Spreads `parts` over `carriers`, which have had `pushed` frames so far.
-  static Marks Push(const std::vector<Stage::Part>& parts,
-                    const Carriers& carriers, Marks& pushed);
+  // Spreads `parts` over carriers that have had `pushed` frames so far.
+  static Marks Push(const std::vector<Stage::Part>& parts, const Way& way,
+                    Marks& pushed);
   static bool Reached(const Marks& marks, const Carriers& carriers);
 
   // How many bytes of inputs it may have asked for, and not yet used.
