@@ -89,7 +89,7 @@ struct Connection::Call {
   Call() : arena(block, sizeof(block)) {}
 
   // Enough for the answer to a single product.
-  alignas(8) char block[768];
+  alignas(8) char block[1024];
   google::protobuf::Arena arena;
   v1::LocalRequest& request = *v1::LocalRequest::default_instance().New(&arena);
   v1::LocalResponse& response =

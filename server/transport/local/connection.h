@@ -45,7 +45,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Handles some of the packets that are waiting. False if it is to be closed.
   bool Read(std::span<char> buffer);
   // The same for its ring. Gives how many, or nothing if it is to be closed.
-  std::optional<int> ReadRing(int most = kPacketsPerTurn);
+  std::optional<int> ReadRing(int most);
   // If true, its ring need not be read before its socket has an event.
   bool PrepareToSleep() {
     return reading_paused_ || rings_->in().PrepareToSleep();

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <utility>
@@ -110,11 +111,18 @@ void LocalTransport::Serve() {
 }
 
 bool LocalTransport::ReadRings(Time now, Clock::duration patience) {
+  // A round merges what it has read, so it reads enough for a full run even
+  // from a lone client.
+  constexpr int kPacketsPerRound = 128;
+  if (polled_.empty()) return false;
+  const int most =
+      std::max(Connection::kPacketsPerTurn,
+               kPacketsPerRound / static_cast<int>(polled_.size()));
   bool any = false;
   for (auto next = polled_.begin(); next != polled_.end();) {
     auto& [fd, heard] = *next;
     Connection& connection = *connections_.at(fd);
-    const std::optional<int> count = connection.ReadRing();
+    const std::optional<int> count = connection.ReadRing(most);
     if (!count) {
       Close(fd);
       return true;
