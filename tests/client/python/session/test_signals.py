@@ -18,6 +18,7 @@ from remuld import eventually, run
         ("rings", "reenter", 10),
         ("rings", "fork", 5),
         ("grpc", "interrupt", 15),
+        ("grpc", "interrupt", "200 connected"),
         ("grpc", "alarm", 5),
         ("grpc", "reenter", 3),
         ("grpc", "fork", 2),
@@ -29,7 +30,7 @@ def test_disturbances_at_random_points(start_daemon, lane, disturbance, rounds):
     program = Path(__file__).with_name("disturbed.py")
     # grpcio's own fork handlers can crash a child whose parent had gRPC calls in flight.
     environment = daemon.environment(GRPC_ENABLE_FORK_SUPPORT="0")
-    run(sys.executable, program, lane, disturbance, str(rounds), env=environment)
+    run(sys.executable, program, lane, disturbance, *str(rounds).split(), env=environment)
     eventually(daemon.holdings, equals=idle)
 
 

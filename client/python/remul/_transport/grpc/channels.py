@@ -6,6 +6,7 @@ import importlib
 import os
 import re
 import sys
+import traceback
 import weakref
 from collections.abc import Container
 from typing import Any
@@ -16,8 +17,8 @@ from google.protobuf.message import Message
 from remul._base import fork
 from remul._base.backoff import call_with_retries
 from remul._base.credentials import Credentials
-from remul._base.deadline import Deadline, remaining
-from remul._base.threads import Pool, is_main
+from remul._base.deadline import Deadline, after, remaining
+from remul._base.threads import Pool, is_main, spawn, wait_until
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -30,9 +31,11 @@ from remul.v1 import gemm_service_pb2
 
 # How many the streams of one call share, each way. Connection 0 also carries the unary calls.
 CONNECTIONS = 4
-# An interrupt can leave one of grpcio's locks held. So the main thread makes only unary calls, on a
-# connection that no other thread uses, and drops that if a call is interrupted.
+# An interrupt can leave one of grpcio's locks held, or a call that nobody ends. Closing or freeing
+# its channel then waits for ever. So the main thread closes none, and makes only unary calls, on a
+# connection that no other thread uses and that it drops if a call is interrupted.
 _MAIN_THREAD = -1
+_CLOSING_SECONDS = 2.0
 
 # Its threads make the streaming calls.
 stream_pool = Pool("remul-stream", 4096)
@@ -90,6 +93,19 @@ class _Channel:
             options.append(("grpc.ssl_target_name_override", name))
             self.channel = grpc.secure_channel(address, tls, options)
         self.stubs: dict[str, Any] = {}
+        self.closed = False
+
+    def close(self) -> None:
+        self.channel.close()
+        self.closed = True
+
+    def close_apart(self) -> None:
+        """Closes it on a thread of its own, which keeps it for good if that never ends."""
+        try:
+            spawn("remul-close", self.close)
+        except FailedPrecondition:  # The interpreter is shutting down.
+            never_free(self)
+            self.closed = True
 
 
 @functools.cache
@@ -152,15 +168,20 @@ class Channels:
     def _call_once(self, method: str, payload: bytes, deadline: Deadline) -> Any:
         if (timeout := remaining(deadline)) == 0:  # gRPC would round it up, and might run the call.
             raise DeadlineExceeded("the timeout passed before the call could be sent")
-        main = is_main()
+        connection = _MAIN_THREAD if is_main() else 0
+        channel = self._channel(connection)
         try:
-            stub = self.stub(method, _MAIN_THREAD if main else 0)
+            stub = self.stub(method, connection)
             return parse(method, stub(payload, timeout=timeout, metadata=self.metadata))
         except grpc.RpcError as error:
             raise self.translate(error) from None
         except BaseException as error:
-            if main and (suspect := self._open.pop(_MAIN_THREAD, None)) is not None:
-                self._all.discard(suspect)
+            if connection == _MAIN_THREAD:
+                self._open.pop(_MAIN_THREAD, None)
+                self._all.discard(channel)
+                channel.close_apart()
+                # A generator in one of them may hold a lock, which only this thread can release.
+                traceback.clear_frames(error.__traceback__)
             if isinstance(error, ValueError) and "closed" in str(error):
                 raise self.translate(error) from None
             raise
@@ -197,7 +218,8 @@ class Channels:
         channels, self._all = list(self._all), weakref.WeakSet()
         self.disconnect()
         for each in channels:
-            each.channel.close()
+            each.close_apart() if is_main() else each.close()
+        wait_until(lambda: all(each.closed for each in channels), after(_CLOSING_SECONDS))
 
     def after_fork(self) -> None:
         never_free(list(self._all))
@@ -232,6 +254,6 @@ def _suit_gevent() -> None:
         _gevent_suited = True
 
 
-def never_free(inherited: object) -> None:
-    """Keeps a forked child from running gRPC's destructors, which would act for the parent."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+def never_free(held: object) -> None:
+    """Keeps gRPC's destructors from running. In a forked child they would act for the parent."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
