@@ -83,6 +83,17 @@ def test_experts_with_new_rows_in_each_call(gpu, memory):
             assert len(client.last_algorithms) == len(weights)
 
 
+@pytest.mark.parametrize("k", [1024, 1001])
+def test_rows_that_are_slices_of_one_array(client, k):
+    """Neighbours are copied as one, but for those with a gap between them on either side."""
+    tokens, b = whole((1200, k)), whole((k, 3))
+    w, halves = client.put(b), tokens.astype(F16)
+    rows = [tokens[at : at + 64] for at in (0, 64, 128, 256, 320, 192, 192, 1100, 384, 448)]
+    rows += [tokens[512:515], tokens[515:600], halves[:64], halves[64:128], tokens[600:].copy()]
+    for each, x in zip(client.matmul_many((x, w) for x in rows), rows, strict=True):
+        assert_same(each, x @ b)
+
+
 def test_a_plain_list_gives_what_its_products_do_alone(client):
     a, b, bias = whole((6, 5)), whole((5, 4)), whole(4)
     w, in_place = client.put(b, "w"), shared(client, a)

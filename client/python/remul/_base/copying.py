@@ -1,5 +1,6 @@
 """Copies between arrays of any layout and type: in parts, and on several threads."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ from remul._base.threads import Pool
 CORES = usable_cores()
 
 _THREADS = min(CORES, 8)
-# For less, a thread costs more than it saves: it must wake, and a GPU is slow to read what lies in
-# the cache of a core that has gone to sleep.
-_THREAD_BYTES = 2 << 20
+# For less, waking a thread costs more than it saves.
+_THREAD_BYTES = 768 << 10
+# As much as the cache of one core holds.
+_CACHE_BYTES = 2 << 20
 _MOST_PART_BYTES = 64 << 20
 
 _pool = Pool("remul-copy", _THREADS)
@@ -43,7 +45,18 @@ def copy_all(pairs: list[_Pair], meter: Meter | None = None) -> None:
     part_bytes = min(-(-total // threads), _MOST_PART_BYTES)
     # All that needs the GIL is done first, lest the threads keep waking each other for it.
     parts = [part for pair in pairs for part in _cut(_as_bits(*pair), part_bytes)]
-    _pool.share(_copy_part, parts[::-1], threads - 1, None if meter is None else meter.add)
+    progress = None if meter is None else meter.add
+    _pool.share(_copy_part, parts[::-1], threads - 1, progress, _flush_cache)
+
+
+def _flush_cache() -> None:
+    """A GPU takes four times as long over what lies in the cache of a core that has gone idle."""
+    _other_memory().max()
+
+
+@functools.cache
+def _other_memory() -> Array:
+    return np.ones(_CACHE_BYTES // 4, np.uint32)
 
 
 def _copy_part(pair: _Pair) -> int:

@@ -210,11 +210,13 @@ class Pool:
         items: list[_T],
         helpers: int,
         progress: Callable[[int], object] | None,
+        afterwards: Callable[[], object],
     ) -> None:
         """Takes `items` from their end for `work`, whose results go to `progress`, here.
 
         This thread works too, so a helper that is slow to wake costs nothing. The first failure
-        stops the rest, and is raised once none is running.
+        stops the rest, and is raised once none is running. Each helper ends with `afterwards`,
+        which is not waited for.
         """
         events: Wakeup = queue.SimpleQueue()
         pid, left, running = os.getpid(), len(items), set()
@@ -227,6 +229,7 @@ class Pool:
             except BaseException as error:
                 events.put(error)
             running.remove(thread)
+            afterwards()
 
         try:
             for _ in range(helpers):

@@ -1,9 +1,11 @@
 """Lays out a plain list of products in a slot."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from remul._base.arrays import Array, DType
 from remul._base.copying import copy_all
@@ -13,6 +15,11 @@ from remul._request.lists import ProductList
 from remul._transport.local.slots import Slot, slot_size
 
 _ALIGNMENT = 256
+# Threads that copy less at a time mostly wait for the GIL.
+_JOINED_BYTES = 2 << 20
+
+# A packed array, the type in which it is sent, and where in the slot.
+_Copy = tuple[Array, DType, int]
 
 
 class Inherited(Exception):
@@ -24,7 +31,7 @@ class ListStaging:
 
     def __init__(self, call: ProductList) -> None:
         self._call = call
-        self._copied: list[tuple[Array, DType, int]] = []
+        self._copied: list[_Copy] = []
         # The region of each input, or None for the slot, and its offset in bytes.
         self._places: dict[tuple[int, DType], tuple[Region | None, int]] = {}
         self._results: list[int] = []
@@ -66,20 +73,15 @@ class ListStaging:
         return request
 
     def copy_in(self, slot: Slot) -> None:
-        region, start = slot.region, slot.offset
-        copy_all(
-            [
-                (np.ndarray(array.shape, dtype, region, start + at), array)
-                for array, dtype, at in self._copied
-            ]
-        )
+        copies = _joined(self._copied)
+        copy_all([(slot.array(array.shape, dtype, at), array) for array, dtype, at in copies])
 
     def copy_out(self, slot: Slot, memory: ResultMemory) -> list[Any]:
         """Returns views of one new block, since many small ones would each get new pages."""
         size, byte = self._result_bytes, np.dtype(np.uint8)
         # Large blocks are used again if their sizes are equal.
         block = memory.empty((slot_size(size) if size > 1 << 20 else size,), byte)
-        copy_all([(block[:size], np.ndarray(size, byte, slot.region, slot.offset))])
+        copy_all([(block[:size], slot.array((size,), byte, 0))])
         return [
             np.ndarray(entry.shape, entry.dtype, block, at)
             for entry, at in zip(self._call.entries, self._results, strict=True)
@@ -98,3 +100,26 @@ class ListStaging:
         self._copied.append((array, dtype, self._end))
         nbytes = array.size * dtype.itemsize
         self._end += nbytes + -nbytes % _ALIGNMENT
+
+
+def _joined(copies: list[_Copy]) -> list[_Copy]:
+    """Makes one of those that follow one another both in the slot and in one array."""
+    if not copies or copies[-1][2] - copies[0][2] < _JOINED_BYTES:
+        return copies
+
+    def run_of(copy: _Copy) -> object:
+        array, dtype, at = copy
+        if array.base is None or array.dtype != dtype:
+            return at
+        return id(array.base), dtype, array.ctypes.data - at
+
+    joined = []
+    for _, run in itertools.groupby(copies, run_of):
+        (array, dtype, at), *rest = run
+        if rest and rest[-1][2] - at == array.nbytes + sum(each[0].nbytes for each in rest[:-1]):
+            size = array.size + sum(each[0].size for each in rest)
+            bits = array.reshape(-1).view(np.uint8)
+            joined.append((as_strided(bits, (size * dtype.itemsize,)), np.dtype(np.uint8), at))
+        else:
+            joined += (array, dtype, at), *rest
+    return joined

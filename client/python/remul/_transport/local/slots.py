@@ -5,6 +5,9 @@ import contextlib
 import time
 from collections.abc import Callable
 
+import numpy as np
+
+from remul._base.arrays import Array, DType, Shape
 from remul._base.deadline import Deadline
 from remul._base.regions import Region
 from remul._base.threads import Limiter
@@ -32,6 +35,9 @@ class Slot:
         self.region, self.handle, self.offset, self.size = region, handle, offset, size
         self.key = f"{handle}+{offset}"
         self.used_at = time.monotonic()
+
+    def array(self, shape: Shape, dtype: DType, at: int) -> Array:
+        return np.ndarray(shape, dtype, self.region, self.offset + at)
 
 
 class SlotPool:
