@@ -1,4 +1,4 @@
-"""A program whose calls are disturbed at seeded random points: LANE DISTURBANCE ROUNDS.
+"""A program whose calls are disturbed at seeded random points: LANE DISTURBANCE ROUNDS [CALL].
 
 The points are those at which Python runs signal handlers: the start of a function, and the return
 from a built-in one. Meanwhile other threads make calls, which nothing may harm.
@@ -15,6 +15,7 @@ import numpy as np
 from forced_rings import force_rings
 
 import remul
+from remul._transport.local import panels
 
 lane, disturbance, rounds = sys.argv[1], sys.argv[2], int(sys.argv[3])
 faulthandler.dump_traceback_later(100, exit=True)
@@ -23,6 +24,7 @@ parent = os.getpid()
 if lane == "rings":
     lane = "local"
     force_rings(setattr)
+    panels._PANEL_BYTES = 2 << 20
 client = remul.connect(transport=lane)
 socket = client.info().socket_path
 a = np.arange(16.0).reshape(4, 4)
@@ -54,6 +56,7 @@ CALLS = [
     lambda n: client.matmul(n * a, w, keep=True).numpy(),
     lambda n: a @ client.put(n * a, "disturbed").snapshot(),
     lambda n: client.matmul(np.vstack([tall, n * a]), w)[-4:],
+    lambda n: client.matmul(np.vstack([tall, n * a]), a)[-4:],
     shared,
     connected,
     fresh,
@@ -129,13 +132,14 @@ def bystander():
 
 
 sys.unraisablehook = lambda _: None  # As from an interrupt in a finalizer.
+chosen = [globals()[name] for name in sys.argv[4:]] or CALLS
 children, finished, stop = [], [], threading.Event()
-points = [min(disturbed(call, -1) for _ in range(2)) for call in CALLS]
+points = [min(disturbed(call, -1) for _ in range(2)) for call in chosen]
 threads = [threading.Thread(target=bystander, daemon=True) for _ in range(2)]
 for thread in threads:
     thread.start()
 for _ in range(rounds):
-    for call, count in zip(CALLS, points, strict=True):
+    for call, count in zip(chosen, points, strict=True):
         disturbed(call, chance.randrange(1, count))
         check(CALLS[0])
         while children:

@@ -5,4 +5,4 @@ from remul._transport.local import connection, socket
 
 def force_rings(assign):
     assign(socket, "CORES", 64)
-    assign(connection, "_polls", lambda server: True)
+    assign(connection, "_uses_cpu", lambda server: False)

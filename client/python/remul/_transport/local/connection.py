@@ -58,9 +58,9 @@ def release(region: str) -> tuple[str, Message]:
     return "release_region", local_pb2.ReleaseRegionRequest(region=region)
 
 
-def _polls(server: GetServerInfoResponse) -> bool:
-    """Whether the server leaves the cores to polling, as one that multiplies on them cannot."""
-    return all(each.kind != "cpu" for each in server.devices)
+def _uses_cpu(server: GetServerInfoResponse) -> bool:
+    """A server that multiplies on the cores leaves none to poll on, or to copy on meanwhile."""
+    return any(each.kind == "cpu" for each in server.devices)
 
 
 @dataclasses.dataclass(slots=True)
@@ -106,13 +106,14 @@ class Connection(PacketSocket):
             raise
         self.window, self.lease, self.server = hello.window, hello.lease, hello.server
         self.features: Container[str] = frozenset(self.server.features)
-        self.spin_seconds = spin_seconds(server_uses_cpu=not _polls(self.server))
+        self.uses_cpu = _uses_cpu(self.server)
+        self.spin_seconds = spin_seconds(self.uses_cpu)
         if self.rings:
             self.rings.region.file.close()
 
     def trust_rings(self) -> None:
         """Sends through the rings from now on, if a response has shown that the server has them."""
-        self.writes_ring = _polls(self.server) and bool(self.rings and self.rings.taken)
+        self.writes_ring = not self.uses_cpu and bool(self.rings and self.rings.taken)
 
     def call(self, method: str, request: Message, deadline: Deadline, fd: int = -1) -> Any:
         body = encode(method, request)
@@ -140,16 +141,22 @@ class Connection(PacketSocket):
         inbox = Inbox(call := self.next_id())
         try:
             self.send(call, body, inbox, deadline, fd)
-            self.wait(inbox, deadline, True)
-            if not inbox.replies:
-                self.cancel(call)
-                self.wait(inbox, after(grace))
-            if not inbox.replies:
-                raise self._why_unanswered(call)
-            return inbox.replies[0]
+            return self.answer(inbox, deadline, grace)
         except BaseException:
-            self._abandon(call, inbox)
+            self.abandon(call, inbox)
             raise
+
+    def answer(
+        self, inbox: Inbox, deadline: Deadline, grace: float = GRACE_SECONDS
+    ) -> LocalResponse:
+        """The second half of `exchange`. If it raises, the caller must abandon the call."""
+        self.wait(inbox, deadline, True)
+        if not inbox.replies:
+            self.cancel(inbox.call)
+            self.wait(inbox, after(grace))
+        if not inbox.replies:
+            raise self._why_unanswered(inbox.call)
+        return inbox.replies[0]
 
     def start(self, body: bytes, deadline: Deadline, grace: float, done: Done) -> None:
         """Sends a call. Unless this raises, a background thread calls `done` exactly once."""
@@ -161,8 +168,20 @@ class Connection(PacketSocket):
             self.send(call, body, self._inbox, deadline)
             entry.sent = True
         except BaseException:
-            self._abandon(call, self._inbox)
+            self.abandon(call, self._inbox)
             raise
+
+    def abandon(self, call: int, inbox: Inbox) -> None:
+        """Stops a call whose caller has left, and sees to it that what it gives is freed."""
+        self._unattended[call] = _Unattended(self._free_unclaimed, None)
+        if self.ended or not (call in self.awaited or any(r.id == call for r in inbox.replies)):
+            self._unattended.pop(call, None)
+            return
+        if inbox is not self._inbox:
+            arrived, inbox.replies = inbox.replies, self._inbox.replies
+            inbox.replies += arrived
+        self.cancel(call)
+        self._attendant.wake()
 
     def close(self, reason: Error | None = None) -> None:
         super().close(reason or Cancelled("the connection was closed during the call"))
@@ -174,18 +193,6 @@ class Connection(PacketSocket):
         if self.failure is not None and call <= self.failed_through:
             return type(self.failure)(str(self.failure))
         return DeadlineExceeded(f"the timeout passed with no answer on {self.path}")
-
-    def _abandon(self, call: int, inbox: Inbox) -> None:
-        """Stops a call whose caller has left, and sees to it that what it gives is freed."""
-        self._unattended[call] = _Unattended(self._free_unclaimed, None)
-        if self.ended or not (call in self.awaited or any(r.id == call for r in inbox.replies)):
-            self._unattended.pop(call, None)
-            return
-        if inbox is not self._inbox:
-            arrived, inbox.replies = inbox.replies, self._inbox.replies
-            inbox.replies += arrived
-        self.cancel(call)
-        self._attendant.wake()
 
     def _free_unclaimed(self, reply: LocalResponse | Error) -> None:
         if not isinstance(reply, Error):
@@ -212,7 +219,7 @@ class Connection(PacketSocket):
         for call, entry in self._unattended.copy().items():
             late = -1.0 if entry.deadline is None else now - entry.deadline
             if entry.sent and (call <= self.failed_through or late > entry.grace):
-                self._abandon(call, self._inbox)
+                self.abandon(call, self._inbox)
                 entry.done(self._why_unanswered(call))
             elif entry.sent and late >= 0 and not entry.cancelled:
                 entry.cancelled = True

@@ -27,6 +27,7 @@ from remul._transport.local.connection import (
     release,
 )
 from remul._transport.local.lists import Inherited, ListStaging
+from remul._transport.local.panels import PanelRun, cut_rows
 from remul._transport.local.parts import packet_share, send_in_parts
 from remul._transport.local.slots import SMALL_BYTES, Slot, SlotPool, slot_size
 from remul._transport.local.socket import MAX_BODY_BYTES
@@ -87,6 +88,9 @@ class LocalLane:
             if self._remote is None or not self._remote.peer.usable:
                 raise
             return self._remote.run(call, arrays, deadline, progress)
+        large = size > SMALL_BYTES and progress is None and not self.peer.uses_cpu
+        if large and (outcome := self._run_by_panels(call, staging, slot, arrays, body, deadline)):
+            return outcome
         meter = None if progress is None else Meter(progress, staging.copied_bytes)
         _copy_in(staging, slot, arrays, meter)
         if call.lengths is not None:
@@ -166,6 +170,33 @@ class LocalLane:
         self.peer.after_fork()
         self.close()
 
+    def _run_by_panels(
+        self,
+        call: PreparedCall,
+        staging: Staging,
+        slot: Slot,
+        arrays: list[Array],
+        body: bytes,
+        deadline: Deadline,
+    ) -> CallOutcome | None:
+        """Returns None, and keeps the slot, if the call must go whole."""
+        if len(panels := cut_rows(call, staging)) < 2:
+            return None
+        (output,) = call.outputs
+        result = self._results.empty(output.shape, output.dtype)
+        attempt = PanelRun(self.peer, self._releases, body, deadline)
+        if (response := attempt.run(call, staging, slot, arrays, panels, result)) is None:
+            self._releases.flush(deadline)
+            return None
+        self._give_back(slot)
+        return [output.returned(result)], response
+
+    def _give_back(self, slot: Slot) -> None:
+        """Due once results have been copied out, which in a forked child they have not."""
+        if self.peer.inherited:
+            raise fork.interrupted()
+        self._slots.give(slot)
+
     def _run_list(
         self, call: ProductList, staging: ListStaging, deadline: Deadline
     ) -> CallOutcome | None:
@@ -182,9 +213,7 @@ class LocalLane:
         else:
             response = self._exchange(body, slot, deadline, GRACE_SECONDS).execute
         results = staging.copy_out(slot, self._results)
-        if self.peer.inherited:  # The slot has stayed with the parent.
-            raise fork.interrupted()
-        slots.give(slot)
+        self._give_back(slot)
         return results, response
 
     def _exchange(self, body: bytes, slot: Slot, deadline: Deadline, grace: float) -> LocalResponse:
@@ -246,9 +275,7 @@ class LocalLane:
                     copy(result, staged, meter)
             assert result is not None
             results.append(output.returned(result))
-        if self.peer.inherited:  # The slot has stayed with the parent.
-            raise fork.interrupted()
-        self._slots.give(slot)
+        self._give_back(slot)
         return results
 
     def _send_large(self, call: PreparedCall, body: bytes, deadline: Deadline) -> Any:
