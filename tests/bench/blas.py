@@ -55,6 +55,19 @@ def analysis(name, preloaded):
     return Figure(seconds * 1e3, f"{calls() - before:.0f} calls to the daemon in all" * preloaded)
 
 
+def in_turns(name):
+    """The best of two processes for each side, for a program whose sides should be level."""
+    first = analysis(name, True), analysis(name, False)
+    second = analysis(name, False), analysis(name, True)
+    sides = zip(("preloaded", "own"), first, reversed(second), strict=True)
+    return {key: min(figures, key=lambda each: each.value) for key, *figures in sides}
+
+
+def mirroring():
+    """`X.T @ X` of so few rows that only NumPy's copy of one triangle to the other is left."""
+    return Figure(seconds_of(analysis_program("gram", rows=10), False) * 1e3)
+
+
 def main(n):
     a, b = (random_array((n, n), "f64", seed) for seed in (1, 2))
     if n > 100:

@@ -351,13 +351,16 @@ def blas_rows():
             ("gram", "`X.T @ X`", as_fast(8)),
             ("cov", "`np.cov`", as_fast(1.5)),
             ("ridge", "scikit-learn's Ridge", as_fast(1.5)),
-            ("pca", "scikit-learn's PCA by `covariance_eigh`", None),
-            ("kmeans", "scikit-learn's KMeans", at_most(1.05)),
-            ("mlp", "scikit-learn's MLP", at_most(1.05))):
+            ("pca", "scikit-learn's PCA by `covariance_eigh`", None)):
         yield Row(f"blas-{name}", f"Unchanged {title}, f32 100,000 x 4096",
                   side(blas.analysis, name, True), "ms",
-                  [*[nvblas(blas.analysis_program(name))] * (name not in ("kmeans", "mlp")),
-                   ordinary("Its own BLAS", side(blas.analysis, name, False), target)])
+                  [nvblas(blas.analysis_program(name)),
+                   ordinary("Its own BLAS", side(blas.analysis, name, False), target),
+                   *[reference("NumPy's own part", side(blas.mirroring))] * (name == "gram")])
+    for name, title in ("kmeans", "KMeans"), ("mlp", "MLP"):
+        both = side(blas.in_turns, name)
+        yield Row(f"blas-{name}", f"Unchanged scikit-learn's {title}, f32 100,000 x 4096",
+                  both["preloaded"], "ms", [best("Its own BLAS", both["own"], at_most(1.05))])
 
 
 def sharing_rows():
