@@ -13,6 +13,7 @@
 #include "server/daemon/default_budgets.h"
 #include "server/daemon/quantity.h"
 #include "server/daemon/settings.h"
+#include "server/disk/data_folder.h"
 
 namespace remul::server {
 namespace {
@@ -169,6 +170,14 @@ Setting DataDir(std::string& path) {
   Setting setting =
       OwnFile("data-dir", path, "A folder that keeps names over restarts");
   setting.type = "DIR";
+  // Another folder of that name in the working folder must not hide the data.
+  setting.apply = [&path, as_file = setting.apply](const Value& value) {
+    if (value.text.empty()) return as_file(value);
+    const auto manifest = value.Find(absl::StrCat(value.text, "/", kManifest));
+    if (!manifest) return as_file(value);
+    path = std::filesystem::path(*manifest).parent_path();
+    return absl::OkStatus();
+  };
   return setting;
 }
 

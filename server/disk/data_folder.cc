@@ -18,7 +18,6 @@ namespace {
 constexpr int64_t kFormat = 1;
 // "reml".
 constexpr int64_t kApplicationId = 0x72656d6c;
-constexpr char kManifest[] = "manifest.sqlite";
 
 constexpr char kSettings[] = R"(
   PRAGMA journal_mode = WAL;

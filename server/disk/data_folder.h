@@ -37,6 +37,9 @@ struct Edit {
   std::vector<std::unique_ptr<Part>> obsolete;
 };
 
+// The file that makes a folder a data folder.
+inline constexpr char kManifest[] = "manifest.sqlite";
+
 // The folder of --data-dir, in the format that docs/data.md describes. Only
 // parts() may be used by several threads at once.
 class DataFolder {

@@ -278,5 +278,18 @@ preload = "ann=m/=w")"});
               HasSubstr("No such file"));
 }
 
+TEST_F(FlagsTest, AnUnusedFolderDoesNotHideTheDataFolderBesideTheFile) {
+  const auto found = [] {
+    return Accepted({.file = "data-dir = 'data'"}).server.data_dir.path;
+  };
+  fs::create_directory("data");
+  fs::create_directory("etc/data");
+  EXPECT_EQ(found(), "data");
+  std::ofstream("etc/data/manifest.sqlite") << "";
+  EXPECT_EQ(found(), Beside("data"));
+  std::ofstream("data/manifest.sqlite") << "";
+  EXPECT_EQ(found(), "data");
+}
+
 }  // namespace
 }  // namespace remul::server
