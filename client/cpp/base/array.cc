@@ -1,5 +1,8 @@
 #include "remul/array.h"
 
+#include <unistd.h>
+
+#include "absl/strings/str_format.h"
 #include "common/mapping.h"
 #include "common/status_macros.h"
 
@@ -25,6 +28,14 @@ absl::StatusOr<Array> Array::Create(DType dtype, Dims shape) {
     return Array(std::make_shared_for_overwrite<std::max_align_t[]>(
                      bytes / sizeof(std::max_align_t) + 1),
                  std::move(geometry));
+  }
+  // Beyond it a mapping may succeed, and filling it then kills the process.
+  static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (bytes > memory) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "the array has %d bytes, but this machine's memory has %d; check the "
+        "shapes, or give a memory-mapped array as out",
+        bytes, memory));
   }
   REMUL_ASSIGN_OR_RETURN(Mapping pages, Mapping::Anonymous(bytes));
   const auto owner = std::make_shared<Mapping>(std::move(pages));

@@ -14,7 +14,8 @@ namespace remul {
 // moves, and stays valid after the client that made it is gone.
 class Array {
  public:
-  // In private memory, with unspecified values. See also Client::Empty.
+  // In private memory, with unspecified values. RESOURCE_EXHAUSTED if it is
+  // larger than the machine's memory. See also Client::Empty.
   static absl::StatusOr<Array> Create(DType dtype, Dims shape);
 
   // Holds no elements: f32[0].

@@ -235,7 +235,7 @@ TEST_P(MatmulTest, BadArgumentsAreNamedAndWriteNothing) {
 TEST_P(MatmulTest, AVastResultIsRefusedBeforeItIsAllocated) {
   const Array column = Numbers({600000, 1}, 1);
   EXPECT_THAT(client->Matmul(column, column.view().Transposed()),
-              FailsWith(Code::kResourceExhausted, ""));
+              FailsWith(Code::kResourceExhausted, "this machine's memory"));
 }
 
 }  // namespace
