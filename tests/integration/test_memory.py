@@ -21,6 +21,8 @@ ROWS, WIDTH = 256, 1024
 FLAGS = "--device-memory", "256MiB", "--workspace", "4MiB"
 TWO_DEVICES = "cpu,cpu" if DEVICES == "cpu" else "cuda:0,cuda:0"
 TWO_FAKE_GPUS = "cuda:0,cuda:0"
+# How much larger a product must be for a few Python threads to keep the device busy with it.
+LARGER = 1 if DEVICES == "cpu" else 512
 
 
 def matrix(mib):
@@ -242,14 +244,16 @@ def test_a_program_keeps_its_weights_through_appends_and_evictions(start_on_fake
 
 
 def test_a_replica_in_use_gives_way(two):
-    b, x, stop = matrix(60), whole(WIDTH), threading.Event()
+    b, x, stop = matrix(60), whole((WIDTH, LARGER)), threading.Event()
 
     def multiply():
+        out = client.empty((len(b), LARGER), F32)
         while not stop.is_set():
-            assert_same(w @ x, scores)
+            out[-ROWS:] = np.nan
+            assert_same(client.matmul(w, x, out=out)[-ROWS:], scores)
 
     with two.connect() as client, ThreadPoolExecutor() as pool:
-        w, scores = client.put(b, "w", device=0), b @ x
+        w, scores = client.put(b, "w", device=0), b[-ROWS:] @ x
         client.matmul(w, x, device=1)
         callers = [pool.submit(multiply) for _ in range(4)]
         try:
@@ -293,18 +297,16 @@ def test_searches_leave_a_corpus_where_it_is(two):
 
 @pytest.mark.parametrize(("lane", "home"), [("local", 0), ("grpc", 1)])
 def test_a_matrix_in_heavy_use_is_served_by_all_devices(two, lane, home):
-    b, a, served = whole((2048, 2048)), whole((64, 2048)), collections.Counter()
-    expected = a @ b
+    b, a, served = whole((32, 1 << 17)), whole((16, 32)), collections.Counter()
+    x, expected = (np.tile(each, (LARGER, 1)) for each in (a, (a @ b).max(axis=1, keepdims=True)))
 
     def multiply(_):
         with two.connect(lane) as own:
             w = own.get("w")
-            x, out = own.empty(a.shape, F32), own.empty(expected.shape, F32)
-            x[...] = a
-            for _ in range(20_000):
+            for _ in range(1000):
                 if min(served[0], served[1]) >= 40:
                     return
-                assert_same(own.matmul(x, w, out=out), expected)
+                assert_same(own.matmul(x, w, top_k=1)[0], expected)
                 served[own.last_report.device] += 1
 
     with two.connect(lane) as client:

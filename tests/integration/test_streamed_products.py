@@ -3,18 +3,19 @@
 import numpy as np
 import pytest
 from reference import BF16, C64, F16, F32, F64, I8, I32, assert_same, assert_top, normal, whole
-from remuld import eventually, used_bytes
+from remuld import DEVICES, eventually, used_bytes
 
 import remul
 
 # Windows of 1 MiB, and room for tensors of some 3 MiB, so that small products are cut every way.
-TIGHT = "--device-memory", "8MiB", "--workspace", "4MiB", "--queue-memory", "8MiB"
+SMALL = "--workspace", "4MiB", "--queue-memory", "8MiB", "--device-memory"
+# A real GPU also needs cuBLAS's workspaces.
+TIGHT = *SMALL, "8MiB" if DEVICES == "cpu" else "12MiB"
 
 
-@pytest.fixture(params=["cpu", "fake gpu"])
+@pytest.fixture(params=["own", "fake gpu"])
 def tight(request, start_daemon, start_on_fake_gpu):
-    start = start_daemon if request.param == "cpu" else start_on_fake_gpu
-    return start(*TIGHT)
+    return start_daemon(*TIGHT) if request.param == "own" else start_on_fake_gpu(*SMALL, "8MiB")
 
 
 def laid_out(random, shape, dtype):

@@ -46,9 +46,13 @@ def test_a_repeated_call_outlasts_many_single_ones(monkeypatch):
 
 
 def test_a_shared_array_costs_the_same_however_many_there_are(daemon):
+    def waits(frame):
+        """How often it polls for a reply depends on the machine's load."""
+        return frame is not None and (frame.f_code.co_name == "wait" or waits(frame.f_back))
+
     def steps():
         seen = []
-        sys.setprofile(lambda frame, event, _: seen.append(event == "call"))
+        sys.setprofile(lambda frame, event, _: seen.append(event == "call" and not waits(frame)))
         arrays.append(client.empty(1))
         sys.setprofile(None)
         return sum(seen)
@@ -56,4 +60,4 @@ def test_a_shared_array_costs_the_same_however_many_there_are(daemon):
     arrays = []
     with daemon.connect("local") as client:
         counts = [steps() for _ in range(300)]
-    assert min(counts[-20:]) <= min(counts[:20])
+    assert 0 < min(counts[-20:]) <= min(counts[:20])
