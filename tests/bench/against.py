@@ -18,6 +18,8 @@ from .workloads import SMALL_PRODUCT
 # A row may take this many times the release's time.
 LIMIT = 1.05
 LEAST_TURNS = 5
+# Small calls from C++ vary by a third from turn to turn, which a few turns may not show.
+NOISY = {"least_turns": 12}
 # More turns follow while the ratio is within this many standard errors of the limit.
 DOUBT = 3
 # For all rows. What one does not need goes to the later ones.
@@ -34,6 +36,7 @@ class Pair:
     # Its part of the time, in proportion to the others'.
     weight: int
     needs_gpu: bool = True
+    least_turns: int = LEAST_TURNS
 
 
 TWELVE = crowd.turns_through_remul, SMALL_PRODUCT, 12
@@ -49,10 +52,10 @@ PAIRS = [
     Pair("stream-python", "GB/s", side(stream.python_turns, STREAM_BYTES), 9, needs_gpu=False),
     Pair("stream-cpp", "GB/s", side(stream.cpp_turns, STREAM_BYTES), 12, needs_gpu=False),
     Pair("crowd-small", "calls/s", side(*TWELVE), 8),
-    Pair("small-local", "us", side(small.one_cpp_caller, "local"), 12),
-    Pair("small-grpc", "us", side(small.one_cpp_caller, "grpc"), 12),
-    Pair("small-four-clients", "calls/s", side(small.in_flight, 4, 256), 12),
-    Pair("small-in-flight", "calls/s", side(small.in_flight, 1, 256), 15),
+    Pair("small-local", "us", side(small.one_cpp_caller, "local"), 12, **NOISY),
+    Pair("small-grpc", "us", side(small.one_cpp_caller, "grpc"), 12, **NOISY),
+    Pair("small-four-clients", "calls/s", side(small.in_flight, 4, 256), 12, **NOISY),
+    Pair("small-in-flight", "calls/s", side(small.in_flight, 1, 256), 15, **NOISY),
     Pair("crowd-no-merge", "calls/s", side(*TWELVE, "--no-merge"), 6),
 ]
 
@@ -114,7 +117,7 @@ def compare(pair, workers, end):
 
     in_both(Turns.open, pair.turns)
     taken, order = {worker: [] for worker in workers}, list(workers)
-    while len(taken[order[0]]) < LEAST_TURNS or (
+    while len(taken[order[0]]) < pair.least_turns or (
         time.monotonic() < end and any(map(in_doubt, results()))
     ):
         for worker in order:
