@@ -7,7 +7,8 @@ target_link_libraries(remul_blas PRIVATE ${CMAKE_DL_LIBS})
 
 # What that loads, from its own folder, for the first product that is large.
 add_library(remul_blas_client MODULE
-  allocator.cc offload.cc precision.cc product.cc rank_update.cc rates.cc triangular.cc)
+  allocator.cc estimator.cc offload.cc precision.cc product.cc rank_update.cc rates.cc
+  triangular.cc)
 target_link_libraries(remul_blas_client PRIVATE remul::client remul_common ${CMAKE_DL_LIBS})
 add_dependencies(remul_blas remul_blas_client)
 

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/blas/call.h"
+#include "client/blas/estimator.h"
 #include "client/blas/product.h"
 #include "client/blas/rank_update.h"
 #include "client/blas/rates.h"
@@ -30,8 +31,6 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kPause{5};
 // How long measured speeds are believed.
 constexpr std::chrono::minutes kRatesLast{5};
-// The estimates are rough, and a tie is better run at home.
-constexpr double kMargin = 1.25;
 // Each halving of a trmm or trsm sends C again, for half as much work as the
 // one before. This many leave the host a sixteenth.
 constexpr int kMaxHalvings = 4;
@@ -66,22 +65,12 @@ class Offloader {
       client_ = *std::move(client);
     }
     if (!weigh) return absl::OkStatus();
-    auto& [rates, expiry] = measured_[static_cast<int>(call.type)];
-    if (Clock::now() >= expiry) {
-      const auto fresh = Rates::Measure(*client_, call.type, own);
-      if (!fresh.ok()) return Failed(fresh.status());
-      rates = *fresh;
-      expiry = Clock::now() + kRatesLast;
-    }
-    const Cost cost = IsRankUpdate(call.routine) ? CostOfRankUpdate(call)
-                                                 : CostOfProduct(call);
-    const double here = call.flops() / rates.own_flops;
-    const double there =
-        cost.bytes / rates.link_bytes + cost.flops / rates.server_flops;
-    if (kMargin * there < here) return absl::OkStatus();
+    const absl::StatusOr<Estimate> estimate = Weigh(*client_, call, own);
+    if (!estimate.ok()) return Failed(estimate.status());
+    if (estimate->sends()) return absl::OkStatus();
     return absl::AbortedError(absl::StrFormat(
         "it would take about %.1f ms on the server, and %.1f ms here",
-        there * 1e3, here * 1e3));
+        estimate->there * 1e3, estimate->here * 1e3));
   }
 
   // `call` has been admitted.
@@ -96,12 +85,28 @@ class Offloader {
 
  private:
   struct Measured {
-    Rates rates{};
+    std::optional<Estimator> estimator;
     Clock::time_point expiry;
   };
 
   explicit Offloader(const Offloader* parent)
       : warned_(parent != nullptr && parent->warned_) {}
+
+  // The caller holds `mutex_`.
+  absl::StatusOr<Estimate> Weigh(const Client& client, const Call& call,
+                                 const OwnBlas& own) {
+    const auto probe = [&] { return MeasureServer(client, call.type); };
+    const auto own_flops = [&] { return MeasureOwnFlops(own, call.type); };
+    Measured& measured = measured_[static_cast<int>(call.type)];
+    if (!measured.estimator || Clock::now() >= measured.expiry) {
+      REMUL_ASSIGN_OR_RETURN(const Estimator fresh,
+                             Estimator::Create(probe, own_flops));
+      measured = {fresh, Clock::now() + kRatesLast};
+    }
+    const Cost cost = IsRankUpdate(call.routine) ? CostOfRankUpdate(call)
+                                                 : CostOfProduct(call);
+    return measured.estimator->Weigh(call.flops(), cost, probe);
+  }
 
   absl::Status Failed(const absl::Status& status) {
     // A limit may concern only this call.

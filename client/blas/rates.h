@@ -3,21 +3,14 @@
 
 #include "absl/status/statusor.h"
 #include "client/blas/call.h"
+#include "client/blas/estimator.h"
 #include "remul/client.h"
 
 namespace remul::blas {
 
-// The speeds for one type, each by the second.
-struct Rates {
-  // Times a product on each side.
-  static absl::StatusOr<Rates> Measure(const Client& client, Type type,
-                                       const OwnBlas& own);
-
-  double own_flops;
-  double server_flops;
-  // The client's own copies count too.
-  double link_bytes;
-};
+// Each times one product.
+absl::StatusOr<double> MeasureOwnFlops(const OwnBlas& own, Type type);
+absl::StatusOr<ServerRates> MeasureServer(const Client& client, Type type);
 
 }  // namespace remul::blas
 
