@@ -88,6 +88,8 @@ struct Connection::Call {
   // Leaves `block` uninitialised.
   Call() : arena(block, sizeof(block)) {}
 
+  // From when it is dispatched. It goes last, with what `context` points to.
+  std::shared_ptr<Connection> connection;
   // Enough for the answer to a single product.
   alignas(8) char block[1024];
   google::protobuf::Arena arena;
@@ -201,8 +203,11 @@ void Connection::Dispatch(std::unique_ptr<Call> call, UniqueFd attached) {
   const CallContext& context = call->context;
   const v1::LocalRequest& request = call->request;
   v1::LocalResponse& response = call->response;
-  Done done = [self = shared_from_this(), call = std::move(call)](
-                  const absl::Status& status) { self->Answer(*call, status); };
+  call->connection = shared_from_this();
+  // With one pointer in it, this needs no allocation.
+  Done done = [call = std::move(call)](const absl::Status& status) {
+    call->connection->Answer(*call, status);
+  };
   if (state.execute)
     return service_.ExecuteSerialized(
         context, *state.execute, *response.mutable_execute(), std::move(done));
