@@ -1,5 +1,7 @@
 #include "tests/support/daemon_process.h"
 
+#include <netinet/in.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -30,12 +32,27 @@ absl::StatusOr<std::unique_ptr<DaemonProcess>> DaemonProcess::Start(
     return absl::ErrnoToStatus(errno, "cannot make a folder in /tmp");
   std::unique_ptr<DaemonProcess> daemon(
       new DaemonProcess(std::move(folder), std::move(flags)));
+  REMUL_RETURN_IF_ERROR(daemon->ReservePort());
   REMUL_RETURN_IF_ERROR(daemon->Restart());
   return daemon;
 }
 
 DaemonProcess::DaemonProcess(std::string folder, std::vector<std::string> flags)
     : folder_(std::move(folder)), flags_(std::move(flags)) {}
+
+absl::Status DaemonProcess::ReservePort() {
+  port_ = UniqueFd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  sockaddr_in own{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof(own);
+  auto* name = reinterpret_cast<sockaddr*>(&own);
+  if (setsockopt(port_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
+      bind(port_.get(), name, size) != 0 ||
+      getsockname(port_.get(), name, &size) != 0)
+    return absl::ErrnoToStatus(errno, "cannot reserve a port");
+  address_ = "127.0.0.1:" + std::to_string(ntohs(own.sin_port));
+  return absl::OkStatus();
+}
 
 DaemonProcess::~DaemonProcess() {
   child_.reset();
@@ -66,7 +83,6 @@ absl::Status DaemonProcess::Restart() {
     return absl::UnavailableError("remuld did not start: " +
                                   line.value_or(line.status().ToString()));
   }
-  address_ = line->substr(kReady.size());
   return absl::OkStatus();
 }
 

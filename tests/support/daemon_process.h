@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/unique_fd.h"
 #include "tests/support/child_process.h"
 
 namespace remul {
@@ -42,10 +43,14 @@ class DaemonProcess {
 
  private:
   DaemonProcess(std::string folder, std::vector<std::string> flags);
+  absl::Status ReservePort();
 
   const std::string folder_;
   const std::vector<std::string> flags_;
-  std::string address_ = "127.0.0.1:0";
+  // It never listens, but keeps other programs from getting the port before a
+  // restart.
+  UniqueFd port_;
+  std::string address_;
   std::optional<ChildProcess> child_;
 };
 

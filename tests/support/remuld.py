@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -32,7 +33,11 @@ class Daemon:
         self._environment = os.environ | (environment or {})
         self._log = Path(self._folder.name, "log")
         self.socket = f"{self._folder.name}/socket"
-        self.address = "127.0.0.1:0"
+        # It never listens, but keeps other programs from getting the port before a restart.
+        self._port = socket.socket()
+        self._port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._port.bind(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._port.getsockname()[1]}"
         self.start()
 
     def start(self):
@@ -44,8 +49,7 @@ class Daemon:
             )
         self.pid = self._process.pid
         line = self._process.stdout.readline()
-        assert line.startswith("listening on "), line + self.log()
-        self.address = line.split()[-1]
+        assert line == f"listening on {self.address}\n", line + self.log()
         self.metrics_address = self._process.stdout.readline().split()[-1]
 
     def signal(self, number):
@@ -130,6 +134,7 @@ class Daemon:
         if self._process.returncode is None:
             self.kill()
         print(self.log()[-5000:], end="", file=sys.stderr)
+        self._port.close()
         self._folder.cleanup()
 
 
