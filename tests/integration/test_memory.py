@@ -245,15 +245,17 @@ def test_a_program_keeps_its_weights_through_appends_and_evictions(start_on_fake
 
 def test_a_replica_in_use_gives_way(two):
     b, x, stop = matrix(60), whole((WIDTH, LARGER)), threading.Event()
+    # All rows on a CPU. Checking all of a GPU's larger result would leave it idle.
+    checked = slice(-max(ROWS, len(b) // LARGER), None)
 
     def multiply():
         out = client.empty((len(b), LARGER), F32)
         while not stop.is_set():
-            out[-ROWS:] = np.nan
-            assert_same(client.matmul(w, x, out=out)[-ROWS:], scores)
+            out[checked] = np.nan
+            assert_same(client.matmul(w, x, out=out)[checked], scores)
 
     with two.connect() as client, ThreadPoolExecutor() as pool:
-        w, scores = client.put(b, "w", device=0), b[-ROWS:] @ x
+        w, scores = client.put(b, "w", device=0), b[checked] @ x
         client.matmul(w, x, device=1)
         callers = [pool.submit(multiply) for _ in range(4)]
         try:
