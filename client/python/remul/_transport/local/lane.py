@@ -266,7 +266,7 @@ class LocalLane:
         for output, at in staging.outputs:
             result = None if output.out is None else arrays[output.out.number]
             if at is not None:
-                staged = np.ndarray(output.shape, output.wire_dtype, slot.region, slot.offset + at)
+                staged = slot.array(output.shape, output.wire_dtype, at)
                 if result is None and meter is None and slot.size <= SMALL_BYTES:
                     result = staged.astype(output.dtype)
                 else:
@@ -304,7 +304,7 @@ def _copy_in(staging: Staging, slot: Slot, arrays: list[Array], meter: Meter | N
     for packing, at in staging.inputs:
         host, dtype, shape, repeats, swapped = packing
         source = packing.source(arrays) if repeats or swapped else arrays[host.number]
-        staged = np.ndarray(shape, dtype, slot.region, slot.offset + at)
+        staged = slot.array(shape, dtype, at)
         if meter is None and slot.size <= SMALL_BYTES:
             staged[...] = source
         else:
