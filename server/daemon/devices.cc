@@ -24,9 +24,9 @@ namespace remul::server {
 namespace {
 
 absl::StatusOr<Devices> OpenCpus(int count) {
-  LimitBlasThreads();
   // Each device has two threads that multiply.
   REMUL_RETURN_IF_ERROR(ReserveBlasBuffers(2 * count));
+  LimitBlasThreads();
   Devices devices;
   for (int i = 0; i < count; ++i) devices.push_back(OpenCpuDevice(count));
   return devices;

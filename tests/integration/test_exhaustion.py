@@ -11,13 +11,14 @@ import grpc
 import numpy as np
 import pytest
 from reference import assert_same, whole
-from remuld import PATIENCE, REMULD, eventually
+from remuld import BIN_DIR, PATIENCE, REMULD, eventually
 from wire import PRODUCT, Grpc, Local
 
 import remul
 
 MIB = 1 << 20
 EXHAUSTED = remul.ResourceExhausted.code
+LATE_BLAS_THREADS = {"LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_late_blas_threads.so")}
 
 # A sanitizer reserves terabytes, and ends the process when it cannot get more.
 limits_memory = pytest.mark.skipif(
@@ -91,10 +92,13 @@ def test_a_thread_that_cannot_start_ends_the_daemon(start_daemon):
 
 @limits_memory
 @pytest.mark.parametrize("room", [-100, -300, -450])
-def test_with_too_little_memory_to_start_it_exits(start_daemon, tmp_path, room):
+@pytest.mark.parametrize("threads", ["prompt", "late"])
+def test_with_too_little_memory_to_start_it_exits(start_daemon, tmp_path, room, threads):
     # Without arenas for each thread, all the address space that it takes is needed.
     environment = {"MALLOC_ARENA_MAX": "1", "OPENBLAS_NUM_THREADS": "2"}
     needed = address_space(start_daemon(devices="cpu", environment=environment))
+    if threads == "late":
+        environment |= LATE_BLAS_THREADS
     command = ["prlimit", f"--as={needed + room * MIB}", REMULD, "--devices", "cpu"]
     command += ["--listen", "127.0.0.1:0", "--socket", tmp_path / "s", "--metrics", "127.0.0.1:0"]
     done = subprocess.run(
@@ -102,6 +106,14 @@ def test_with_too_little_memory_to_start_it_exits(start_daemon, tmp_path, room):
     )
     assert done.returncode != 0
     assert "listening" not in done.stdout
+
+
+@limits_memory
+def test_it_starts_with_all_of_its_blas_buffers_however_late_the_threads_are(start_daemon):
+    environment = {"MALLOC_ARENA_MAX": "1"}
+    prompt = address_space(start_daemon(devices="cpu", environment=environment))
+    late = address_space(start_daemon(devices="cpu", environment=environment | LATE_BLAS_THREADS))
+    assert late == pytest.approx(prompt, abs=64 * MIB), "a buffer has 128 MiB"
 
 
 def test_a_region_that_finds_no_descriptor_is_refused(start_daemon):
