@@ -117,6 +117,23 @@ TEST_F(DaemonTest, ASecondDaemonIsRefusedAndADeadOnesSocketIsTakenOver) {
   REMUL_ASSERT_OK(LocalWire(daemon->socket_path()).Call("get_server_info {}"));
 }
 
+TEST_F(DaemonTest, PortZeroPicksAFreePortAndNamesTheSocketAfterIt) {
+  ChildProcess child =
+      ChildProcess::Start("remuld",
+                          {"--devices", "cpu", "--listen", "127.0.0.1:0"})
+          .value();
+  const std::string line = child.ReadLine(absl::Seconds(60)).value();
+  ASSERT_THAT(line, ::testing::StartsWith("listening on 127.0.0.1:"));
+  const std::string port = line.substr(line.rfind(':') + 1);
+  wire.emplace("127.0.0.1:" + port);
+  const std::string path = wire->Info().socket_path();
+  EXPECT_THAT(path, ::testing::EndsWith("/" + port + ".sock"));
+  local.emplace(path);
+  ExpectServing();
+  child.Signal(SIGTERM);
+  EXPECT_EQ(child.Wait(), 0);
+}
+
 class PlanCacheTest : public DaemonTest {
  protected:
   ~PlanCacheTest() override {
