@@ -1,2 +1,2 @@
-add_library(remul_test_support STATIC child_process.cc daemon_process.cc)
+add_library(remul_test_support STATIC child_process.cc daemon_process.cc loopback.cc)
 target_link_libraries(remul_test_support PUBLIC remul_common)

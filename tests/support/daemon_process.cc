@@ -1,6 +1,5 @@
 #include "tests/support/daemon_process.h"
 
-#include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -13,6 +12,7 @@
 #include <utility>
 
 #include "common/status_macros.h"
+#include "tests/support/loopback.h"
 
 namespace remul {
 
@@ -43,14 +43,9 @@ DaemonProcess::DaemonProcess(std::string folder, std::vector<std::string> flags)
 absl::Status DaemonProcess::ReservePort() {
   port_ = UniqueFd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const int on = 1;
-  sockaddr_in own{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof(own);
-  auto* name = reinterpret_cast<sockaddr*>(&own);
-  if (setsockopt(port_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
-      bind(port_.get(), name, size) != 0 ||
-      getsockname(port_.get(), name, &size) != 0)
+  if (setsockopt(port_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0)
     return absl::ErrnoToStatus(errno, "cannot reserve a port");
-  address_ = "127.0.0.1:" + std::to_string(ntohs(own.sin_port));
+  REMUL_ASSIGN_OR_RETURN(address_, BindToLoopback(port_));
   return absl::OkStatus();
 }
 

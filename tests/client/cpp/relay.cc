@@ -12,13 +12,10 @@
 #include <vector>
 
 #include "common/bulk.h"
+#include "tests/support/loopback.h"
 
 namespace remul {
 namespace {
-
-sockaddr_in Loopback(int port) {
-  return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-}
 
 UniqueFd TcpSocket() {
   UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -30,13 +27,8 @@ UniqueFd TcpSocket() {
 }  // namespace
 
 Relay::Relay(const std::string& target) : listener_(TcpSocket()) {
-  sockaddr_in own = Loopback(0);
-  socklen_t size = sizeof(own);
-  auto* name = reinterpret_cast<sockaddr*>(&own);
-  EXPECT_EQ(bind(listener_.get(), name, size), 0);
+  address_ = BindToLoopback(listener_).value();
   EXPECT_EQ(listen(listener_.get(), 16), 0);
-  EXPECT_EQ(getsockname(listener_.get(), name, &size), 0);
-  address_ = "127.0.0.1:" + std::to_string(ntohs(own.sin_port));
   const int port = std::stoi(target.substr(target.rfind(':') + 1));
   thread_ = std::jthread(
       [this, port](const std::stop_token& stop) { Forward(stop, port); });
@@ -75,7 +67,8 @@ void Relay::Forward(const std::stop_token& stop, int target_port) {
     UniqueFd accepted(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (down_) continue;
     ends.push_back(std::move(accepted));
-    const sockaddr_in target = Loopback(target_port);
+    const sockaddr_in target{
+        AF_INET, htons(target_port), {htonl(INADDR_LOOPBACK)}};
     EXPECT_EQ(
         connect(ends.emplace_back(TcpSocket()).get(),
                 reinterpret_cast<const sockaddr*>(&target), sizeof(target)),
