@@ -5,12 +5,17 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
 
 namespace remul {
+
+int64_t HostMemoryBytes() {
+  return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
 
 absl::StatusOr<UniqueFd> CreateSealedMemfd(int64_t bytes) {
   UniqueFd fd(memfd_create("remul", MFD_CLOEXEC | MFD_ALLOW_SEALING));

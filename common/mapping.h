@@ -10,6 +10,9 @@
 
 namespace remul {
 
+// The host's physical memory.
+int64_t HostMemoryBytes();
+
 // Makes a memfd of `bytes` whose size is sealed, as a region must be.
 absl::StatusOr<UniqueFd> CreateSealedMemfd(int64_t bytes);
 

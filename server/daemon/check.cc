@@ -8,8 +8,8 @@
 #include "absl/strings/str_format.h"
 #include "common/cgroup.h"
 #include "common/cores.h"
+#include "common/mapping.h"
 #include "common/status_macros.h"
-#include "server/backend/cpu/cpu_device.h"
 #include "server/daemon/exit.h"
 #include "server/daemon/known_product.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/cgroup.h"
-#include "server/backend/cpu/cpu_device.h"
+#include "common/mapping.h"
 #include "spdlog/spdlog.h"
 
 namespace remul::server {

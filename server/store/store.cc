@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/mapping.h"
 #include "common/status_macros.h"
-#include "server/backend/cpu/cpu_device.h"
 
 namespace remul::server {
 namespace {

@@ -1,7 +1,5 @@
 #include "remul/array.h"
 
-#include <unistd.h>
-
 #include "absl/strings/str_format.h"
 #include "common/mapping.h"
 #include "common/status_macros.h"
@@ -30,7 +28,7 @@ absl::StatusOr<Array> Array::Create(DType dtype, Dims shape) {
                  std::move(geometry));
   }
   // Beyond it a mapping may succeed, and filling it then kills the process.
-  static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  static const int64_t memory = HostMemoryBytes();
   if (bytes > memory) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "the array has %d bytes, but this machine's memory has %d; check the "

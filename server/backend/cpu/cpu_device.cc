@@ -1,7 +1,6 @@
 #include "server/backend/cpu/cpu_device.h"
 
 #include <cblas.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <new>
@@ -9,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "common/mapping.h"
 #include "common/thread_pool.h"
 #include "server/backend/cpu/host_pages.h"
 #include "server/backend/cpu/kernels.h"
@@ -181,10 +181,6 @@ class CpuDevice final : public Device {
 };
 
 }  // namespace
-
-int64_t HostMemoryBytes() {
-  return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-}
 
 std::unique_ptr<Device> OpenCpuDevice(int count) {
   return std::make_unique<CpuDevice>(count);

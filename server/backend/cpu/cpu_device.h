@@ -1,15 +1,11 @@
 #ifndef REMUL_SERVER_BACKEND_CPU_CPU_DEVICE_H_
 #define REMUL_SERVER_BACKEND_CPU_CPU_DEVICE_H_
 
-#include <cstdint>
 #include <memory>
 
 #include "server/backend/device.h"
 
 namespace remul::server {
-
-// The host's physical memory.
-int64_t HostMemoryBytes();
 
 // A device that multiplies by OpenBLAS. It is one of `count`, which share the
 // host's memory equally.
