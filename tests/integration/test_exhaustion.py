@@ -11,14 +11,14 @@ import grpc
 import numpy as np
 import pytest
 from reference import assert_same, whole
-from remuld import BIN_DIR, PATIENCE, REMULD, eventually
+from remuld import PATIENCE, REMULD, eventually, late_threads
 from wire import PRODUCT, Grpc, Local
 
 import remul
 
 MIB = 1 << 20
 EXHAUSTED = remul.ResourceExhausted.code
-LATE_BLAS_THREADS = {"LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_late_blas_threads.so")}
+LATE_BLAS_THREADS = late_threads("libopenblas")
 
 # A sanitizer reserves terabytes, and ends the process when it cannot get more.
 limits_memory = pytest.mark.skipif(

@@ -15,9 +15,6 @@ endif()
 add_library(remul_faulty_disk MODULE faulty_disk.cc)
 target_link_libraries(remul_faulty_disk PRIVATE absl::base ${CMAKE_DL_LIBS})
 
-add_library(remul_late_blas_threads MODULE late_blas_threads.cc)
-target_link_libraries(remul_late_blas_threads PRIVATE ${CMAKE_DL_LIBS})
-
 # The loader takes a library that is already loaded for any with the same soname.
 add_library(remul_fake_gpu MODULE fake_module.cc)
 target_link_libraries(remul_fake_gpu PRIVATE remul_server_testing)

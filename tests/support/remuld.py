@@ -22,6 +22,8 @@ REMULD = os.environ.get("REMUL_TEST_DAEMON", BIN_DIR / "remuld")
 DEVICES = os.environ.get("REMUL_TEST_DEVICES", "cpu")
 # Only bounds how long a broken test hangs.
 PATIENCE = 120
+# grpcio's own fork handlers can crash a child whose parent has a gRPC client open.
+WITHOUT_FORK_HANDLERS = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
 
 
 class Daemon:
@@ -152,6 +154,12 @@ def refusal(*flags, listen="127.0.0.1:0", environment=None):
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode > 0, done.stdout) == (True, ""), done.stderr
     return done.stderr
+
+
+def late_threads(library):
+    """Returns the variables with which the threads of a library start half a second late."""
+    preload = BIN_DIR.parent / "lib/libremul_late_threads.so"
+    return {"LD_PRELOAD": str(preload), "REMUL_LATE_THREADS": library}
 
 
 def fetch(url):

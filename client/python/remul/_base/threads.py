@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from remul._base import fork
-from remul._base.deadline import Deadline, passed, remaining, sooner
+from remul._base.deadline import Deadline, after, passed, remaining, sooner
 from remul.errors import DeadlineExceeded, FailedPrecondition
 
 _T = TypeVar("_T")
@@ -23,17 +23,35 @@ Wakeup: TypeAlias = "queue.SimpleQueue[Any]"
 
 TICK_SECONDS = 0.05
 _DONE = object()
+_STARTING_SECONDS = 5.0
+
+# The threads from `spawn` that have not run yet, and the process of each.
+_starting: dict[threading.Thread, int] = {}
 
 
 def spawn(name: str, work: Callable[..., object], *arguments: Any) -> None:
     """Starts a daemon thread, from a bare one since `Thread.start` waits on a Condition."""
     thread = threading.Thread(None, work, name, arguments, daemon=True)
     try:
-        _thread.start_new_thread(thread.start, ())
+        _starting[thread] = os.getpid()
+        _thread.start_new_thread(_start, (thread,))
     except RuntimeError as error:  # There are too many, or the interpreter is shutting down.
+        _starting.pop(thread, None)
         if "new thread" not in str(error):
             raise
         raise FailedPrecondition(f"the client needs a thread, but Python {error}") from None
+
+
+def _start(thread: threading.Thread) -> None:
+    try:
+        thread.start()
+    finally:
+        _starting.pop(thread, None)
+
+
+def wait_for_spawned() -> None:
+    """Due before the interpreter ends. Some versions crash if a thread first runs after that."""
+    wait_until(lambda: os.getpid() not in _starting.copy().values(), after(_STARTING_SECONDS))
 
 
 def is_main() -> bool:

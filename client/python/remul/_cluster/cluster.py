@@ -10,7 +10,7 @@ from typing import Any
 from remul._base import fork
 from remul._base.deadline import Deadline
 from remul._base.futures import Executor
-from remul._base.threads import wait_until
+from remul._base.threads import wait_for_spawned, wait_until
 from remul._cluster import names
 from remul._cluster.endpoints import Endpoint, Endpoints
 from remul._request.cache import CallCache
@@ -115,6 +115,7 @@ class _Exit:
             wait_until(lambda: all(each.executor.idle for each in clusters), None)
             for cluster in clusters:
                 cluster.close()
+            wait_for_spawned()
 
 
 atexit.register(_Exit().begin)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import extras
 import pytest
-from remuld import PATIENCE, fetch
+from remuld import PATIENCE, fetch, late_threads
 
 import remul
 
@@ -235,6 +235,21 @@ def test_the_program_may_end_while_its_threads_make_calls(daemon, lane):
         )
     """
     assert daemon.run_script(script, lane) == "6.0\n"
+
+
+def test_the_program_may_end_before_the_clients_threads_have_started(daemon):
+    script = """
+        import ctypes, sys
+        import remul
+
+        # The process outlives its interpreter, for long enough that a late thread would run.
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.sleep, 2, None)
+        print(remul.connect(transport="local", socket=sys.argv[1]).matmul([2.0], [3.0]))
+    """
+    # The debug allocator overwrites what is freed, so that a use of it crashes.
+    environment = late_threads("python") | {"PYTHONMALLOC": "debug"}
+    assert daemon.run_script(script, daemon.socket, **environment) == "6.0\n"
 
 
 def test_a_client_cannot_be_sent_to_another_process(client):

@@ -1,12 +1,14 @@
-// Preloaded into remuld, this makes OpenBLAS's threads start late, as they may
-// on a busy host.
+// Preloaded, this makes threads start late, as they may on a busy host: those
+// of each library or program that has $REMUL_LATE_THREADS in its file's name.
 
 #include <dlfcn.h>
 #include <pthread.h>
 
 #include <chrono>
+#include <cstdlib>
+#include <filesystem>
 #include <memory>
-#include <string_view>
+#include <string>
 #include <thread>
 
 namespace {
@@ -22,11 +24,11 @@ void* StartLate(void* given) {
   return start.run(start.argument);
 }
 
-bool IsInOpenBlas(void* code) {
+bool IsLate(void* code) {
   Dl_info library;
-  return dladdr(code, &library) != 0 &&
-         std::string_view(library.dli_fname).find("libopenblas") !=
-             std::string_view::npos;
+  if (dladdr(code, &library) == 0) return false;
+  const std::string name = std::filesystem::path(library.dli_fname).filename();
+  return name.find(std::getenv("REMUL_LATE_THREADS")) != std::string::npos;
 }
 
 }  // namespace
@@ -37,7 +39,7 @@ extern "C" int pthread_create(pthread_t* thread,
                               void* (*run)(void*), void* argument) noexcept {
   static const auto kCreate = reinterpret_cast<decltype(&pthread_create)>(
       dlsym(RTLD_NEXT, "pthread_create"));
-  if (!IsInOpenBlas(reinterpret_cast<void*>(run)))
+  if (!IsLate(reinterpret_cast<void*>(run)))
     return kCreate(thread, attributes, run, argument);
   return kCreate(thread, attributes, StartLate,
                  std::make_unique<Start>(Start{run, argument}).release());
