@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from remuld import eventually, used_bytes
+from remuld import PATIENCE, WITHOUT_FORK_HANDLERS, eventually, late_threads, used_bytes
 
 FORKING = """
 import multiprocessing, os, sys, traceback
@@ -65,7 +65,26 @@ def child():
 
 fork(child)
 """
-    assert daemon.run_script(FORKING + script, "grpc").count("'spawn'") == 2
+    output = daemon.run_script(FORKING + script, "grpc", **WITHOUT_FORK_HANDLERS)
+    assert output.count("'spawn'") == 2
+
+
+def test_a_fork_waits_until_grpc_has_shut_down(daemon, lane):
+    script = f"""
+        import os, sys
+        import remul
+
+        remul._transport.grpc.shutdown._SECONDS = {PATIENCE}
+        client = remul.connect(transport=sys.argv[1])
+        if client.transport == "grpc":
+            client.close()
+        if os.fork() == 0:
+            # If gRPC was still running, its fork handlers have started threads here.
+            print(len(os.listdir("/proc/self/task")), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert daemon.run_script(script, lane, **late_threads("cygrpc")) == "1\n"
 
 
 def test_an_interrupted_call_leaves_the_client_working(daemon, lane):

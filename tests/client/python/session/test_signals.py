@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from remuld import eventually, run
+from remuld import WITHOUT_FORK_HANDLERS, eventually, run
 
 
 @pytest.mark.parametrize(
@@ -28,8 +28,7 @@ def test_disturbances_at_random_points(start_daemon, lane, disturbance, rounds):
     daemon = start_daemon("--lease-grace-ms", "1000")
     idle = daemon.holdings()
     program = Path(__file__).with_name("disturbed.py")
-    # grpcio's own fork handlers can crash a child whose parent had gRPC calls in flight.
-    environment = daemon.environment(GRPC_ENABLE_FORK_SUPPORT="0")
+    environment = daemon.environment(**WITHOUT_FORK_HANDLERS)
     run(sys.executable, program, lane, disturbance, *str(rounds).split(), env=environment)
     eventually(daemon.holdings, equals=idle)
 

@@ -19,6 +19,7 @@ from remul._base.backoff import call_with_retries
 from remul._base.credentials import Credentials
 from remul._base.deadline import Deadline, after, remaining
 from remul._base.threads import Pool, is_main, spawn, wait_until
+from remul._transport.grpc import shutdown
 from remul.errors import (
     Cancelled,
     DeadlineExceeded,
@@ -207,6 +208,8 @@ class Channels:
 
     def disconnect(self) -> None:
         """Drops the connections, each once the calls on it have ended."""
+        if self._open:
+            shutdown.expect()
         self._open = {}
 
     def close(self) -> None:
