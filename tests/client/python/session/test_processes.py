@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from remuld import PATIENCE, WITHOUT_FORK_HANDLERS, eventually, late_threads, used_bytes
 
 FORKING = """
@@ -69,15 +70,22 @@ fork(child)
     assert output.count("'spawn'") == 2
 
 
-def test_a_fork_waits_until_grpc_has_shut_down(daemon, lane):
+@pytest.mark.parametrize(
+    ("lane", "ending"), [("local", "none"), ("grpc", "close"), ("grpc", "interrupt")]
+)
+def test_a_fork_waits_until_grpc_has_shut_down(daemon, lane, ending):
     script = f"""
-        import os, sys
+        import contextlib, os, signal, sys
         import remul
 
         remul._transport.grpc.shutdown._SECONDS = {PATIENCE}
         client = remul.connect(transport=sys.argv[1])
-        if client.transport == "grpc":
+        if {ending == "close"}:
             client.close()
+        if {ending == "interrupt"}:
+            remul._transport.grpc.channels.parse = lambda *_: signal.raise_signal(signal.SIGINT)
+            with contextlib.suppress(KeyboardInterrupt):
+                client.info()
         if os.fork() == 0:
             # If gRPC was still running, its fork handlers have started threads here.
             print(len(os.listdir("/proc/self/task")), flush=True)

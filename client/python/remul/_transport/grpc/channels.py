@@ -180,6 +180,7 @@ class Channels:
             if connection == _MAIN_THREAD:
                 self._open.pop(_MAIN_THREAD, None)
                 self._all.discard(channel)
+                shutdown.expect()
                 channel.close_apart()
                 # A generator in one of them may hold a lock, which only this thread can release.
                 traceback.clear_frames(error.__traceback__)
