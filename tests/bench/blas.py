@@ -5,7 +5,7 @@ import subprocess
 import sys
 import timeit
 
-from remuld import BIN_DIR
+from remuld import LIB_DIR
 
 from . import analyses, nvblas
 from .figures import Figure, median_seconds
@@ -14,7 +14,7 @@ from .programs import daemon
 
 
 def environment(preloaded):
-    preload = {"LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_blas.so")} if preloaded else {}
+    preload = {"LD_PRELOAD": str(LIB_DIR / "libremul_blas.so")} if preloaded else {}
     return os.environ | {"REMUL_ADDRESS": daemon.address()} | preload
 
 

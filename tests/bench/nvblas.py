@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from remuld import BIN_DIR
+from remuld import BIN_DIR, LIB_DIR
 
 # Of the square tiles that it sends to the GPU.
 TILE = 4096
@@ -34,7 +34,7 @@ def output_of(program):
         settings = [f"CPU_BLAS_LIB {blas}", "GPU_LIST 0", f"TILE_DIM {TILE}"]
         settings += ["AUTOPIN_MEM_ENABLED", "TRACE_LOG_ENABLED", f"LOGFILE {log}"]
         config.write_text("".join(f"NVBLAS_{each}\n" for each in settings))
-        preload = f"{library()} {BIN_DIR.parent / 'lib/libbench_nvblas_names.so'}"
+        preload = f"{library()} {LIB_DIR / 'libbench_nvblas_names.so'}"
         variables = os.environ | {"NVBLAS_CONFIG_FILE": str(config), "LD_PRELOAD": preload}
         variables["LD_LIBRARY_PATH"] = str(blas.parent)  # In a bundle, what it needs lies there.
         printed = subprocess.check_output(program, env=variables, text=True)

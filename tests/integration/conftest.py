@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from remuld import BIN_DIR, DEVICES
+from remuld import DEVICES, LIB_DIR
 
 # As in FakeDevice::Faults.
 FAULTS = ("allocation", "launch", "lost", "stalled", "wrong", "no_gelu", "no_fp8")
@@ -14,7 +14,7 @@ class Device:
         self.path = path
         # What gives it to a daemon.
         self.environment = {
-            "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_fake_gpu.so"),
+            "LD_PRELOAD": str(LIB_DIR / "libremul_fake_gpu.so"),
             "REMUL_FAULTS": str(path),
         }
         path.write_bytes(bytes(len(FAULTS)))

@@ -9,7 +9,7 @@ import extras
 import numpy as np
 import pytest
 from reference import F32, assert_product, assert_same, gelu, normal, shared, wide
-from remuld import BIN_DIR, DEVICES, eventually
+from remuld import DEVICES, LIB_DIR, eventually
 
 import remul
 
@@ -229,7 +229,7 @@ def test_the_command_line_and_the_blas_library(start_on_gpu, tmp_path):
     command = "from remul.cli import main; main()"
     assert_emulated(by("-c", command, "matmul", a, b, "-o", d, "--precision", "emulated"))
     script = f"import numpy as np; np.save({d!r}, np.load({a!r}) @ np.load({b!r}))"
-    library = str(BIN_DIR.parent / "lib/libremul_blas.so")
+    library = str(LIB_DIR / "libremul_blas.so")
     settings = {"REMUL_BLAS_MIN_FLOPS": "0", "REMUL_BLAS_PRECISION": " Emulated\r"}
     assert_emulated(by("-c", script, LD_PRELOAD=library, **settings))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import extras
 import pytest
-from remuld import BIN_DIR, PATIENCE, REMULD, ROOT, run
+from remuld import BIN_DIR, LIB_DIR, PATIENCE, REMULD, ROOT, run
 
 from . import surface
 
@@ -45,7 +45,7 @@ def test_its_python_example_runs_on_todays_client(release, daemon, name):
         extras.need_hub("torch", "transformers")
     example, environment = release / f"examples/{name}.py", daemon.environment()
     if name == "unchanged_numpy":
-        environment["LD_PRELOAD"] = str(BIN_DIR.parent / "lib/libremul_blas.so")
+        environment["LD_PRELOAD"] = str(LIB_DIR / "libremul_blas.so")
     done = run(sys.executable, example, env=environment, timeout=10 * PATIENCE)
     assert re.search("match(es)? (NumPy|PyTorch)", done.stdout)
 

@@ -3,7 +3,7 @@
 import shutil
 
 import numpy as np
-from remuld import BIN_DIR
+from remuld import LIB_DIR
 
 KILL, STALL = -1, -2
 _NEVER = 1 << 62
@@ -14,7 +14,7 @@ class FaultyDisk:
         self._root = root
         self.folder = root / "data"
         self.environment = {
-            "LD_PRELOAD": str(BIN_DIR.parent / "lib/libremul_faulty_disk.so"),
+            "LD_PRELOAD": str(LIB_DIR / "libremul_faulty_disk.so"),
             "REMUL_DISK": str(root),
         }
         self.folder.mkdir(parents=True)

@@ -18,6 +18,7 @@ import remul
 
 ROOT = Path(__file__).parents[2]
 BIN_DIR = Path(os.environ.get("REMUL_BIN_DIR", ROOT / "build/release/bin"))
+LIB_DIR = BIN_DIR.parent / "lib"
 REMULD = os.environ.get("REMUL_TEST_DAEMON", BIN_DIR / "remuld")
 DEVICES = os.environ.get("REMUL_TEST_DEVICES", "cpu")
 # Only bounds how long a broken test hangs.
@@ -158,7 +159,7 @@ def refusal(*flags, listen="127.0.0.1:0", environment=None):
 
 def late_threads(library):
     """Returns the variables with which the threads of a library start half a second late."""
-    preload = BIN_DIR.parent / "lib/libremul_late_threads.so"
+    preload = LIB_DIR / "libremul_late_threads.so"
     return {"LD_PRELOAD": str(preload), "REMUL_LATE_THREADS": library}
 
 

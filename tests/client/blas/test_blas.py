@@ -13,9 +13,9 @@ from pathlib import Path
 
 import extras
 import pytest
-from remuld import BIN_DIR, PATIENCE, ROOT, eventually, run
+from remuld import LIB_DIR, PATIENCE, ROOT, eventually, run
 
-LIBRARY = str(BIN_DIR.parent / "lib/libremul_blas.so")
+LIBRARY = str(LIB_DIR / "libremul_blas.so")
 NETLIB = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "", "blas")
 ROUTINES = ["gemm", "symm", "syrk", "syr2k", "trmm", "trsm"]
 HERMITIAN = ["hemm", "herk", "her2k"]
