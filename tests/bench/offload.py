@@ -42,13 +42,21 @@ def one_text():
         MINILM.check(result, expected)
         return Figure(seconds * 1e6)
 
+    def on_half_the_cores():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(threads // 2, 1))
+        figure = timed(forward)
+        torch.set_num_threads(threads)
+        return figure
+
     expected = forward()
     with tempfile.TemporaryDirectory() as folder, remul.connect(daemon.address()) as client:
         model.save_pretrained(folder)
         vocabulary = {word: number for number, word in enumerate(WORDS)}
         tokenizers.BertWordPieceTokenizer(vocabulary).save(f"{folder}/tokenizer.json")
         encoder = load(client, folder, name="offload")
-        figures = {"host": timed(forward), "program": timed(lambda: encoder.encode([text]))}
+        host = min(timed(forward), on_half_the_cores(), key=lambda figure: figure.value)
+        figures = {"host": host, "program": timed(lambda: encoder.encode([text]))}
         client.delete("offload")
         offload(model, client)
-        return figures | {"offload": timed(forward)}
+        return figures | {"half": on_half_the_cores(), "offload": timed(forward)}

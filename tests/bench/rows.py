@@ -91,9 +91,11 @@ def model_rows():
     yield Row("text-calls", f"Its calls to the daemon for a batch of {text.TEXTS} texts",
               worker["calls"], "calls", [reference("The least", side(Figure, 1), at_most(1))])
     ways = side(offload.one_text)
+    host = best("PyTorch on the caller's cores", ways["host"])
     yield Row("offload-minilm", "MiniLM-L6 in f32, 32 tokens, by `remul.torch.offload`",
-              ways["offload"], "us", [best("PyTorch on the caller's cores", ways["host"]),
-                                      reference("As a program", ways["program"])])
+              ways["offload"], "us", [host, reference("As a program", ways["program"])])
+    yield Row("offload-half", "The same, with PyTorch on half of the cores", ways["half"], "us",
+              [host, reference("As a program", ways["program"])])
 
 
 def crowd_rows():
