@@ -83,7 +83,8 @@ def test_a_fork_waits_until_grpc_has_shut_down(daemon, lane, ending):
         if {ending == "close"}:
             client.close()
         if {ending == "interrupt"}:
-            remul._transport.grpc.channels.parse = lambda *_: signal.raise_signal(signal.SIGINT)
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            remul._transport.grpc.channels.parse = lambda *_: signal.raise_signal(signal.SIGALRM)
             with contextlib.suppress(KeyboardInterrupt):
                 client.info()
         if os.fork() == 0:
