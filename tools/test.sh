@@ -13,11 +13,13 @@ fi
 
 case ${1:-} in
   "")
-    meanwhile "${pytest[@]}" tests
+    # Two halves of about equal length, for two cores.
+    meanwhile "${pytest[@]}" tests --ignore tests/integration
     for program in "$REMUL_BIN_DIR"/*_test; do
       step "${program##*/}" "$program" --gtest_brief=1
     done
-    step python join
+    step "python, integration" "${pytest[@]}" tests/integration
+    step "python, the rest" join
     ;;
   python) step python "${pytest[@]}" "${@:2}" ;;
   *_test) step "$1" "$REMUL_BIN_DIR/$1" "${@:2}" ;;
