@@ -87,11 +87,14 @@ build() {
 }
 
 # Benchmarks use the GPU where there is one, and then compare with PyTorch.
-need_gpu_baselines() {
+need_baselines() {
   if [[ -e $REMUL_BIN_DIR/../lib/libremul_cuda.so ]] && nvidia-smi -L &>/dev/null; then
     export REMUL_TEST_DEVICES=${REMUL_TEST_DEVICES:-cuda}
   fi
-  if ! in_bundle && [[ ${REMUL_TEST_DEVICES:-} == cuda* ]]; then
+  if in_bundle; then return; fi
+  need_packages iproute2 openssl
+  "$PYTHON" -m pip install -q faiss-cpu >&2
+  if [[ ${REMUL_TEST_DEVICES:-} == cuda* ]]; then
     "$PYTHON" -m pip install -q scikit-learn torch transformers >&2
   fi
 }
