@@ -18,6 +18,10 @@ constexpr std::chrono::milliseconds kWatchTime(1);
 // How long a device must have been idle for tuning to start.
 constexpr std::chrono::milliseconds kTuningPause(50);
 
+// A run's device time is reported when it ends, and meanwhile in such parts.
+// Each report visits all of its jobs.
+constexpr std::chrono::milliseconds kReportTime(10);
+
 // After this many replies in a row the device gets new work, which it can do
 // while the rest are sent.
 constexpr int kRepliesInARow = 32;
@@ -181,13 +185,12 @@ void DeviceWorker::TakeInbox() {
 
 void DeviceWorker::Poll(Time now) {
   const absl::Status status = executor_.Poll(now);
-  for (auto& [line, started, run] : runs_) {
-    const Clock::duration time = run.TakeDeviceTime();
+  for (ActiveRun& active : runs_) {
+    const Clock::duration time = active.run.TakeDeviceTime();
     if (time == Clock::duration::zero()) continue;
-    backlog_.Charge(run.caller().tenant, time);
-    connections_.Charge(run.jobs(), time);
-    absl::MutexLock lock(&stats_mutex_);
-    stats_.by_tenant[run.caller().tenant].device_time += time;
+    backlog_.Charge(active.run.caller().tenant, time);
+    active.unreported += time;
+    if (active.unreported >= kReportTime) ReportTime(active);
   }
   if (!failure_.ok()) return;
   if (!status.ok()) {
@@ -204,9 +207,17 @@ void DeviceWorker::Poll(Time now) {
   }
 }
 
+void DeviceWorker::ReportTime(ActiveRun& active) {
+  const Clock::duration time = std::exchange(active.unreported, {});
+  connections_.Charge(active.run.jobs(), time);
+  absl::MutexLock lock(&stats_mutex_);
+  stats_.by_tenant[active.run.caller().tenant].device_time += time;
+}
+
 void DeviceWorker::DropUnwanted(Time now) {
   swept_ = now;
-  for (auto& [line, started, run] : runs_) {
+  for (ActiveRun& active : runs_) {
+    Run& run = active.run;
     if (!run.wants_steps()) continue;
     run.Stop(failure_);
     run.StopIfUnwanted(now);
@@ -288,6 +299,7 @@ int DeviceWorker::CompleteFinished(Time now) {
     if (active.line != nullptr)
       active.line->Finish(active.started, !run.failed(), now);
     executor_.Release(run);
+    ReportTime(active);
     run.Finish(now, [&](std::unique_ptr<Job> job, const Result& result) {
       Complete(std::move(job), result);
       ++replies;

@@ -78,6 +78,7 @@ class DeviceWorker {
     Line* line;
     Line::Started started;
     Run run;
+    Clock::duration unreported{};
   };
 
   absl::Status Post(std::unique_ptr<Job>& job) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -96,6 +97,8 @@ class DeviceWorker {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
   void TakeInbox() ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
   void Poll(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
+  // Adds its device time to its connections' and its tenant's figures.
+  void ReportTime(ActiveRun& active) ABSL_LOCKS_EXCLUDED(stats_mutex_);
   void DropUnwanted(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(round_mutex_);
   // Whether the line has no step to issue yet.
   bool IsBlocked(const Line& line, Time now)
