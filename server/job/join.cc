@@ -19,34 +19,39 @@ int64_t RowStep(const MatrixBatch& matrices, int role) {
   return role == kRowScale ? 1 : matrices.size[kCols];
 }
 
-// These give the operands by role, as pointers that are const if the op is.
-template <typename Inputs>
-auto InputOperands(Inputs& inputs) {
-  std::array<decltype(&inputs.a), kRoles> operands = {&inputs.a, &inputs.b};
+// These point `operands`, which are null, at those that the op has. They write
+// in place: a copy of what has just been stored in parts stalls the processor.
+template <typename Inputs, typename Operands>
+void PointAtInputs(Inputs& inputs, Operands& operands) {
+  operands[kA] = &inputs.a;
+  operands[kB] = &inputs.b;
   if (inputs.c) operands[kC] = &*inputs.c;
   if (inputs.bias) operands[kBias] = &*inputs.bias;
   if (inputs.row_scale) operands[kRowScale] = &*inputs.row_scale;
   if (inputs.col_scale) operands[kColScale] = &*inputs.col_scale;
-  return operands;
 }
 
-template <typename Kind>
-auto OperandsOf(Kind& op) {
+template <typename Kind, typename Operands>
+void PointAtOperands(Kind& op, Operands& operands) {
   if constexpr (std::is_same_v<const Kind, const Matmul>) {
-    auto operands = InputOperands(op.inputs);
+    PointAtInputs(op.inputs, operands);
     operands[kD] = &op.d;
-    return operands;
   } else {
-    auto operands = InputOperands(std::get<MatmulInputs>(op.scores));
+    PointAtInputs(std::get<MatmulInputs>(op.scores), operands);
     operands[kValues] = &op.values;
     operands[kIndices] = &op.indices;
-    return operands;
   }
 }
 
-bool MayBeJoined(const MatmulInputs& inputs, const Loops& loops) {
-  return loops.empty() && inputs.a.size[kBatch] == 1 &&
-         inputs.options.may_be_joined();
+template <typename Kind>
+std::optional<Joinable> JoinableOf(const Kind& op, const MatmulInputs* inputs) {
+  std::optional<Joinable> joinable;
+  if (inputs != nullptr && op.loops.empty() && inputs->a.size[kBatch] == 1 &&
+      inputs->options.may_be_joined()) {
+    joinable.emplace().inputs = inputs;
+    PointAtOperands(op, joinable->operands);
+  }
+  return joinable;
 }
 
 // Whether `matches` holds for each operand of two products of equal options.
@@ -73,11 +78,15 @@ Kind JoinOps(std::span<const Kind* const> ops, int axis) {
   using Part = std::array<const MatrixBatch*, kRoles>;
   absl::InlinedVector<Part, 128> parts;
   int64_t size = 0;
-  for (const Kind* op : ops)
-    size += parts.emplace_back(OperandsOf(*op))[kA]->size[axis];
+  for (const Kind* op : ops) {
+    Part& part = parts.emplace_back();
+    PointAtOperands(*op, part);
+    size += part[kA]->size[axis];
+  }
 
   Kind joined = *ops.front();
-  const auto operands = OperandsOf(joined);
+  std::array<MatrixBatch*, kRoles> operands = {};
+  PointAtOperands(joined, operands);
   auto stacks = std::make_shared<std::array<Stack, kRoles>>();
   for (int role = 0; role < kRoles; ++role) {
     if (operands[role] == nullptr || (axis == kRows && role == kB)) continue;
@@ -113,14 +122,11 @@ Kind JoinOps(std::span<const Kind* const> ops, int axis) {
 }  // namespace
 
 std::optional<Joinable> Joinable::Of(const Matmul& op) {
-  if (!MayBeJoined(op.inputs, op.loops)) return std::nullopt;
-  return Joinable{&op.inputs, OperandsOf(op)};
+  return JoinableOf(op, &op.inputs);
 }
 
 std::optional<Joinable> Joinable::Of(const TopK& op) {
-  const auto* inputs = std::get_if<MatmulInputs>(&op.scores);
-  if (inputs == nullptr || !MayBeJoined(*inputs, op.loops)) return std::nullopt;
-  return Joinable{inputs, OperandsOf(op)};
+  return JoinableOf(op, std::get_if<MatmulInputs>(&op.scores));
 }
 
 bool AreAlike(const Joinable& x, const Joinable& y) {

@@ -101,8 +101,10 @@ void Service::ExecuteSerialized(const CallContext& context,
     return scheduler_.Admit(context.caller, work->device, known->cost.seconds);
   }();
   if (!admission.ok()) return done(admission.status());
-  auto job = std::make_unique<Job>(
-      Job{context.caller, std::move(work), *std::move(admission)});
+  auto job = std::make_unique<Job>();
+  job->caller = context.caller;
+  job->work = std::move(work);
+  job->admission = *std::move(admission);
   job->cost = known->cost;
   // The response is made where it is sent, so that it stays in one core's
   // cache.

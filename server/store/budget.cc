@@ -82,7 +82,7 @@ absl::StatusOr<Budget::Reservation> Budget::Reserve(Account account,
                                                     uint64_t connection) {
   Reservation reservation;
   if (amount == 0) return reservation;
-  absl::MutexLock lock(&mutex_);
+  absl::ReleasableMutexLock lock(&mutex_);
   Ledger& ledger = ledgers_[static_cast<int>(account)];
   Holding& own = ledger.by_tenant[tenant];
   const int64_t room = std::min(ledger.Room(own), own.quota - own.used);
@@ -102,6 +102,8 @@ absl::StatusOr<Budget::Reservation> Budget::Reserve(Account account,
   reservation.held_.account = account;
   reservation.held_.tenant = tenant;
   reservation.held_.amount = amount;
+  // That also completes the stores above, so the copy does not stall on them.
+  lock.Release();
   return reservation;
 }
 
