@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "server/core/algorithm.h"
 #include "server/core/caller.h"
+#include "server/core/recycler.h"
 #include "server/job/cost.h"
 #include "server/job/ops.h"
 #include "server/store/budget.h"
@@ -61,7 +62,10 @@ struct Admission {
 };
 
 // One run of some work, for one caller.
-struct Job {
+struct Job final {
+  static void* operator new(size_t /*bytes*/) { return Recycler<Job>::Take(); }
+  static void operator delete(void* job) { Recycler<Job>::Give(job); }
+
   // Ends a job none of whose steps is unfinished on the device.
   static void Complete(std::unique_ptr<Job> job, const Result& result) {
     // Its memory is free by the time that the caller hears of it.

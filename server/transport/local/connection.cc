@@ -14,6 +14,7 @@
 #include "common/status_macros.h"
 #include "google/protobuf/arena.h"
 #include "server/core/field.h"
+#include "server/core/recycler.h"
 #include "server/service/decoder.h"
 #include "server/transport/descriptors.h"
 #include "server/transport/local/packet.h"
@@ -84,9 +85,12 @@ Peer PeerOf(int socket) {
 
 }  // namespace
 
-struct Connection::Call {
+struct Connection::Call final {
   // Leaves `block` uninitialised.
   Call() : arena(block, sizeof(block)) {}
+
+  static void* operator new(size_t /*bytes*/) { return Recycler<Call>::Take(); }
+  static void operator delete(void* call) { Recycler<Call>::Give(call); }
 
   // From when it is dispatched. It goes last, with what `context` points to.
   std::shared_ptr<Connection> connection;
@@ -152,10 +156,10 @@ bool Connection::Handle(absl::StatusOr<Frame> frame) {
     return true;
   }
   call->response.set_id(request.id());
-  call->context = {.caller = caller_,
-                   .lease = &lease_,
-                   .max_response_bytes = kMaxFrameBytes};
+  call->context.caller = caller_;
   call->context.caller.cancelled = &call->cancelled;
+  call->context.lease = &lease_;
+  call->context.max_response_bytes = kMaxFrameBytes;
   service_.calls().Begin(MethodOf(call->execute ? v1::LocalRequest::kExecute
                                                 : request.call_case()),
                          call->context);
