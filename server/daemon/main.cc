@@ -13,6 +13,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/status_macros.h"
+#include "server/backend/cpu/blas_kernels.h"
 #include "server/daemon/check.h"
 #include "server/daemon/default_budgets.h"
 #include "server/daemon/exit.h"
@@ -226,6 +227,7 @@ extern "C" [[gnu::weak]] int pthread_create(pthread_t* thread,
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   // Some distributions leave this debugging aid on, which slows every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  remul::server::ChooseBlasKernels();
   auto flags = remul::server::ParseFlags(argc, argv);
   if (const int* exit_code = std::get_if<int>(&flags)) return *exit_code;
   return remul::server::Main(std::get<remul::server::Flags>(std::move(flags)));

@@ -10,7 +10,7 @@ endfunction()
 
 remul_bench(bare_tcp)
 remul_bench(echo remul_proto_grpc)
-remul_bench(openblas remul::client PkgConfig::OpenBLAS)
+remul_bench(openblas remul::client remul_backend PkgConfig::OpenBLAS)
 remul_bench(remote remul::client)
 remul_bench(stream remul::client)
 remul_bench(worst_wait remul::client)

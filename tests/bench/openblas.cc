@@ -8,6 +8,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "remul/client.h"
+#include "server/backend/cpu/blas_kernels.h"
 #include "tests/bench/measure.h"
 #include "tests/bench/operands.h"
 
@@ -57,6 +58,7 @@ void Run(const char* address, DType dtype, int n) {
 int main(int argc, char** argv) {
   namespace bench = remul::bench;
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  remul::server::ChooseBlasKernels();
   const std::string_view type = argc == 4 ? argv[2] : "";
   if (type != "f32" && type != "f64") {
     bench::Fail("usage: bench_openblas ADDRESS f32|f64 N");

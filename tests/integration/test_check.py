@@ -3,12 +3,13 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from reference import assert_same, whole
-from remuld import DEVICES, PATIENCE, REMULD
+from remuld import DEVICES, LIB_DIR, PATIENCE, REMULD
 
 ALL = "host-pointers,memory-pools,virtual-memory,epilogues,fp8"
 
@@ -32,6 +33,18 @@ def test_it_passes_beside_a_daemon(daemon):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "--queue-memory: 99 MiB" in done.stdout
     assert re.search(r"products: ([1-9]\d) of \1 are right", done.stdout)
+
+
+@pytest.mark.skipif(
+    not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()),
+    reason="this processor has no AVX2",
+)
+def test_a_processor_that_openblas_does_not_know_gets_avx2():
+    unknown = {"LD_PRELOAD": str(LIB_DIR / "libremul_unknown_cpu.so")}
+    done = check("--devices", "cpu", environment=unknown)
+    assert done.returncode == 0, done.stdout + done.stderr
+    kernels = os.environ.get("OPENBLAS_CORETYPE", "Haswell")
+    assert f"cpu ({kernels.lower()}," in done.stdout.lower()
 
 
 @pytest.mark.parametrize("without", ["", "epilogues,fp8", "ALL"])
