@@ -161,7 +161,7 @@ def by_processes(blocks):
 @contextlib.contextmanager
 def on_cpu(vectors):
     with remul.connect(daemon.address(devices="cpu"), transport="local") as client:
-        index = client.create_index("index", vectors.shape[1])
+        index = client.create_index(f"index-{len(vectors)}", vectors.shape[1])
         index.upsert(range(len(vectors)), vectors)
         yield index
         index.delete()
@@ -189,11 +189,25 @@ def beside_faiss():
     return {key: median_figure(figures) for key, figures in times.items()}
 
 
-def one_upsert(rows):
-    """The median microseconds to replace one row."""
-    ids, row = iter(np.random.default_rng(2).permutation(rows)), normal(1, 1)
+@contextlib.contextmanager
+def replacing(rows):
+    """A turn is 200 upserts, each of another row."""
+    ids, row, done = np.random.default_rng(2).permutation(rows), normal(1, 1), itertools.count()
+
+    def turn():
+        seconds, _ = median_seconds(lambda: index.upsert(ids[next(done)], row), 20, 200)
+        return Figure(seconds * 1e6)
+
     with on_cpu(np.broadcast_to(normal(1, 0), (rows, CPU_WIDTH))) as index:
-        seconds, _ = median_seconds(lambda: index.upsert(next(ids), row), 200, 2000)
-        if len(index) != rows or np.count_nonzero(index.search(row, 3000)[0] > 300) != 2200:
+        yield turn
+        replaced = np.count_nonzero(index.search(row, 3000)[0] > 300)
+        if (len(index), replaced) != (rows, next(done)):
             raise WrongResult("the index lacks some of the new rows")
-    return Figure(seconds * 1e6)
+
+
+def one_upsert(*sizes):
+    """The median microseconds to replace one row, by the index's size. The sizes take turns."""
+    with contextlib.ExitStack() as stack:
+        turns = [stack.enter_context(replacing(rows)) for rows in sizes]
+        rounds = [[turn() for turn in turns] for _ in range(11)]
+    return dict(zip(sizes, map(median_figure, zip(*rounds, strict=True)), strict=True))

@@ -268,10 +268,9 @@ def index_rows():
         yield Row(f"cpu-index-{count}", f"Top 10 of 200,000 x 384 f32 on the CPU, {queries}",
                   times["remul", count], "ms",
                   [best("FAISS, a flat index", times["faiss", count], as_fast(1))], needs_gpu=False)
-    yield Row("cpu-index-upsert", "Replacing one of 1,000,000 rows on the CPU",
-              side(index.one_upsert, 1_000_000), "us",
-              [reference("One of 100,000", side(index.one_upsert, 100_000), at_most(1.2))],
-              needs_gpu=False)
+    times = side(index.one_upsert, 1_000_000, 100_000)
+    yield Row("cpu-index-upsert", "Replacing one of 1,000,000 rows on the CPU", times[1_000_000],
+              "us", [reference("One of 100,000", times[100_000], at_most(1.2))], needs_gpu=False)
     both = side(restart.loading, restart.index)
     yield Row("cpu-index-restart", "Loading an index of 2 GiB at a restart", both["remul"], "GB/s",
               [reference("Reading the files", both["reading"], at_least(0.5))], needs_gpu=False)
