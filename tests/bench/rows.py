@@ -423,7 +423,8 @@ def cpu_rows():
     for dtype in ("f32", "f64"):
         both = side(square.on_cpu, dtype, 2048)
         yield Row(f"cpu-{dtype}", f"{dtype} 2048 on the CPU, arrays from `empty()`", both["remul"],
-                  "ms", [best("OpenBLAS", both["direct"], as_fast(0.85))], needs_gpu=False)
+                  "ms", [best("NumPy", side(square.by_numpy, dtype, 2048)),
+                         reference("OpenBLAS", both["direct"], as_fast(0.85))], needs_gpu=False)
     both = side(restart.loading)
     yield Row("cpu-restart", "Loading 2 GiB of names at a restart, from the disk", both["remul"],
               "GB/s", [reference("Reading the files", both["reading"], at_least(0.5))],
