@@ -14,6 +14,11 @@ using SimdLanes = std::integral_constant<int, kCount>;
 
 #ifdef __x86_64__
 
+// With FMA, which all code for AVX2 here uses too.
+inline bool HasAvx2() {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
 template <typename Work>
 [[gnu::target("avx512f,avx512bw,avx512vl,avx2,fma"), gnu::flatten]] auto
 WithAvx512(const Work& work) {
@@ -33,8 +38,7 @@ auto WithSimd(const Work& work) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
     return WithAvx512(work);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    return WithAvx2(work);
+  if (HasAvx2()) return WithAvx2(work);
 #endif
   return work(SimdLanes<4>());
 }
