@@ -5,6 +5,7 @@
 // sides are awake. docs/protocol.md gives the layout and the rules.
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -20,6 +21,10 @@ namespace remul {
 
 // A LocalRequest or LocalResponse with `nudge` alone.
 inline constexpr std::string_view kNudge("\x7a\x00", 2);
+
+// How often a thread that polls a ring also looks at the socket. That takes a
+// system call, during which a packet in the ring would wait.
+inline constexpr std::chrono::microseconds kSocketPeriod{2};
 
 // Packets going one way, in memory that starts as zeros. Each end is for one
 // thread at a time, and is safe whatever the other process writes there.

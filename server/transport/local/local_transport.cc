@@ -75,6 +75,7 @@ void LocalTransport::Serve() {
   const Clock::duration patience = service_.spin_time();
   InlinePoller poller = service_.NewInlinePoller();
   Time active;
+  Time events_due;
   for (bool stopping = false; !stopping;) {
     const Time now = Clock::now();
     // The next call of a client that waits for a long job is likely to follow
@@ -83,6 +84,8 @@ void LocalTransport::Serve() {
     if (ReadRings(now, patience)) active = now;
     const bool spins = now - active < patience;
     spins ? poller.Poll(now) : poller.Stop();
+    if (spins && !polled_.empty() && now < events_due) continue;
+    events_due = now + kSocketPeriod;
     const int count = epoll_wait(epoll_->get(), events.data(), events.size(),
                                  spins || !polled_.empty() ? 0 : -1);
     if (count > 0) active = Clock::now();

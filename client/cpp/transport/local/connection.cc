@@ -292,24 +292,26 @@ void LocalConnection::Step() {
     next_expiry_check_ = start + kTick;
     return Expire(start);
   }
-  const absl::StatusOr<Frame> frame = Receive();
+  const SteadyClock::duration quiet = start - quiet_since_;
+  const bool spins = spins_ && quiet < (naps_ ? kGpuSpin : kSpin);
+  const bool ring_only = spins && start < socket_due_;
+  if (!ring_only) socket_due_ = start + kSocketPeriod;
+  const absl::StatusOr<Frame> frame = Receive(ring_only);
   if (!frame.ok()) return Break(frame.status());
   if (!frame->bytes.empty()) {
     quiet_since_ = start;
     if (frame->bytes != kNudge) Dispatch(frame->bytes);
     return;
   }
-  const SteadyClock::duration quiet = start - quiet_since_;
-  if (spins_ && quiet < (naps_ ? kGpuSpin : kSpin)) return;
-  if (!rings_.in().PrepareToSleep()) return;
+  if (spins || !rings_.in().PrepareToSleep()) return;
   AwaitSocket(socket_.get(), POLLIN, naps_ && quiet < kNapTime ? kNap : kTick);
 }
 
-absl::StatusOr<Frame> LocalConnection::Receive() {
+absl::StatusOr<Frame> LocalConnection::Receive(bool ring_only) {
   // The socket comes first now and then, so that a busy ring cannot starve it.
   if (++looks_ % Ring::kSlots != 0) {
     absl::StatusOr<Frame> frame = rings_.in().Take(buffer_);
-    if (!frame.ok() || !frame->bytes.empty()) return frame;
+    if (ring_only || !frame.ok() || !frame->bytes.empty()) return frame;
   }
   absl::StatusOr<Frame> frame = ReceiveFrame(socket_.get(), buffer_);
   if (frame.ok()) return frame;

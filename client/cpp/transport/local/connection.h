@@ -100,7 +100,7 @@ class LocalConnection {
 
   // These are the leader's. Step handles one packet, or waits for a moment.
   void Step() ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::StatusOr<Frame> Receive();
+  absl::StatusOr<Frame> Receive(bool ring_only);
   void Dispatch(std::string_view frame) ABSL_LOCKS_EXCLUDED(mutex_);
   void Expire(Deadline now) ABSL_LOCKS_EXCLUDED(mutex_);
   void Break(const absl::Status& why) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -131,6 +131,7 @@ class LocalConnection {
   // The leader's.
   Deadline next_expiry_check_;
   Deadline quiet_since_;
+  Deadline socket_due_;
   uint32_t looks_ = 0;
   ReplyReader replies_;
   std::array<char, kMaxFrameBytes> buffer_;
